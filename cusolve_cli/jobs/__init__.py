@@ -1,0 +1,1 @@
+"""Take one input, or many, from file to checked result."""

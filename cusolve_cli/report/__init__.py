@@ -1,0 +1,1 @@
+"""One record an input, and the ways to show it."""

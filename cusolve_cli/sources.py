@@ -1,0 +1,115 @@
+"""What the layers pass to each other: an input that can be read again, and an array to be written."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class RawLayout:
+    """Where a dense array lies in a file as plain bytes of its header's dtype, in native byte order."""
+
+    path: str
+    offset: int
+    fortran_order: bool
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of an input before its values are read."""
+
+    path: str | None
+    """As the user named it, without the dataset. `-` is standard input, and None an array in memory."""
+    format: str
+    shape: tuple[int, ...]
+    """A vector has one dimension, and a stack three or more."""
+    dtype: np.dtype[Any]
+    """Of the array that `read` returns: bool, integer, floating or complex, in native byte order."""
+    dataset: str | None = None
+    entries: int | None = None
+    """For a sparse matrix, about how many entries it has with any mirror expanded. None if it is dense."""
+    symmetry: str | None = None
+    """As the file declares it: symmetric, hermitian or skew-symmetric."""
+    raw: RawLayout | None = None
+
+    @property
+    def sparse(self) -> bool:
+        return self.entries is not None
+
+    @property
+    def members(self) -> int:
+        """How many matrices it holds."""
+        return math.prod(self.shape[:-2])
+
+
+class Source(ABC):
+    """One input. Its errors are `InvalidInputError` or `UnavailableError`, and name the file."""
+
+    def __init__(self, header: Header) -> None:
+        self.header = header
+        self.warnings: list[str] = []
+
+    @abstractmethod
+    def read(self) -> Any:
+        """The whole input, with any declared mirror expanded. The caller must not change it.
+
+        Dense: a NumPy array of the header's shape and dtype, in any layout. Sparse: a SciPy `csr_array`
+        with sorted indices, duplicates summed and stored zeros kept.
+        """
+
+    def read_members(self, start: int, stop: int) -> Any:
+        """Matrices start to stop of a stack, counted in C order, as (stop - start, m, n)."""
+        return self.read().reshape(self.header.members, *self.header.shape[-2:])[start:stop]
+
+    def right_hand_side(self) -> "Source | None":
+        """The right-hand side that the file itself pairs with this matrix."""
+        return None
+
+
+class ArraySource(Source):
+    """An input that is already in memory: a NumPy or CuPy array, or a canonical `csr_array`."""
+
+    def __init__(self, array: Any, header: Header | None = None) -> None:
+        entries = getattr(array, "nnz", None)
+        super().__init__(header or Header(None, "array", array.shape, array.dtype, entries=entries))
+        self.array = array
+
+    def read(self) -> Any:
+        return self.array
+
+
+@dataclass(frozen=True)
+class SavedFactors:
+    """A saved result of `factor`, as the input of `solve`."""
+
+    path: str | None
+    method: str
+    options: Mapping[str, Any]
+    """`Options.as_dict()` of the run that made it."""
+    shape: tuple[int, ...]
+    """Of the matrix or stack that was factored."""
+    arrays: Mapping[str, Source]
+    original: Source | None
+    """The matrix that it came from, if that is still there and unchanged."""
+
+
+@runtime_checkable
+class DeviceArray(Protocol):
+    """A result that is still on a GPU."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def to_numpy(self) -> np.ndarray[Any, Any]: ...
+
+    def to_cupy(self) -> Any: ...
+
+    def write_into(self, path: str, offset: int) -> None:
+        """Stream the values, in C order, into an existing file. Raises `OSError` as a write would."""

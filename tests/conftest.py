@@ -1,0 +1,46 @@
+"""Fixtures for every test: the devices, and the public data that is kept outside the project."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side on small matrices, where BLAS threads only get in each other's way.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.pop("CUSOLVE_DEVICE", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@functools.cache
+def has_gpu():
+    try:
+        import cupy
+
+        return cupy.cuda.runtime.getDeviceCount() > 0
+    except (ImportError, RuntimeError):
+        return False
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs CuPy and a CUDA GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder that holds `real/` and `forms/`."""
+    folder = Path(os.environ.get("CUSOLVE_TEST_DATA") or ROOT.parent / "shared" / "data").resolve()
+    if not (folder / "real" / "manifest.json").exists():
+        pytest.skip("the public matrices are absent: set CUSOLVE_TEST_DATA to their folder")
+    return folder
