@@ -1,0 +1,66 @@
+"""The `cusolve` command. Each subcommand is `command` in the module of its name, imported when it runs."""
+
+import importlib
+from typing import Any
+
+import click
+
+from cusolve_cli.cli.exits import clean_exits
+from cusolve_cli.cli.helptext import write_examples
+from cusolve_cli.version import VERSION
+
+COMMANDS = {
+    "factor": "Factor a matrix: Cholesky, LU, QR, LDL and more.",
+    "solve": "Solve A X = B, exactly or in the least-squares sense.",
+    "svd": "Find singular values and vectors.",
+    "eig": "Find eigenvalues and eigenvectors.",
+    "bench": "Time the GPU against the CPU.",
+    "info": "Say what a matrix file holds.",
+    "convert": "Write a matrix in another format.",
+    "doctor": "Check the GPUs, the driver and the libraries.",
+}
+EXAMPLES = (
+    ("The SVD of one file, written to ./A.svd/", "cusolve svd A.npy"),
+    ("A linear system", "cusolve solve A.mtx b.mtx -o x.csv"),
+    ("Every matrix in a directory", "cusolve eig runs/ -o out"),
+    ("All the options of a command", "cusolve svd --help"),
+)
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_examples(formatter, EXAMPLES)
+
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        with clean_exits():
+            return super().make_context(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with clean_exits():
+            return super().invoke(ctx)
+
+
+@click.group(
+    "cusolve",
+    cls=LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(VERSION, message="cusolve %(version)s")
+def main() -> None:
+    """Factor, solve and decompose matrices stored in files, on the GPU or the CPU.
+
+    Every result is checked before you see it.
+    """

@@ -1,0 +1,101 @@
+"""Text for people: safe names, colour, numbers in words, and labelled rows that fit the terminal.
+
+Rich is not used here: importing it would add a fifth to the time of a small job.
+"""
+
+import json
+import os
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+_STYLES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;33"}
+_LEAST_WIDTH = 40
+GLUE = "\ue000"
+"""A space at which `labelled` does not break a line."""
+
+
+def plain(text: object) -> str:
+    """The text with each character that a terminal would act on, or could not encode, spelled out."""
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def styled(text: str, style: str, stream: TextIO) -> str:
+    """The style is bold, dim, red, green or yellow. It applies on a terminal, unless NO_COLOR is set."""
+    if os.environ.get("NO_COLOR") or not is_terminal(stream):
+        return text
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+
+
+def width_of(stream: TextIO) -> int | None:
+    """The terminal's columns, or None for a pipe or a file, where lines stay whole for grep."""
+    if not stream.isatty():
+        return None
+    columns = os.environ.get("COLUMNS", "")
+    width = int(columns) if columns.isdecimal() else os.get_terminal_size(stream.fileno()).columns
+    return max(width or 80, _LEAST_WIDTH)
+
+
+def write_line(text: str, stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    stream.flush()
+
+
+def json_line(record: Any) -> str:
+    return json.dumps(record, allow_nan=False)
+
+
+def print_error(message: str) -> None:
+    write_line(f"{styled('Error:', 'red', sys.stderr)} {plain(message)}", sys.stderr)
+
+
+def print_warning(message: str) -> None:
+    write_line(f"{styled('Warning:', 'yellow', sys.stderr)} {plain(message)}", sys.stderr)
+
+
+def labelled(rows: Iterable[tuple[str, str]], stream: TextIO, label_width: int = 8) -> str:
+    """Indented rows of a label and its text, wrapped to the terminal with the text in one column."""
+    width = width_of(stream)
+    lines = []
+    for label, text in rows:
+        text = GLUE.join(plain(part) for part in text.split(GLUE))
+        parts = [text]
+        if width is not None:
+            room = width - label_width - 3
+            parts = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False) or parts
+        for number, part in enumerate(parts):
+            heading = styled(plain("" if number else label).ljust(label_width), "dim", stream)
+            lines.append(f"  {heading} {part.replace(GLUE, ' ')}")
+    return "\n".join(lines)
+
+
+def listed(items: Iterable[str], separator: str = ", ") -> str:
+    """Items for `labelled`, which then breaks the line only between them."""
+    return separator.join(item.replace(" ", GLUE) for item in items)
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
+
+
+def seconds_text(seconds: float) -> str:
+    if seconds >= 3599.5:
+        return "{} h {} min".format(*divmod(round(seconds / 60), 60))
+    if seconds >= 99.5:
+        return "{} min {} s".format(*divmod(round(seconds), 60))
+    if seconds >= 0.9995:
+        return f"{seconds:.3g} s"
+    return f"{seconds * 1000:.0f} ms" if seconds >= 0.00995 else f"{seconds * 1000:.1f} ms"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
