@@ -1,0 +1,176 @@
+"""Files and folders that appear whole or not at all: written aside, then renamed into place.
+
+Nothing is synced, so this holds against a dying process or a full disk, and not against a power cut.
+"""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+
+STAGING_PREFIX = ".cusolve-partial-"
+_LOCK = "lock"
+_EARLIER = "earlier"
+_OPENING_TRIES = 5
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+
+
+class Staging:
+    """A hidden folder beside the final names. Its lock tells `sweep` that its owner is alive."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        for tries_left in reversed(range(_OPENING_TRIES)):
+            try:
+                self._open()
+                return
+            except FileNotFoundError:
+                # Either the folder is missing, or another run swept ours away before it was locked.
+                if not tries_left:
+                    raise
+
+    def _open(self) -> None:
+        self.path = _new_staging_path(self.folder)
+        os.mkdir(self.path)
+        try:
+            self._lock = _open_lock(self.path)
+        except OSError:
+            remove(self.path)
+            raise
+        with contextlib.suppress(OSError):  # Some file systems have no locks.
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        if not os.path.isdir(self.path):
+            os.close(self._lock)
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
+
+    def replace_folder(self, new: str, final: str) -> None:
+        """Put the folder `new` in the place of the folder `final`, and delete that one."""
+        if _exchange(new, final):
+            remove(new)
+            return
+        # Two renames leave a gap. If we die in it, `sweep` finds the earlier folder here.
+        shelf = os.path.join(self.path, _EARLIER)
+        os.makedirs(shelf, exist_ok=True)
+        earlier = os.path.join(shelf, os.path.basename(final))
+        try:
+            os.rename(final, earlier)
+            os.rename(new, final)
+        finally:
+            _restore_earlier(self.path, self.folder)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            _restore_earlier(self.path, self.folder)
+            remove(self.path)
+        os.close(self._lock)
+        remove(self.path, quietly=True)  # NFS keeps the folder for as long as the lock file is open.
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
+    """Yield a temporary path with the same suffix, and rename it to `path` if the block succeeds.
+
+    A link is followed and stays a link. A device or a pipe is yielded as it is. Raises `OSError`,
+    and before the block runs if the folder cannot be written to.
+    """
+    path = os.fspath(path)
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        yield path
+        return
+    final = os.path.realpath(path)
+    folder = os.path.dirname(final)
+    sweep(folder)
+    with contextlib.closing(Staging(folder)) as staging:
+        temporary = os.path.join(staging.path, "new" + os.path.splitext(path)[1])
+        yield temporary
+        replace_file(temporary, final)
+
+
+def replace_file(new: str, final: str) -> None:
+    """Rename, keeping the permissions of the file that is replaced."""
+    with contextlib.suppress(OSError):
+        os.chmod(new, stat.S_IMODE(os.stat(final).st_mode))
+    os.replace(new, final)
+
+
+def sweep(folder: str) -> None:
+    """Delete what dead runs left in a folder, and put back any result that they had moved aside."""
+    try:
+        names = [name for name in os.listdir(folder) if name.startswith(STAGING_PREFIX)]
+    except OSError:
+        return
+    for name in names:
+        path = os.path.join(folder, name)
+        if os.path.islink(path):
+            continue
+        with contextlib.suppress(OSError):
+            _sweep_one(path, folder)
+
+
+def remove(path: str, quietly: bool = False) -> None:
+    """Delete a file or a folder, if it is there."""
+    try:
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            for name in os.listdir(path):
+                remove(os.path.join(path, name), quietly)
+            os.rmdir(path)
+        else:
+            os.unlink(path)
+    except FileNotFoundError:
+        pass
+    except OSError:
+        if not quietly:
+            raise
+
+
+def _sweep_one(path: str, folder: str) -> None:
+    lock = _open_lock(path)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # Where locks do not reach other hosts, the owner may be alive. Once its folder has another
+        # name, it can no longer publish a result that we have half deleted.
+        taken = _new_staging_path(folder)
+        os.rename(path, taken)
+        _restore_earlier(taken, folder)
+    finally:
+        os.close(lock)
+    remove(taken)
+
+
+def _restore_earlier(staging: str, folder: str) -> None:
+    shelf = os.path.join(staging, _EARLIER)
+    if not os.path.isdir(shelf):
+        return
+    for name in os.listdir(shelf):
+        earlier, final = os.path.join(shelf, name), os.path.join(folder, name)
+        if os.path.lexists(final):
+            # Off the shelf first, so that a half-deleted folder is never put back.
+            discarded = _new_staging_path(staging)
+            os.rename(earlier, discarded)
+            remove(discarded)
+        else:
+            os.rename(earlier, final)
+
+
+def _new_staging_path(folder: str) -> str:
+    return os.path.join(folder, STAGING_PREFIX + os.urandom(6).hex())
+
+
+def _open_lock(staging: str) -> int:
+    return os.open(os.path.join(staging, _LOCK), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+
+
+def _exchange(first: str, second: str) -> bool:
+    """Swap two names in one step. False where the system or the file system cannot."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+    if renameat2 is None:
+        return False
+    return bool(
+        renameat2(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE) == 0
+    )
