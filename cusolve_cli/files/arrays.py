@@ -1,0 +1,53 @@
+"""Turn whatever a writer is given (NumPy, SciPy sparse or a GPU result) into what its format takes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cusolve_cli.errors import UnavailableError
+from cusolve_cli.files.origin import shape_text
+from cusolve_cli.memory import format_bytes, host_free_bytes
+
+Array = np.ndarray[Any, Any]
+
+
+def is_sparse(array: Any) -> bool:
+    return hasattr(array, "nnz")
+
+
+def is_on_device(array: Any) -> bool:
+    return hasattr(array, "write_into")
+
+
+def on_host(array: Any) -> Any:
+    """A NumPy array, or the sparse matrix as it is."""
+    return array.to_numpy() if is_on_device(array) else array
+
+
+def dense_on_host(array: Any) -> Array:
+    if not is_sparse(array):
+        return np.asarray(on_host(array))
+    needed = math.prod(array.shape) * array.dtype.itemsize
+    if needed > (free := host_free_bytes()):
+        raise UnavailableError(
+            f"The sparse {shape_text(array.shape)} matrix needs {format_bytes(needed)} in a dense format, "
+            f"and {format_bytes(free)} of memory is free. Use mtx, npz, h5 or mat, which keep it sparse."
+        )
+    return np.asarray(array.toarray())
+
+
+def as_double(array: Any, format: str) -> Any:
+    """Floating values in double precision, which must hold them exactly. Integers stay as they are."""
+    if array.dtype.kind not in "fc":
+        return array.astype(np.uint8) if array.dtype.kind == "b" else array
+    with np.errstate(over="ignore", invalid="ignore"):
+        double = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+    if array.dtype.itemsize > double.dtype.itemsize:
+        before, after = (array.data, double.data) if is_sparse(array) else (array, double)
+        if not np.array_equal(before, after, equal_nan=True):
+            raise UnavailableError(
+                f"{array.dtype} values would lose digits as {format}, which is read in double precision. "
+                "Use npy, npz or h5."
+            )
+    return double

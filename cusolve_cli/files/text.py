@@ -1,0 +1,91 @@
+"""Text in any ordinary encoding and with any line ends, as blocks of whole UTF-8 lines."""
+
+import codecs
+from collections.abc import Iterator
+
+from cusolve_cli.files.origin import HEAD_BYTES, Origin
+from cusolve_cli.memory import format_bytes
+
+BLOCK_BYTES = 1 << 23
+LONGEST_LINE_BYTES = 64_000_000
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def head_text(origin: Origin) -> str:
+    head = bytes(origin.head[:HEAD_BYTES])
+    encoding = _wide_encoding(head)
+    text = head.decode(encoding, "replace") if encoding else decode(head)
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode(text: bytes) -> str:
+    try:
+        return text.decode("utf-8")
+    except UnicodeDecodeError as error:
+        # A character that was cut in two at the end is no sign of Windows' encoding.
+        return text.decode("utf-8" if error.reason == "unexpected end of data" else "cp1252", "replace")
+
+
+def line_blocks(origin: Origin, size: int | None = None) -> Iterator[bytes]:
+    """Blocks of about `size` bytes in which every line, the last one too, ends in one line feed."""
+    rest = b""
+    for block in _utf8_blocks(origin, size or BLOCK_BYTES):
+        if b"\r" in block or b"\r" in rest:
+            block, rest = _with_line_feeds(rest + block), b""
+        end = block.rfind(b"\n") + 1
+        if end:
+            yield b"".join((rest, memoryview(block)[:end]))
+            rest = b""
+        rest += block[end:]
+        if len(rest) > LONGEST_LINE_BYTES:
+            raise origin.invalid(f"a line is longer than the limit of {format_bytes(LONGEST_LINE_BYTES)}.")
+    # DOS ends a file with Ctrl-Z.
+    if rest := rest.rstrip(b"\x1a"):
+        yield rest.rstrip(b"\r") + b"\n"
+
+
+def text_lines(origin: Origin) -> Iterator[str]:
+    for block in line_blocks(origin, 1 << 18):
+        yield from decode(block).split("\n")[:-1]
+
+
+def quoted(text: str) -> str:
+    """A piece of a file, safe and short enough for a message."""
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def _with_line_feeds(block: bytes) -> bytes:
+    """Carriage returns at the very end stay, since their line feed may open the next block."""
+    body = block.rstrip(b"\r")
+    # Python's csv module writes CR CR LF on Windows, unless the file was opened with newline="".
+    lines = body.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return lines + block[len(body) :]
+
+
+def _utf8_blocks(origin: Origin, size: int) -> Iterator[bytes]:
+    encoding = _wide_encoding(bytes(origin.head[:256]))
+    with origin.open() as stream:
+        if encoding is None:
+            if origin.head.startswith(codecs.BOM_UTF8):
+                stream.read(len(codecs.BOM_UTF8))
+            yield from iter(lambda: stream.read(size), b"")
+        else:
+            for text in codecs.iterdecode(iter(lambda: stream.read(size), b""), encoding, "replace"):
+                yield text.encode()
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    # UTF-16 with no mark: of the two bytes of an ASCII character, one is zero.
+    even, odd = head[:256:2], head[1:256:2]
+    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if zeros.count(0) > 0.7 * len(zeros) and 0 not in letters:
+            return encoding
+    return None
