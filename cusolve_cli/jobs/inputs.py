@@ -1,0 +1,199 @@
+"""Expand the command line's files, directories and globs into a sorted list of inputs."""
+
+import fnmatch
+import glob
+import os
+import re
+from dataclasses import dataclass
+
+from cusolve_cli import files
+from cusolve_cli.errors import InvalidInputError, UsageError
+from cusolve_cli.files.writing import CONTAINER_FORMATS
+from cusolve_cli.jobs.request import Request
+from cusolve_cli.results.saved import REPORT_NAME, read_saved
+
+_WILDCARD = re.compile(r"[*?[]")
+_DIGITS = re.compile(r"([0-9]+)")
+_CSV_REPORT_START = b"schema,version,command,"
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    path: str
+    dataset: str | None
+    root: str
+    """The folder below which the output mirrors its path."""
+    in_directory: bool = False
+    """Whether the root is a directory that the user named."""
+
+
+class Listing:
+    """The inputs in natural order, and how many entries were passed over on the way."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._output = os.path.realpath(request.output) if request.output else None
+        self._scanned: set[str] = set()
+        self._saw_directory = False
+        self.found: list[Found] = []
+        self.passed_over = 0
+        self.many = len(request.inputs) > 1
+        for spec in request.inputs:
+            self._add(spec)
+        if request.recursive and not self._saw_directory:
+            raise UsageError("-r looks below directories, and no input is one. Give a directory.")
+        if not self.found:
+            raise InvalidInputError(self._nothing_found(", ".join(request.inputs), self.passed_over))
+        if len(request.inputs) > 1:
+            self.found = _without_repeats(self.found)
+        self.found.sort(key=lambda found: (natural_key(found.path), found.path, found.dataset or ""))
+
+    def _add(self, spec: str) -> None:
+        path, dataset = files.split_spec(spec)
+        dataset = dataset or self._request.dataset
+        if _WILDCARD.search(path) and not os.path.lexists(path):
+            self.many = True
+            self._add_glob(path, dataset)
+        elif path != "-" and os.path.isdir(path):
+            self._add_named_folder(path.rstrip("/") or "/", dataset)
+        elif self._matches(os.path.basename(path)):
+            self.found.append(Found(path, dataset, os.path.dirname(path)))
+        else:
+            self.passed_over += 1
+
+    def _add_named_folder(self, folder: str, dataset: str | None) -> None:
+        if read_saved(folder) is None:
+            self.many = True
+            found, passed_over = len(self.found), self.passed_over
+            self._scan(folder, folder, dataset, in_directory=True)
+            # Among several arguments, a shell glob may have put any folder there.
+            if len(self.found) == found and len(self._request.inputs) == 1:
+                raise InvalidInputError(self._nothing_found(folder, self.passed_over - passed_over))
+        elif len(self._request.inputs) == 1 or self._is_saved_factors(folder):
+            self.found.append(Found(folder, dataset, os.path.dirname(folder)))
+        else:
+            self.passed_over += 1
+
+    def _add_glob(self, pattern: str, dataset: str | None) -> None:
+        root = os.path.dirname(_WILDCARD.split(pattern, maxsplit=1)[0])
+        found, passed_over = len(self.found), self.passed_over
+        for match in sorted(glob.glob(pattern, recursive=True)):
+            path = match.rstrip("/")
+            if self._is_saved_factors(path):
+                self.found.append(Found(path, dataset, root))
+            elif not os.path.isdir(path):
+                wanted = not self._is_in_result(path, pattern) and self._takes(path, pattern)
+                self._take_if(wanted, Found(path, dataset, root))
+            elif self._request.recursive or pattern.endswith("/"):
+                self._descend(path, root, dataset, in_directory=False)
+            else:
+                self.passed_over += 1
+        if len(self.found) == found:
+            raise InvalidInputError(self._nothing_found(pattern, self.passed_over - passed_over))
+
+    def _scan(self, folder: str, root: str, dataset: str | None, in_directory: bool) -> None:
+        self._saw_directory = True
+        real = os.path.realpath(folder)
+        if real in self._scanned:  # A link has led back to it.
+            return
+        self._scanned.add(real)
+        try:
+            with os.scandir(folder) as scan:
+                # Real folders first, so that no link to one decides what its files are called.
+                entries = sorted(scan, key=lambda entry: (entry.is_symlink(), entry.name))
+        except OSError as error:
+            raise InvalidInputError(f"{folder}: it cannot be listed ({error.strerror}).") from error
+        for entry in entries:
+            path = entry.name if folder == os.curdir else entry.path
+            if entry.name.startswith("."):
+                self.passed_over += 1
+            elif not _is_folder(entry):
+                # A broken link is taken, to get its error. A pipe would wait for ever.
+                readable = entry.is_file(follow_symlinks=False) or not _is_special(path)
+                wanted = readable and self._takes(path, self._request.pattern)
+                self._take_if(wanted, Found(path, dataset, root, in_directory))
+            elif self._request.recursive:
+                self._descend(path, root, dataset, in_directory)
+            else:
+                self.passed_over += 1
+
+    def _descend(self, folder: str, root: str, dataset: str | None, in_directory: bool) -> None:
+        if os.path.realpath(folder) == self._output or read_saved(folder) is not None:
+            self.passed_over += 1
+        else:
+            self._scan(folder, root, dataset, in_directory)
+
+    def _take_if(self, wanted: bool, found: Found) -> None:
+        if wanted:
+            self.found.append(found)
+        else:
+            self.passed_over += 1
+
+    def _takes(self, path: str, pattern: str | None) -> bool:
+        if not self._matches(os.path.basename(path)):
+            return False
+        # A pattern that spells out the extension has already said which kind of file is meant.
+        extension = os.path.splitext(pattern or "")[1]
+        kind_is_named = bool(extension) and not _WILDCARD.search(extension)
+        return (kind_is_named or files.looks_like_matrix(path)) and not _is_own_file(path)
+
+    def _matches(self, name: str) -> bool:
+        return self._request.pattern is None or fnmatch.fnmatchcase(name, self._request.pattern)
+
+    def _is_in_result(self, path: str, pattern: str) -> bool:
+        """`**/*.npy` would reach into earlier results, where `out/*/S.npy` means to."""
+        if not (_WILDCARD.search(os.path.dirname(pattern)) and _WILDCARD.search(os.path.basename(pattern))):
+            return False
+        folder = os.path.dirname(path)
+        return os.path.exists(os.path.join(folder, REPORT_NAME)) and read_saved(folder or ".") is not None
+
+    def _is_saved_factors(self, path: str) -> bool:
+        if self._request.options.command != "solve":
+            return False
+        if not (files.format_of_suffix(path) in CONTAINER_FORMATS or os.path.isdir(path)):
+            return False
+        saved = read_saved(path)
+        return saved is not None and saved.record.get("command") == "factor"
+
+    def _nothing_found(self, where: str, passed_over: int) -> str:
+        pattern = self._request.pattern
+        fact = f"no matrix file matches --pattern {pattern!r}" if pattern else "no matrix file was found"
+        passed = f" ({passed_over} passed over)" if passed_over else ""
+        deeper = "" if self._request.recursive or not self._saw_directory else ", or add -r to look deeper"
+        return f"{where}: {fact}{passed}. Check the name{deeper}."
+
+
+def natural_key(path: str) -> list[str | int]:
+    """Sorts m2 before m10. Text and numbers alternate, so like is always compared with like."""
+    parts = _DIGITS.split(path)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _without_repeats(everything: list[Found]) -> list[Found]:
+    here = os.getcwd()
+    unique: dict[tuple[str, str | None], Found] = {}
+    for found in everything:
+        unique.setdefault((os.path.normpath(os.path.join(here, found.path)), found.dataset), found)
+    return list(unique.values())
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def _is_special(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+def _is_own_file(path: str) -> bool:
+    """A result in a container, or a `--report` table."""
+    format = files.format_of_suffix(path)
+    if format in CONTAINER_FORMATS:
+        return read_saved(path) is not None
+    if format != "csv" or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as stream:
+            return stream.read(len(_CSV_REPORT_START)) == _CSV_REPORT_START
+    except OSError:
+        return False

@@ -1,0 +1,95 @@
+"""From a request to one record for each of its inputs."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+
+from cusolve_cli.errors import UsageError
+from cusolve_cli.files import atomic
+from cusolve_cli.jobs.compute import Session
+from cusolve_cli.jobs.inputs import Listing
+from cusolve_cli.jobs.pairing import pair
+from cusolve_cli.jobs.request import Request
+from cusolve_cli.jobs.steps import Runner
+from cusolve_cli.jobs.tasks import Task, make_tasks, output_folders, require_inputs_spared, shard_of
+from cusolve_cli.report.record import Record
+from cusolve_cli.results.writer import ResultWriter
+
+
+class Run:
+    """`count` inputs fall to this run, which is one shard if `--shard` is given."""
+
+    def __init__(self, request: Request) -> None:
+        listing = Listing(request)
+        self._request = request
+        self._everything = make_tasks(pair(listing.found, request), request, listing.many)
+        self._tasks = shard_of(self._everything, request.shard)
+        self._has_stream = _has_stream(request, self._everything)
+        self.many = listing.many
+        self.count = len(self._tasks)
+        self.passed_over = listing.passed_over
+        self._refuse_what_cannot_start()
+
+    def input_paths(self) -> Iterator[str]:
+        """Every file that any shard reads, paired ones included."""
+        return (path for task in self._everything for path in task.paths)
+
+    def records(self, on_phase: Callable[[str], None] | None = None) -> Iterator[Record]:
+        """One for each input, failures included. `on_phase` hears the phases of a lone input."""
+        if not self._tasks:
+            return
+        self._sweep()
+        try:
+            with contextlib.closing(Runner(self._request, Session())) as runner:
+                yield from self._run(runner, on_phase)
+        finally:
+            if self.many:  # Workers may have been killed.
+                self._sweep()
+
+    def _run(self, runner: Runner, on_phase: Callable[[str], None] | None) -> Iterator[Record]:
+        if self._request.scheduler is not None and not self._request.dry_run:
+            from cusolve_cli.jobs.cluster import run_on_cluster
+
+            yield from run_on_cluster(self._request, self._tasks, on_phase)
+        elif self.many:
+            from cusolve_cli.jobs.many import run_here
+
+            yield from run_here(runner, self._tasks, one_at_a_time=self._has_stream)
+        else:
+            yield runner.run_alone(self._tasks[0], on_phase)
+
+    def _sweep(self) -> None:
+        if not self._request.dry_run:
+            for folder in output_folders(self._tasks):
+                atomic.sweep(folder or os.curdir)
+
+    def _refuse_what_cannot_start(self) -> None:
+        request = self._request
+        require_inputs_spared(self._tasks, self._everything)
+        if len(request.devices) > 1 and not self.many:
+            raise UsageError("A --device list shares many inputs among GPUs, and there is one. Name one GPU.")
+        elsewhere = request.scheduler is not None or len(request.devices) > 1 or (request.jobs or 1) > 1
+        if self.many and self._has_stream and elsewhere:
+            raise UsageError("Workers cannot share standard input or a pipe. Put that input in a file.")
+        if request.scheduler is not None and (self._has_stream or request.output == "-"):
+            raise UsageError("--scheduler sends paths, so it cannot use a pipe or `-`. Give files.")
+        if self.many and self._tasks and not request.dry_run:
+            with contextlib.closing(ResultWriter()) as writer:
+                writer.require_writable(self._tasks[0].destination.path)
+
+
+def prepare(request: Request) -> Run:
+    """Expand the inputs, and raise a `CusolveError` for whatever stops the whole run."""
+    return Run(request)
+
+
+def _has_stream(request: Request, tasks: list[Task]) -> bool:
+    """Whether an input can be read only once. Only one that was named by itself can be such."""
+    named = set(request.inputs)
+    paths = {task.path for task in tasks if task.path in named or task.path == "-"}
+    paths.update(tasks[0].paths[1:])
+    return any(path == "-" or _is_pipe(path) for path in paths)
+
+
+def _is_pipe(path: str) -> bool:
+    return not os.path.isfile(path) and not os.path.isdir(path) and os.path.exists(path)

@@ -1,0 +1,1 @@
+"""Saved results: where they go, what they say of themselves, and what they may replace."""

@@ -1,0 +1,225 @@
+"""Write results whole or not at all, with few system calls for each."""
+
+import contextlib
+import errno
+import functools
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from cusolve_cli import files
+from cusolve_cli.errors import UnavailableError
+from cusolve_cli.files import atomic, npy
+from cusolve_cli.files.arrays import is_sparse
+from cusolve_cli.results.destination import Destination
+from cusolve_cli.results.saved import REPORT_NAME
+
+Arrays = Mapping[str, Any]
+Report = Callable[[dict[str, Any]], str]
+"""Given a description of the arrays once they are written, it returns the report's text."""
+
+_ONE_CALL_BYTES = 1 << 20
+_TRIES = 8
+_TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
+_ADVICE = {
+    errno.ENOSPC: "Free some space, or write to another disk with -o.",
+    errno.EDQUOT: "Free some space, or write to another disk with -o.",
+}
+
+
+class ResultWriter:
+    """One for each process that writes. Close it, or it leaves a hidden folder for the next run to sweep."""
+
+    def __init__(self) -> None:
+        self._staging: atomic.Staging | None = None
+        self._writable: set[str] = set()
+        self._created: list[str] = []
+
+    def require_writable(self, path: str) -> None:
+        """Find out now, by trying, whether the folder of this path takes new files."""
+        folder = os.path.dirname(path)
+        if folder not in self._writable:
+            with writing_errors(path):
+                self._staging_in(folder)
+            self._writable.add(folder)
+
+    def write(
+        self,
+        destination: Destination,
+        arrays: Arrays,
+        report: Report,
+        require_replaceable: Callable[[], None],
+    ) -> None:
+        if destination.form == "text":
+            _print(_only(arrays))
+            return
+        with writing_errors(destination.path):
+            for tries_left in reversed(range(_TRIES)):
+                try:
+                    self._write_aside_and_rename(destination, arrays, report, require_replaceable)
+                    return
+                except FileNotFoundError:
+                    # Where locks do not reach other hosts, another run may have swept our folder away.
+                    self._close_staging()
+                    if not tries_left:
+                        raise
+
+    def close(self) -> None:
+        """Also removes the folders that it made, if no result came to lie in them."""
+        self._close_staging()
+        for folder in reversed(self._created):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+        self._created.clear()
+        self._writable.clear()
+
+    def _write_aside_and_rename(
+        self,
+        destination: Destination,
+        arrays: Arrays,
+        report: Report,
+        require_replaceable: Callable[[], None],
+    ) -> None:
+        final = destination.path
+        if os.path.islink(final):
+            final = os.path.realpath(final)
+        staging = self._staging_in(os.path.dirname(final))
+        new = os.path.join(
+            staging.path, "new" if destination.form == "folder" else f"new.{destination.format}"
+        )
+        try:
+            if destination.form == "folder":
+                _write_folder(new, destination.format, arrays, report)
+                _publish_folder(staging, new, final, require_replaceable)
+                return
+            if destination.form == "container":
+                entries = {name: _entry(array) for name, array in arrays.items()}
+                files.write_container(new, destination.format, arrays, lambda: report(entries))
+            else:
+                files.write_array(new, destination.format, _only(arrays))
+            require_replaceable()
+            atomic.replace_file(new, final)
+        except BaseException:
+            atomic.remove(new, quietly=True)
+            raise
+
+    def _staging_in(self, folder: str) -> atomic.Staging:
+        folder = folder or os.curdir
+        if self._staging is not None and self._staging.folder == folder:
+            return self._staging
+        self._close_staging()
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                self._make_folders(folder)
+                self._staging = atomic.Staging(folder)
+                break
+            except FileNotFoundError:
+                # Another writer that made this folder may have just removed it, since it was empty.
+                if not tries_left:
+                    raise
+        assert self._staging is not None
+        return self._staging
+
+    def _make_folders(self, folder: str) -> None:
+        if not folder or os.path.lexists(folder):
+            return
+        self._make_folders(os.path.dirname(folder))
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder)
+            self._created.append(folder)
+
+    def _close_staging(self) -> None:
+        staging, self._staging = self._staging, None
+        if staging is not None:
+            staging.close()
+
+
+@contextlib.contextmanager
+def writing_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        advice = _ADVICE.get(error.errno or 0, "Give another path with -o.")
+        raise UnavailableError(f"Cannot write {path}: {cause}. {advice}") from error
+
+
+def _write_folder(folder: str, format: str, arrays: Arrays, report: Report) -> None:
+    os.mkdir(folder)
+    entries = {}
+    for name, array in arrays.items():
+        own_format = "npz" if is_sparse(array) and format != "mtx" else format
+        file = f"{name}.{own_format}"
+        size = _write_member(f"{folder}/{file}", own_format, array)
+        entries[name] = {**_entry(array), "file": file, "bytes": size}
+    _write_bytes(f"{folder}/{REPORT_NAME}", memoryview(report(entries).encode()))
+
+
+def _write_member(path: str, format: str, array: Any) -> int:
+    if format == "npy" and isinstance(array, np.ndarray) and array.nbytes <= _ONE_CALL_BYTES:
+        content = io.BytesIO()
+        npy.write_stream(content, array)
+        _write_bytes(path, content.getbuffer())
+        return content.tell()
+    files.write_array(path, format, array)
+    return os.path.getsize(path)
+
+
+def _write_bytes(path: str, content: memoryview) -> None:
+    """Three system calls, where Python's file objects make seven."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+    finally:
+        os.close(descriptor)
+
+
+def _publish_folder(
+    staging: atomic.Staging, new: str, final: str, require_replaceable: Callable[[], None]
+) -> None:
+    """The plain rename fails if the name is taken, so it needs no look first. Other runs may be racing."""
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            os.rename(new, final)
+            return
+        except OSError as error:
+            if error.errno not in _TAKEN:
+                raise
+        require_replaceable()
+        try:
+            staging.replace_folder(new, final)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, *_TAKEN) or not tries_left:
+                raise
+
+
+def _print(array: Any) -> None:
+    try:
+        files.write_text(sys.stdout, array)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UnavailableError(f"Cannot write to standard output: {error.strerror}.") from error
+
+
+def _entry(array: Any) -> dict[str, Any]:
+    return {"shape": [int(size) for size in array.shape], "dtype": _dtype_name(array.dtype)}
+
+
+def _only(arrays: Arrays) -> Any:
+    if len(arrays) != 1:
+        raise UnavailableError(f"The result has several arrays ({', '.join(arrays)}). Give -o a folder.")
+    return next(iter(arrays.values()))
+
+
+@functools.cache
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out in Python each time."""
+    return dtype.name
