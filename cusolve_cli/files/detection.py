@@ -6,7 +6,10 @@ import struct
 from cusolve_cli.files.origin import Origin
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_MATRIX_MARKET_BANNER = re.compile(r"^[ \t]*%+[ \t]*Matrix_? ?Market[ \t]+(matrix|vector)\b", re.I | re.M)
+MATRIX_MARKET_BANNER = re.compile(
+    r"^[ \t]*(?:%+[ \t]*MatrixMarket|%*[ \t]*Matrix.?Market(?= +(?:matrix|vector) +(?:array|coordinate)))\b(.*)",
+    re.I | re.M,
+)
 _HARWELL_BOEING_HEADER = re.compile(
     r"^[ \t]*[rcpiq][suhzr][ae][ \t]+\d.*\n[ \t]*\(\s*\d*\s*I\s*\d", re.I | re.M
 )
@@ -91,7 +94,7 @@ def _text_format(origin: Origin) -> str:
     if not origin.head:
         raise origin.invalid("it is empty.")
     text = head_text(origin)
-    if _MATRIX_MARKET_BANNER.search(text):
+    if MATRIX_MARKET_BANNER.search(text):
         return "mtx"
     if _HARWELL_BOEING_HEADER.search(text):
         return "hb"

@@ -1,0 +1,143 @@
+"""Delimited text, as spreadsheets, NumPy, pandas, R and people write it."""
+
+import itertools
+import re
+
+import numpy as np
+
+from cusolve_cli.files.arrays import Array
+from cusolve_cli.files.delimited_cells import is_grouped, split_cells
+from cusolve_cli.files.delimited_layout import Layout, choose_delimiter, find_layout, sample_lines
+from cusolve_cli.files.delimited_output import EMPTY_COMMENT
+from cusolve_cli.files.delimited_rows import RowError, Table
+from cusolve_cli.files.names import suffix_of, without_compression
+from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.text import head_text, quoted, text_lines
+from cusolve_cli.sources import ArraySource, Header, Source
+
+_OCTAVE_TABLES = re.compile(r"(?:float |bool )?(?:complex )?(?:matrix|scalar)")
+
+
+def open_source(origin: Origin) -> Source:
+    """Text has no header, so all of it is read here."""
+    sample = sample_lines(text_lines(origin))
+    if not sample:
+        return _source(origin, _empty_array(origin), [])
+    _refuse_octave_structures(origin)
+    layout = find_layout(origin, sample)
+    table = _read_table(origin, layout)
+    values = table.values()
+    warnings = [*layout.warnings, *_table_warnings(table, sample), *_triplet_warnings(origin, values)]
+    is_vector = values.shape[1] == 1 and values.size > 1
+    return _source(origin, values[:, 0] if is_vector else values, warnings)
+
+
+def shows_numbers(origin: Origin) -> bool:
+    """Whether most of the first lines are rows of numbers. Prose that quotes a few is not."""
+    texts = [text for _, text in sample_lines(head_text(origin).split("\n"))]
+    rows = [text for text in texts if len(re.findall(r"[^\W\d]", text)) < len(re.findall(r"\d", text))]
+    return bool(rows) and 2 * choose_delimiter(rows)[1] >= len(texts)
+
+
+def _source(origin: Origin, values: Array, warnings: list[str]) -> Source:
+    source = ArraySource(values, Header(origin.name, "csv", values.shape, values.dtype))
+    source.warnings += [f"{origin.label}: {warning}" for warning in warnings]
+    return source
+
+
+def _empty_array(origin: Origin) -> Array:
+    declared = re.fullmatch(rf"{EMPTY_COMMENT}((?: \d{{1,9}}){{1,2}})\s*", head_text(origin))
+    shape = tuple(map(int, declared[1].split())) if declared else ()
+    if 0 not in shape:
+        raise origin.invalid("it holds no numbers: every line is blank or a comment.")
+    return np.empty(shape)
+
+
+def _read_table(origin: Origin, layout: Layout) -> Table:
+    """Read it with decimal points. Where a comma is in doubt, read it with decimal commas too."""
+    with_points = _attempt(origin, layout, ".")
+    if isinstance(with_points, Table) and with_points.grouped is None:
+        return with_points
+    with_commas = _attempt(origin, layout, ",")
+    if isinstance(with_points, RowError):
+        if isinstance(with_commas, Table):
+            return with_commas
+        furthest = max(with_points, with_commas, key=lambda error: (error.line, error.column))
+        raise origin.invalid(str(furthest), furthest.line)
+    if isinstance(with_commas, RowError) or with_commas.real == with_points.real:
+        return with_points
+    if layout.delimiter == ";":
+        return with_commas
+    line, cell = with_points.grouped or (0, "")
+    raise origin.invalid(
+        f"{quoted(cell)} may have a decimal comma or a thousands separator, and no other cell tells. "
+        "Save it with decimal points and no separators.",
+        line,
+    )
+
+
+def _attempt(origin: Origin, layout: Layout, decimal: str) -> Table | RowError:
+    try:
+        return Table(origin, layout, decimal)
+    except RowError as error:
+        return error.with_traceback(None)
+
+
+def _table_warnings(table: Table, sample: list[tuple[int, str]]) -> list[str]:
+    warnings = []
+    if blank := [line for line in table.blank_lines if line < table.last_line]:
+        more = f" and {len(blank) - 8} more" if len(blank) > 8 else ""
+        lines = "line" if len(blank) == 1 else "lines"
+        warnings.append(f"skipped the blank {lines} {', '.join(map(str, blank[:8]))}{more}.")
+    if table.grouped:
+        line, cell = table.grouped
+        warnings.append(
+            f"{quoted(cell)} on line {line}, and its like, are read as having thousands separators."
+        )
+    elif table.layout.delimiter == ";" and table.decimal == ".":
+        rows = (split_cells(text, ";") for line, text in sample if line >= table.layout.first.line)
+        pointed = [
+            cell for row in rows for cell in row[table.layout.start : table.layout.stop] if "." in cell
+        ]
+        if pointed and all(is_grouped(cell, ",") for cell in pointed):
+            warnings.append(
+                f"the point in {quoted(pointed[0])} is read as a decimal point, not as thousands."
+            )
+    return warnings
+
+
+def _triplet_warnings(origin: Origin, values: Array) -> list[str]:
+    """Lines of `row column value` would pass for a dense matrix of three columns."""
+    if values.shape[1] != 3 or len(values) < 2:
+        return []
+    places = values[:, :2].real
+    if not np.all((places >= 0) & (places == np.floor(places))):
+        return []
+    has_size_line = values[0, 2] == len(values) - 1 and np.all(places[1:] <= places[0])
+    named_so = suffix_of(without_compression(origin.name)) in (".mtx", ".mm")
+    if has_size_line and (named_so or head_text(origin).startswith("%%")):
+        raise origin.invalid(
+            "it has the lines of a Matrix Market file, but no banner. Start it with a line such as "
+            "`%%MatrixMarket matrix coordinate real general`."
+        )
+    first = places[:1000]
+    distinct = len(np.unique(first, axis=0)) >= len(first) - 1
+    if has_size_line or (len(values) > 3 and distinct and places.max() < len(values) and np.ptp(first[:, 0])):
+        return [
+            "it is read as a dense matrix of 3 columns. If its lines are `row column value`, "
+            "give it a Matrix Market banner and size line."
+        ]
+    return []
+
+
+def _refuse_octave_structures(origin: Origin) -> None:
+    """Octave's text format keeps names, types and shapes in comments, which would be skipped."""
+    if not re.search(r"^# name: .*\n# type: ", head_text(origin), re.M):
+        return
+    labels = (text for text in text_lines(origin) if text.startswith(("# type: ", "# ndims: ")))
+    first, *more = itertools.islice(labels, 2)
+    if more or not _OCTAVE_TABLES.fullmatch(first.removeprefix("# type: ").strip()):
+        raise origin.invalid(
+            "it is in Octave's text format, and holds something other than one full matrix. "
+            "Save it with `save -v7`."
+        )

@@ -1,0 +1,91 @@
+"""The cells of delimited text: cutting a line into them, and what each one is."""
+
+import csv
+import re
+
+from cusolve_cli.files.numbers import UNSIGNED, parse_real
+
+_SIGNED = rf"[+-]?{UNSIGNED}"
+_COMPLEX = re.compile(
+    rf"(?:(?P<real>{_SIGNED})\s*(?=[+-]))?(?P<sign>\+-|[+-]?)\s*(?P<imag>{UNSIGNED})?\*?(?:im|[ij])",
+    re.I | re.A,
+)
+# Fortran, C++ and Octave write (re,im). Julia and MATLAB put spaces around the sign.
+_PAIR = re.compile(rf"\(\s*({_SIGNED})\s*,\s*([+-]?)({UNSIGNED})\s*\)", re.I)
+_SPACED_SIGN = re.compile(rf"(?<=[\d.fn]) +([+-]) +(?={UNSIGNED}\*?[ij])", re.I)
+_GROUPED = {
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:[,'’\u00a0\u202f]\d{3})+(?:\.\d*)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[.'’\u00a0\u202f]\d{3})+(?:,\d+)?"),
+}
+_SPREADSHEET_ERROR = r"#(?:N/A|NV|DIV/0!|[A-ZÄÖÜ]{3,7}[!?]|#{2,}(?=[,;\t]))"
+_COMMENT = re.compile(rf"\s*(?:(?!{_SPREADSHEET_ERROR})#|%|//|!)")
+_END_COMMENT = re.compile(rf"(?<=[\d.ij)])\s+(?:(?!{_SPREADSHEET_ERROR})#|//|%\s+[^\W\d]).*")
+_MISSING = re.compile(rf"n/?a|null|none|nil|missing|true|false|[-–—?.*]+|{_SPREADSHEET_ERROR}", re.I)
+_LIKE_A_NUMBER = re.compile(r"[-+−–(\[{<>~≈$€£¥'=\s]*[.,]?\d")
+_DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}(?:[ T].*)?|\d{4}-(?:\d\d|Q\d)|\d\d?:\d\d[\d:.]*")
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
+
+
+def split_cells(line: str, delimiter: str) -> list[str]:
+    """A delimiter of " " stands for any run of spaces and tabs."""
+    if _LIKE_A_NUMBER.match(line):
+        line = _END_COMMENT.sub("", line)
+    if "(" in line and ";" not in line:
+        line = _PAIR.sub(lambda pair: f"{pair[1]}{pair[2] or '+'}{pair[3]}j", line)
+    if delimiter == " ":
+        line = _SPACED_SIGN.sub(r"\1", line.replace("\t", " ").strip())
+    if '"' in line:
+        try:
+            return [
+                cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            ]
+        except csv.Error:
+            return [line]
+    return line.split() if delimiter == " " else [cell.strip() for cell in line.split(delimiter)]
+
+
+def parse_cell(cell: str, decimal: str) -> float | complex | None:
+    """The cell's value where `decimal` is the decimal mark, or None if it is then no number."""
+    cell = cell.replace("−", "-")
+    if is_grouped(cell, decimal):
+        cell = re.sub(rf"[^\d+\-{decimal}]", "", cell)
+    if decimal == ",":
+        if "." in cell or cell.endswith(","):
+            return None
+        cell = cell.replace(",", ".")
+    real = parse_real(cell)
+    return real if real is not None else _parse_complex(cell)
+
+
+def is_grouped(cell: str, decimal: str) -> bool:
+    """Whether it is a number with thousands separators."""
+    return _GROUPED[decimal].fullmatch(cell) is not None
+
+
+def is_number(cell: str) -> bool:
+    return parse_cell(cell, ".") is not None or parse_cell(cell, ",") is not None
+
+
+def is_label(cell: str) -> bool:
+    """A name or a date. A spoilt number (5kg, $3) or a missing one (NA) is none, and must not be skipped."""
+    if _DATE_OR_TIME.fullmatch(cell):
+        return True
+    return bool(cell) and not (_LIKE_A_NUMBER.match(cell) or is_missing(cell) or is_number(cell))
+
+
+def is_missing(cell: str) -> bool:
+    return _MISSING.fullmatch(cell) is not None
+
+
+def _parse_complex(cell: str) -> complex | None:
+    # NumPy writes brackets. In a spreadsheet, brackets around a real number mean a minus.
+    bare = cell[1:-1].strip() if cell.startswith("(") and cell.endswith(")") else cell
+    match = _COMPLEX.fullmatch(bare)
+    if match is None or not (match["real"] or match["imag"] or match["sign"]):
+        return None
+    imaginary = parse_real(match["sign"][-1:] + (match["imag"] or "1"))
+    real = parse_real(match["real"] or "0")
+    return None if real is None or imaginary is None else complex(real, imaginary)

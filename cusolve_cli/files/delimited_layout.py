@@ -1,0 +1,197 @@
+"""Work out, from its first lines, how a table is laid out: delimiter, headings and label columns."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cusolve_cli.files.delimited_cells import is_comment, is_label, is_missing, is_number, split_cells
+from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.text import quoted
+
+_SAMPLE_LINES = 100
+_SAMPLE_CHARACTERS = 20_000
+_FEWEST_SAMPLE_LINES = 6
+# Where two of them explain as many lines, the earlier wins: 1,5;2,5 has semicolons and decimal commas.
+_DELIMITERS = ("\t", ";", "|", ",", " ")
+_INDEX_HEADINGS = ("index", "idx", "id", "row", "no", "no.", "nr", "#")
+
+
+class Row(NamedTuple):
+    line: int
+    text: str
+    cells: list[str]
+
+
+@dataclass
+class Layout:
+    delimiter: str
+    first: Row
+    """The first row of numbers."""
+    start: int
+    stop: int
+    """The numbers are the cells from start to stop."""
+    width: int
+    """How many cells a row has, with its labels."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def sample_lines(lines: Iterable[str]) -> list[tuple[int, str]]:
+    sample: list[tuple[int, str]] = []
+    size = 0
+    for line, text in enumerate(lines, 1):
+        if text.strip() and not is_comment(text):
+            sample.append((line, text))
+            size += len(text)
+        if len(sample) >= _SAMPLE_LINES or (
+            size > _SAMPLE_CHARACTERS and len(sample) >= _FEWEST_SAMPLE_LINES
+        ):
+            break
+    return sample
+
+
+def choose_delimiter(texts: list[str]) -> tuple[str, int]:
+    """The delimiter that turns the most lines into rows of numbers, and how many those are."""
+    present = [mark for mark in _DELIMITERS if mark == " " or any(mark in text for text in texts)]
+    scores = {mark: sum(_splits_into_numbers(text, mark) for text in texts) for mark in present}
+    best = max(scores, key=lambda mark: scores[mark])
+    if scores[best] == 0:
+        best = next(mark for mark in present if mark == " " or mark in texts[-1])
+    # 1,5 above 2 might be one column with a decimal comma, but is more likely a row that lost a cell.
+    if best == " " and scores.get(",") and len(split_cells(texts[-1], " ")) == 1:
+        best = ","
+    return best, scores[best]
+
+
+def find_layout(origin: Origin, sample: list[tuple[int, str]]) -> Layout:
+    delimiter, _ = choose_delimiter([text for _, text in sample])
+    rows = [Row(line, text, split_cells(text, delimiter)) for line, text in sample]
+    rows = [row for row in rows if any(row.cells)]
+    count = _count_headings(rows)
+    if count == len(rows):
+        shown = f" Line {rows[-1].line} is {quoted(rows[-1].text)}." if rows else ""
+        raise origin.invalid(f"it is text with no rows of numbers, and in no other known format.{shown}")
+    headings, rows = rows[:count], rows[count:]
+    notes = []
+    if not headings or len(_trimmed(headings[-1].cells)) <= 1:
+        numbered, notes = _numbered_heading(rows)
+        headings, rows = headings + rows[:numbered], rows[numbered:]
+    skipped = [row for row in headings if not re.fullmatch(r'"?sep=."?', row.text.strip(), re.I)]
+    notes += [f"skipped line {row.line}, a title or a header: {quoted(row.text.strip())}." for row in skipped]
+    layout = _columns(delimiter, headings[-1].cells if headings else [], rows)
+    layout.warnings[:0] = notes
+    return layout
+
+
+def _splits_into_numbers(text: str, delimiter: str) -> bool:
+    cells = split_cells(text, delimiter)
+    return (len(cells) > 1 or delimiter == " ") and _is_data(cells[:64])
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Numbers, with at most labels before and after them."""
+    inner = list(itertools.dropwhile(is_label, filter(None, cells)))
+    while inner and is_label(inner[-1]):
+        inner.pop()
+    return bool(inner) and all(map(is_number, inner))
+
+
+def _count_headings(rows: list[Row]) -> int:
+    """A row is skipped only if it cannot be a row of numbers with a mistake in it."""
+    typical = _trimmed(next((row.cells for row in reversed(rows) if _is_data(row.cells)), []))
+    for count, row in enumerate(rows):
+        cells = _trimmed(row.cells)
+        filled = [cell for cell in cells if cell]
+        if all(map(is_number, filter(None, re.split(r'[\s,;|"]+', row.text)))):
+            return count
+        if not any(map(is_number, filled)):
+            spoilt = len(cells) == len(typical) and (
+                any(map(is_missing, filled)) or (len(filled) == 1 and not is_label(filled[0]))
+            )
+            if spoilt and not set(row.text.strip()) <= set("-=_+|, \t"):
+                return count
+        elif not _is_title_with_numbers(cells, typical):
+            return count
+    return len(rows)
+
+
+def _is_title_with_numbers(cells: list[str], typical: list[str]) -> bool:
+    """As `Run 5 of 12` is, above rows that have fewer words in them."""
+    words, usual_words = sum(map(is_label, cells)), sum(map(is_label, typical))
+    if not typical or not is_label(next(filter(None, cells))) or words <= usual_words:
+        return False
+    return len(cells) != len(typical) or words - usual_words > 1
+
+
+def _numbered_heading(rows: list[Row]) -> tuple[int, list[str]]:
+    """pandas heads unnamed columns 0, 1, 2. Say whether the first row is that, or may be."""
+    corner, *rest = _trimmed(rows[0].cells)
+    below = [_trimmed(row.cells) for row in rows[1:]]
+    if not below:
+        return 0, []
+    if corner == "":
+        side = [cells[0] for cells in below]
+        has_labels = all(map(is_label, side)) or (_counts_from(side, 0) and _counts_from(rest, 0))
+        has_labels |= len(rest) > 1 and all(side) and _counts_from(rest, 0)
+        return int(has_labels or (len(rest) > 1 and _counts_from(side, 1) and _counts_from(rest, 1))), []
+    top = [corner, *rest]
+    doubt = [f"line {rows[0].line} is read as numbers, but may be a header. If it is, start it with #."]
+    if is_label(corner) and len(rest) > 1 and rest[0].isdecimal() and _counts_from(rest, int(rest[0][:9])):
+        return 0, doubt
+    if not _counts_from(top, 0):
+        return 0, []
+    none_whole = not any(re.fullmatch(r"[+-]?\d+", cell) for cells in below for cell in cells)
+    if none_whole and len(top) > 2:
+        return 1, []
+    return 0, doubt if none_whole or len(top) > 2 else []
+
+
+def _columns(delimiter: str, heading: list[str], rows: list[Row]) -> Layout:
+    first = rows[0]
+    width = len(_trimmed(first.cells))
+    columns = [[row.cells[at] for row in rows if at < len(row.cells)] for at in range(width)]
+    start, stop = 0, width
+    while start < width - 1 and (not any(columns[start]) or all(map(is_label, columns[start]))):
+        start += 1
+    while stop - 1 > start and len(rows) > 1 and all(map(is_label, columns[stop - 1])):
+        stop -= 1
+    if len(rows) == 1 and not heading and not any(columns[0]):
+        start = 0  # In a lone row, nothing shows that an empty cell is a margin.
+    layout = Layout(delimiter, first, start, stop, width)
+    names = _trimmed(heading)
+    if len(names) > width and len(first.cells) >= len(names):
+        layout.stop = layout.width = len(names)  # A named column is no margin: its empty cells are errors.
+    elif all(len(row.cells) > width and not any(row.cells[width:]) for row in rows):
+        layout.warnings.append(f"skipped column {width + 1}, which is empty.")
+    if width - start > 1 and _is_index(names, columns[start], start, width):
+        layout.start += 1
+    for at in (*range(layout.start), *range(layout.stop, layout.width)):
+        what = f"holds row labels such as {quoted(columns[at][0])}" if any(columns[at]) else "is empty"
+        layout.warnings.append(f"skipped column {at + 1}, which {what}.")
+    return layout
+
+
+def _is_index(names: list[str], column: list[str], at: int, width: int) -> bool:
+    """Whether this column of numbers only labels the rows, as pandas and R write them."""
+    counts = _counts_from(column, 0) or _counts_from(column, 1)
+    if len(names) == width - 1 and at == 0:
+        return counts and len(column) > 1 and all(len(name.split()) == 1 for name in names) and width > 2
+    if len(names) != width or any(map(is_label, column)):
+        return False
+    name = names[at].lower()
+    if name in ("", "unnamed: 0"):
+        return at == 0 and all(names[1:])
+    return counts and name in _INDEX_HEADINGS
+
+
+def _counts_from(cells: list[str], first: int) -> bool:
+    return all(cell == str(number) for number, cell in enumerate(cells, first))
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    """Without the empty cells that trailing delimiters make."""
+    end = len(cells)
+    while end and not cells[end - 1]:
+        end -= 1
+    return cells[:end]

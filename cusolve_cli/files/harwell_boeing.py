@@ -1,0 +1,150 @@
+"""Harwell-Boeing and Rutherford-Boeing: assembled matrices, and their right-hand sides."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cusolve_cli.files import assembly
+from cusolve_cli.files.arrays import Array
+from cusolve_cli.files.deferred import DeferredSource, PairedSource
+from cusolve_cli.files.fortran_fields import FieldFormat, FieldReader, parse_format
+from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.files.text import quoted, text_lines
+from cusolve_cli.sources import Header, Source
+
+_TYPE_LINE = re.compile(r"\s*([rcpiq][suhzr][ae])\s+(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})(?:\s+\d+)?\s*", re.I)
+_RIGHT_SIDE_LINE = re.compile(r"\s*([fm])[a-z ]{0,2}\s*(\d{1,18})(?:\s+(\d{1,18}))?\s*", re.I)
+_FORMATS = re.compile(r"\((?:[^()]|\([^()]*\))*\)")
+_SYMMETRIES = {"s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
+
+
+class _File:
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+        lines = list(itertools.islice(self._lines(), 5))
+        # The title may be blank, so the type is on the second or third line that holds anything.
+        at = next((at for at, (_, text) in enumerate(lines[:3]) if _TYPE_LINE.fullmatch(text)), None)
+        if at is None or at + 1 == len(lines):
+            raise origin.invalid(
+                "a Harwell-Boeing header has a type and three sizes here, as in `RUA 5 5 13`.", 3
+            )
+        self._read_type(*lines[at])
+        self.header_end, formats = lines[at + 1]
+        self.formats = _FORMATS.findall(formats)
+        self.formats_line = self.header_end
+        self.right_side = _RIGHT_SIDE_LINE.fullmatch(lines[at + 2][1]) if at + 2 < len(lines) else None
+        if self.right_side:
+            self.header_end = lines[at + 2][0]
+        self.dtype = np.dtype({"c": complex, "i": np.int64}.get(self.field, float))
+
+    def _read_type(self, line: int, text: str) -> None:
+        code, *sizes = text.lower().split()
+        self.field = code[0]
+        self.shape = (int(sizes[0]), int(sizes[1]))
+        self.count = int(sizes[2])
+        self.symmetry = _SYMMETRIES.get("s" if code[1] == "h" and self.field != "c" else code[1])
+        if code[2] == "e":
+            raise self.origin.invalid(f"type {code.upper()} is an elemental matrix. Assemble it first.", line)
+        if self.field == "q":
+            raise self.origin.invalid(f"type {code.upper()} keeps its values in another file.", line)
+        if self.symmetry and self.shape[0] != self.shape[1]:
+            raise self.origin.invalid(
+                f"a {self.symmetry} matrix is square, and this is {shape_text(self.shape)}.", line
+            )
+        if not self.origin.compression and self.count + self.shape[1] > self.origin.size:
+            raise self.origin.invalid(
+                f"it is cut short: {self.origin.size} bytes cannot hold the {self.shape[1]} columns and "
+                f"{self.count} entries that are declared.",
+                line,
+            )
+
+    def read_matrix(self, warnings: list[str]) -> Any:
+        assembly.require_room(self.origin, self.shape, 3 * self.count, self.dtype)
+        reader, entries = self._past_matrix(warnings)
+        if not self.right_side:
+            line, text = next(reader.lines, (0, ""))
+            if line and re.match(r"\s*[+-]?\.?\d", text):
+                raise self.origin.invalid(f"more numbers follow the {self.count} declared entries.", line)
+        return assembly.from_entries(self.origin, self.shape, entries, self.symmetry, warnings)
+
+    def right_hand_side(self) -> Source | None:
+        if not self.right_side or not int(self.right_side[2]):
+            return None
+        shape = (self.shape[0], int(self.right_side[2]))
+        stored = int(self.right_side[3] or 0) if self.right_side[1] in "mM" else None
+        header = Header(self.origin.name, "hb", shape, np.result_type(self.dtype, float), "rhs")
+        return DeferredSource(header, functools.partial(self._read_right_side, header, stored))
+
+    def _read_right_side(self, header: Header, stored: int | None, warnings: list[str]) -> Array:
+        rows, columns = header.shape
+        self.origin.require_memory(2 * rows * columns * header.dtype.itemsize, "its right-hand side")
+        reader, _ = self._past_matrix(warnings)
+        layout = self._format(min(3, max(len(self.formats) - 1, 2)))
+        if stored is None:
+            values = self._values(reader, layout, rows * columns, "right-hand side values")
+            return values.astype(header.dtype).reshape(header.shape, order="F")
+        places = self._places(reader, header.shape, stored)
+        dense = np.zeros(header.shape, header.dtype)
+        np.add.at(dense, places, self._values(reader, layout, stored, "right-hand side values"))
+        return dense
+
+    def _past_matrix(self, warnings: list[str]) -> tuple[FieldReader, tuple[Array, Array, Array]]:
+        lines = itertools.dropwhile(lambda numbered: numbered[0] <= self.header_end, self._lines())
+        reader = FieldReader(self.origin, lines, warnings)
+        rows, columns = self._places(reader, self.shape, self.count)
+        if self.field == "p" or not self.count:
+            return reader, (rows, columns, np.ones(self.count, self.dtype))
+        values = self._values(reader, self._format(2), self.count, "values")
+        if self.field == "i" and values.dtype.kind == "f":
+            whole = (np.abs(values) < 2**63) & (values == np.round(values))
+            if not whole.all():
+                raise self.origin.invalid(f"its type says integer, but it holds {values[whole.argmin()]}.")
+        return reader, (rows, columns, values.astype(self.dtype, copy=False))
+
+    def _places(self, reader: FieldReader, shape: tuple[int, ...], count: int) -> tuple[Array, Array]:
+        pointers = reader.read(self._format(0), shape[1] + 1, "column pointers")
+        if pointers[0] != 1 or pointers[-1] != count + 1 or np.any(np.diff(pointers) < 0):
+            raise self.origin.invalid(
+                f"the column pointers must rise from 1 to {count + 1}, for {count} entries. "
+                f"They run from {pointers[0]} to {pointers[-1]}, or fall on the way."
+            )
+        rows = reader.read(self._format(1), count, "row indices")
+        if (outside := (rows < 1) | (rows > shape[0])).any():
+            raise self.origin.invalid(
+                f"row index {rows[outside.argmax()]}, of entry {outside.argmax() + 1}, "
+                f"lies outside 1 to {shape[0]}."
+            )
+        index = assembly.index_dtype(*shape)
+        return (rows - 1).astype(index), np.repeat(np.arange(shape[1], dtype=index), np.diff(pointers))
+
+    def _values(self, reader: FieldReader, layout: FieldFormat, count: int, what: str) -> Array:
+        if self.field != "c":
+            return reader.read(layout, count, what)
+        return reader.read(layout, 2 * count, f"parts of complex {what}").astype(float).view(complex)
+
+    def _format(self, position: int) -> FieldFormat:
+        role = ("pointers", "indices", "values", "right-hand side")[position]
+        if position >= len(self.formats):
+            raise self.origin.invalid(f"there is no Fortran format for the {role}.", self.formats_line)
+        layout = parse_format(self.formats[position])
+        if layout is None or (position < 2 and layout.letter != "I"):
+            raise self.origin.invalid(
+                f"{quoted(self.formats[position])} is no Fortran format for the {role}. "
+                "One looks like (16I5) or (1P,4E20.12).",
+                self.formats_line,
+            )
+        return layout
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        return ((line, text) for line, text in enumerate(text_lines(self.origin), 1) if text.strip())
+
+
+def open_source(origin: Origin) -> Source:
+    file = _File(origin)
+    entries = file.count * (2 if file.symmetry else 1)
+    header = Header(origin.name, "hb", file.shape, file.dtype, entries=entries, symmetry=file.symmetry)
+    return PairedSource(DeferredSource(header, file.read_matrix), file.right_hand_side)
