@@ -1,9 +1,12 @@
 """Commands whose `--help` lists the options in groups and ends with examples."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
+
+from cusolve_cli.report.text import print_warning
 
 Examples = Sequence[tuple[str, str]]
 """Pairs of what an example does and its command line."""
@@ -23,6 +26,15 @@ class Command(click.Command):
     def __init__(self, *args: Any, examples: Examples = (), **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.examples = examples
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click lets the last of a repeated option win, and says nothing of the others."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for param, times in Counter(given).items():
+            takes_one = isinstance(param, click.Option) and not (param.is_flag or param.multiple)
+            if takes_one and times > 1 and not ctx.resilient_parsing:
+                print_warning(f"{param.opts[-1]} is given {times} times. Only the last one counts.")
+        return super().parse_args(ctx, args)
 
     def grouped_options(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
         """Each group's rows of flag and meaning. An option with no group joins the one before it."""

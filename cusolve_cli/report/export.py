@@ -13,6 +13,7 @@ from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import json_line, plain
 
 SUFFIXES = (".jsonl", ".json", ".csv")
+_CSV_START = b"schema,version,command,"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Add = Callable[[Record], None]
@@ -21,6 +22,15 @@ Add = Callable[[Record], None]
 def check_report_path(path: str) -> None:
     suffix_of("--report", path, SUFFIXES)
     require_writable("--report", path)
+
+
+def is_csv_report(path: str) -> bool:
+    """Whether an earlier run wrote this file, which is then no matrix."""
+    try:
+        with open(path, "rb") as stream:
+            return stream.read(len(_CSV_START)) == _CSV_START
+    except OSError:
+        return False
 
 
 @contextlib.contextmanager

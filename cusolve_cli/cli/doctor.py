@@ -1,0 +1,85 @@
+"""`cusolve doctor`."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from cusolve_cli.cli.helptext import Command
+from cusolve_cli.errors import EXIT_CODES
+from cusolve_cli.memory import format_bytes
+from cusolve_cli.report.text import counted, json_line, labelled, listed, styled, write_line
+
+EXAMPLES = (
+    ("Is the GPU ready?", "cusolve doctor"),
+    (
+        "The devices that work, in a script",
+        "cusolve doctor --json | jq -r '.solves[] | select(.status == \"ok\").device'",
+    ),
+)
+_LABEL_WIDTH = 9
+
+
+@click.command("doctor", cls=Command, examples=EXAMPLES)
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as one line of JSON.")
+def command(as_json: bool) -> None:
+    """List the GPUs, the driver and the libraries, and try a small checked solve on each device.
+
+    For whatever is missing, it prints the command that installs it. It exits 0 unless a solve fails: a
+    machine with no GPU is fine.
+    """
+    from cusolve_cli.doctor import examine
+
+    findings = examine()
+    write_line(json_line(findings) if as_json else _table(findings), sys.stdout)
+    sys.exit(max(EXIT_CODES[trial["status"]] for trial in findings["solves"]))
+
+
+def _table(findings: dict[str, Any]) -> str:
+    working = [trial["device"] for trial in findings["solves"] if trial["status"] == "ok"]
+    sections = {
+        f"cusolve {findings['version']}, on Python {findings['python']}": list(_machine_rows(findings)),
+        "A small checked solve": [_trial_row(trial) for trial in findings["solves"]],
+        "To use a GPU": [
+            row for item in findings["problems"] for row in _advice("problem", item["problem"], item["fix"])
+        ],
+        "Optional, not installed": [
+            row
+            for item in findings["optional"]
+            for row in _advice("missing", f"{item['name']}, for {item['for']}", item["install"])
+        ],
+    }
+    blocks = [
+        f"{styled(title, 'bold', sys.stdout)}\n{labelled(rows, sys.stdout, _LABEL_WIDTH)}"
+        for title, rows in sections.items()
+        if rows
+    ]
+    return "\n\n".join([*blocks, f"Ready on: {', '.join(working)}." if working else "No device works."])
+
+
+def _machine_rows(findings: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    cpu = findings["cpu"]
+    yield "cpu", f"{counted(cpu['cores'], 'core')}, {format_bytes(cpu['free_bytes'])} free"
+    blas = [f"{b['name']} {b['version']} ({counted(b['threads'], 'thread')})" for b in findings["blas"]]
+    yield "BLAS", listed(dict.fromkeys(blas)) or "not known"
+    yield "packages", listed(f"{name} {version}" for name, version in findings["packages"].items() if version)
+    for card in findings["gpus"]:
+        yield f"gpu:{card['index']}", f"{card['name']}, {format_bytes(card['total_bytes'])}"
+    if not findings["gpus"]:
+        yield "gpu", "none"
+    yield "driver", f"supports CUDA {findings['driver']}" if findings["driver"] else "none"
+    yield "CuPy", findings["cupy"] or "none"
+    yield "cuSOLVER", findings["cusolver"] or "none"
+
+
+def _trial_row(trial: dict[str, Any]) -> tuple[str, str]:
+    if trial["status"] == "ok":
+        return trial["device"], f"ok, residual {trial['residual']:.1e}"
+    return trial["device"], f"{trial['status']}: {trial['error']}"
+
+
+def _advice(label: str, text: str, command_line: str | None) -> Iterator[tuple[str, str]]:
+    yield label, text
+    if command_line is not None:
+        yield "run", listed([command_line])

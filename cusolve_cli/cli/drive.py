@@ -1,0 +1,101 @@
+"""Run factor, solve, svd or eig: flags into a request, and its records onto the screen and into files."""
+
+import contextlib
+import dataclasses
+import sys
+from typing import TYPE_CHECKING, Any
+
+from cusolve_cli.errors import EXIT_CODES, CusolveError, UsageError
+from cusolve_cli.jobs.request import STANDARD_STREAM, Request
+from cusolve_cli.options import Options, default_device
+
+if TYPE_CHECKING:
+    from cusolve_cli.cli.extras import ExtraFiles
+    from cusolve_cli.jobs.run import Run
+    from cusolve_cli.report.display import ManyDisplay, OneDisplay, Style
+
+
+def run_command(
+    command: str, flags: dict[str, Any], second: str | None = None, second_is_positional: bool = False
+) -> None:
+    as_json, quiet, report, plot = (flags.pop(name, None) for name in ("as_json", "quiet", "report", "plot"))
+    request = _request(command, flags, second, second_is_positional)
+
+    # Only now, so that --help and a usage error wait for no NumPy.
+    from cusolve_cli.cli.extras import ExtraFiles
+    from cusolve_cli.cli.interrupts import second_interrupt_kills
+    from cusolve_cli.report.display import Style
+
+    stream = sys.stderr if request.output == STANDARD_STREAM else sys.stdout
+    style = Style(stream, as_json, quiet, request.dry_run)
+    with second_interrupt_kills():
+        code = _run(request, style, ExtraFiles(request, report, plot))
+    sys.exit(code)
+
+
+def _request(command: str, flags: dict[str, Any], second: str | None, second_is_positional: bool) -> Request:
+    device = default_device() if flags["device"] is None else flags["device"]
+    devices = tuple(name.strip() for name in device.split(","))
+    option_names = {field.name for field in dataclasses.fields(Options)}
+    chosen = {name: value for name, value in flags.items() if name in option_names}
+    try:
+        options = Options(command, **{**chosen, "device": devices[0]})
+    except UsageError as error:
+        if flags["device"] is None and device != "auto" and "--device" in str(error):
+            raise UsageError(f"{error} The device comes from CUSOLVE_DEVICE={device}.") from error
+        raise
+    return Request(
+        options,
+        second=second,
+        second_is_positional=second_is_positional,
+        devices=devices if len(devices) > 1 else (),
+        **{name: value for name, value in flags.items() if name not in option_names},
+    )
+
+
+def _run(request: Request, style: "Style", extras: "ExtraFiles") -> int:
+    from cusolve_cli.jobs.run import prepare
+
+    try:
+        run = prepare(request)
+        extras.check(run.input_paths)
+    except UsageError:
+        raise
+    except CusolveError as error:
+        _record_refusal(error, request, style, extras)
+        raise
+    code = 0
+    with (
+        extras.written() as add_to_files,
+        contextlib.closing(_display(request, run, style)) as display,
+        contextlib.closing(run.records(display.phase)) as records,
+    ):
+        for record in records:
+            add_to_files(record)
+            display.show(record)
+            code = max(code, EXIT_CODES[record["status"]])
+    return code
+
+
+def _display(request: Request, run: "Run", style: "Style") -> "OneDisplay | ManyDisplay":
+    from cusolve_cli.report.display import ManyDisplay, OneDisplay
+    from cusolve_cli.report.summary import Summary
+
+    command = request.options.command
+    if run.many or not run.count:
+        return ManyDisplay(style, Summary(command, run.count, run.passed_over))
+    typed_input = STANDARD_STREAM in (*request.inputs, request.second) and sys.stdin.isatty()
+    return OneDisplay(style, f"{command} {request.inputs[0]}", typed_input)
+
+
+def _record_refusal(error: CusolveError, request: Request, style: "Style", extras: "ExtraFiles") -> None:
+    """A script that reads the records learns why nothing ran, and finds no stale report."""
+    from cusolve_cli.report.record import new_record
+    from cusolve_cli.report.text import json_line, write_line
+
+    records = [new_record(request.options.command, name) for name in request.inputs]
+    for record in records:
+        record.update(status=error.status, error=str(error))
+        if style.as_json:
+            write_line(json_line(record), style.stream)
+    extras.report_refusal(records)

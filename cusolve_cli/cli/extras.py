@@ -1,0 +1,101 @@
+"""The files that a run writes beside its results: `--report` and `--plot`."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from cusolve_cli import files
+from cusolve_cli.errors import CusolveError, UsageError
+from cusolve_cli.jobs.request import STANDARD_STREAM, Request
+from cusolve_cli.report.destinations import for_shard, require_not_input
+from cusolve_cli.report.export import Add, check_report_path, is_csv_report, reporting
+from cusolve_cli.report.figures import check_plot_path
+from cusolve_cli.report.record import Record
+from cusolve_cli.report.text import print_warning
+from cusolve_cli.results.saved import read_saved
+
+
+class ExtraFiles:
+    def __init__(self, request: Request, report: str | None, plot: str | None) -> None:
+        self._request = request
+        self._report = None if report is None else for_shard(report, request.shard)
+        self._plot = None if plot is None else for_shard(plot, request.shard)
+
+    def check(self, input_paths: Callable[[], Iterable[str]]) -> None:
+        """Raises unless both can be written without harm to an input or the result."""
+        output = self._request.output
+        for flag, path, check_path in (
+            ("--report", self._report, check_report_path),
+            ("--plot", self._plot, check_plot_path),
+        ):
+            if path is None:
+                continue
+            require_not_input(flag, path, input_paths())
+            if output is not None and os.path.realpath(path) == os.path.realpath(output):
+                raise UsageError(f"{flag} and -o both name {path}. Give each its own file.")
+            check_path(path)
+
+    def report_refusal(self, records: list[Record]) -> None:
+        """For a run that never began. Its inputs are not known, so whatever may be one is left alone."""
+        if self._report is None or _may_be_input(os.path.realpath(self._report)):
+            return
+        with contextlib.suppress(CusolveError), reporting(self._report) as add:
+            for record in records:
+                add(record)
+
+    @contextlib.contextmanager
+    def written(self) -> Iterator[Add]:
+        """Yields the function that takes each record."""
+        with reporting(self._report) as add_to_report, self._plotting() as add_to_plot:
+
+            def add(record: Record) -> None:
+                add_to_report(record)
+                add_to_plot(record)
+
+            yield add
+
+    @contextlib.contextmanager
+    def _plotting(self) -> Iterator[Add]:
+        """The values are read back from where they went: a worker or an earlier run may have made them."""
+        if self._plot is None:
+            yield lambda record: None
+            return
+        from cusolve_cli.report.spectrum import SpectrumPlot
+
+        plot = SpectrumPlot(self._request.options.command)
+        screen, printed = sys.stdout, io.StringIO()
+
+        def add(record: Record) -> None:
+            if record["output"] == STANDARD_STREAM:
+                screen.write(printed.getvalue())
+                screen.flush()
+                plot.add(record, np.array([complex(word) for word in printed.getvalue().split()]))
+            elif record["output"] is not None:
+                plot.add(record, _saved_values(record))
+
+        with contextlib.redirect_stdout(printed if self._request.output == STANDARD_STREAM else screen):
+            yield add
+        if plot.inputs:
+            plot.save(self._plot)
+        else:
+            cause = "this is a dry run" if self._request.dry_run else "there is no result"
+            print_warning(f"--plot {self._plot} was not drawn: {cause}.")
+
+
+def _saved_values(record: Record) -> Any:
+    path, name = record["output"], "S" if record["command"] == "svd" else "W"
+    saved = read_saved(path)
+    if saved is None:
+        return files.open_matrix(path).read()
+    if saved.is_folder:
+        return files.open_matrix(os.path.join(path, saved.arrays[name]["file"])).read()
+    return files.open_matrix(path, name).read()
+
+
+def _may_be_input(path: str) -> bool:
+    return os.path.exists(path) and files.looks_like_matrix(path) and not is_csv_report(path)

@@ -1,0 +1,159 @@
+"""What this machine offers cusolve, whether it works, and how to install what is missing."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import platform
+import time
+from typing import Any
+
+from cusolve_cli.backends.discovery import driver_version, gpus
+from cusolve_cli.errors import CusolveError
+from cusolve_cli.memory import host_free_bytes, usable_cores
+from cusolve_cli.version import VERSION
+
+Findings = dict[str, Any]
+
+_CUDA_RELEASES = (13, 12)
+_LEAST_CUPY = 14
+_OPTIONAL = {
+    "matplotlib": "--plot",
+    "distributed": "--scheduler",
+    "hdf5plugin": "HDF5 files compressed with Blosc, LZ4 or Zstandard",
+}
+_TRIAL_SIZE = 64
+
+
+def examine() -> Findings:
+    """Plain JSON values. `problems` keep a device from working; `optional` is merely not installed."""
+    cards, driver = gpus(), driver_version()
+    cupy_version, cusolver_version, cupy_error = _cuda_libraries()
+    devices = ["cpu", *(f"gpu:{card.index}" for card in cards if cusolver_version)]
+    trials = [_trial(device) for device in devices]
+    return {
+        "version": VERSION,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "cpu": {"cores": usable_cores(), "free_bytes": host_free_bytes()},
+        "blas": _blas_libraries(),
+        "packages": {name: _installed(name) for name in ("numpy", "scipy", "h5py", *_OPTIONAL)},
+        "driver": driver,
+        "gpus": [{"index": card.index, "name": card.name, "total_bytes": card.total_bytes} for card in cards],
+        "cupy": cupy_version,
+        "cusolver": cusolver_version,
+        "solves": trials,
+        "problems": gpu_problems(driver, len(cards), cupy_version, cupy_error, _cupy_wheels()),
+        "optional": [
+            {"name": name, "for": purpose, "install": f"pip install {name}"}
+            for name, purpose in _OPTIONAL.items()
+            if importlib.util.find_spec(name) is None
+        ],
+    }
+
+
+def cuda_extra() -> str | None:
+    """The extra that fits this machine's driver, or None if there is no GPU that CuPy could use."""
+    release = _cuda_release(driver_version()) if gpus() else None
+    return f"cuda{release}" if release else None
+
+
+def gpu_problems(
+    driver: str | None, gpu_count: int, cupy_version: str | None, cupy_error: str | None, wheels: list[str]
+) -> list[dict[str, str | None]]:
+    """What keeps cusolve from using a GPU, each with the command that mends it where there is one."""
+    release = _cuda_release(driver)
+    wanted = f"cupy-cuda{release or _CUDA_RELEASES[0]}x"
+    install = f"pip install --upgrade '{wanted}[ctk]>={_LEAST_CUPY}'"
+    reinstall = f"pip uninstall -y {' '.join(wheels)} && {install}" if wheels else install
+    too_new = [f"cupy-cuda{newer}x" for newer in _CUDA_RELEASES if release and newer > release]
+    problems: list[tuple[str, str | None]] = []
+    if driver is None:
+        problems.append(
+            ("There is no NVIDIA driver. If this machine has an NVIDIA GPU, install its driver.", None)
+        )
+    elif release is None:
+        problems.append((f"The driver supports CUDA {driver}, and CuPy needs 12 or later. Update it.", None))
+    elif not gpu_count:
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
+        cause = "" if hidden is None else f" CUDA_VISIBLE_DEVICES is {hidden!r}."
+        problems.append(
+            (f"The driver shows no GPU.{cause}", None if hidden is None else "unset CUDA_VISIBLE_DEVICES")
+        )
+    if len(wheels) > 1:
+        problems.append((f"{' and '.join(wheels)} are both installed, and break each other.", reinstall))
+    elif set(wheels) & set(too_new):
+        problems.append((f"{wheels[0]} is too new for a driver of CUDA {driver}.", reinstall))
+    elif cupy_error is not None:
+        problems.append((f"CuPy cannot load its CUDA libraries: {cupy_error}", reinstall))
+    elif cupy_version is None:
+        problems.append(("CuPy is not installed. A GPU needs it.", install))
+    elif int(cupy_version.partition(".")[0]) < _LEAST_CUPY:
+        problems.append((f"CuPy is {cupy_version}, and cusolve needs {_LEAST_CUPY} or later.", reinstall))
+    return [{"problem": problem, "fix": fix} for problem, fix in problems]
+
+
+def _cuda_release(driver: str | None) -> int | None:
+    supported = int(driver.partition(".")[0]) if driver else 0
+    return next((release for release in _CUDA_RELEASES if release <= supported), None)
+
+
+def _cuda_libraries() -> tuple[str | None, str | None, str | None]:
+    """CuPy's version, cuSOLVER's version, and why either could not be loaded."""
+    if importlib.util.find_spec("cupy") is None:
+        return None, None, None
+    cupy_version = None
+    try:
+        cupy_version = importlib.import_module("cupy").__version__
+        from cupy_backends.cuda.libs import cusolver
+
+        return cupy_version, ".".join(map(str, cusolver._getVersion())), None
+    except Exception as error:  # A broken install fails in many ways, and each is a finding.
+        lines = [line for line in str(error).splitlines() if line.strip(" =")]
+        return cupy_version, None, lines[0].strip() if lines else type(error).__name__
+
+
+def _cupy_wheels() -> list[str]:
+    return [name for name in ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x") if _installed(name)]
+
+
+def _installed(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _blas_libraries() -> list[Findings]:
+    from threadpoolctl import threadpool_info
+
+    importlib.import_module("scipy.linalg")  # Only a loaded library is listed.
+    return [
+        {"name": pool["internal_api"], "version": pool["version"], "threads": pool["num_threads"]}
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    ]
+
+
+def _trial(device: str) -> Findings:
+    """A small solve, which passes cusolve's own check and must also give the answer that is known."""
+    import numpy as np
+
+    from cusolve_cli.api import solve
+
+    a = np.random.default_rng(0).standard_normal((_TRIAL_SIZE, _TRIAL_SIZE)) + _TRIAL_SIZE * np.eye(
+        _TRIAL_SIZE
+    )
+    known = np.arange(1.0, _TRIAL_SIZE + 1)
+    trial: Findings = {"device": device, "status": "ok", "residual": None, "seconds": None, "error": None}
+    started = time.perf_counter()
+    try:
+        result = solve(a, a @ known, method="lu", device=device)
+    except CusolveError as error:
+        return {**trial, "status": error.status, "error": str(error)}
+    except Exception as error:  # As above: CUDA's errors have no common class.
+        return {**trial, "status": "unavailable", "error": f"{type(error).__name__}: {error}"}
+    trial.update(residual=result.report["residual"], seconds=time.perf_counter() - started)
+    if not np.allclose(result.arrays["X"], known, rtol=1e-10, atol=0):
+        trial.update(status="inaccurate", error="The answer differs from the known one.")
+    return trial

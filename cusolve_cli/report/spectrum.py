@@ -1,0 +1,103 @@
+"""`--plot` for svd and eig: the values against their index, or in the complex plane."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cusolve_cli.report.figures import figure_at
+from cusolve_cli.report.record import Record
+from cusolve_cli.report.table import input_name
+from cusolve_cli.report.text import plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Values = np.ndarray[Any, Any]
+
+_MOST_SPECTRA = 500
+_MOST_NAMED = 8
+_MOST_MARKED = 120
+_LONGEST_NAME = 48
+_WIDE_RANGE = 100
+
+
+class SpectrumPlot:
+    """Gathers a spectrum for each matrix, up to a number that can still be told apart."""
+
+    def __init__(self, command: str) -> None:
+        self.noun = "Singular value" if command == "svd" else "Eigenvalue"
+        self.spectra: list[tuple[str, Values]] = []
+        self.seen = 0
+        self.inputs = 0
+        self.subject = ""
+
+    def add(self, record: Record, values: Values) -> None:
+        name = _shortened(input_name(record))
+        # Text and MATLAB files do not keep a vector's shape.
+        stack = record["input"]["shape"][:-2]
+        values = values.reshape(*stack, values.size // max(math.prod(stack), 1))
+        self.inputs += 1
+        self.subject = name if self.inputs == 1 else f"{self.inputs:,} inputs"
+        self.seen += math.prod(values.shape[:-1])
+        for index in np.ndindex(values.shape[:-1]):
+            if len(self.spectra) == _MOST_SPECTRA:
+                break
+            self.spectra.append((f"{name}{list(index) if index else ''}", np.array(values[index])))
+
+    def save(self, path: str) -> None:
+        with figure_at(path, (6.4, 4.2)) as figure:
+            axes = figure.subplots()
+            everything = np.concatenate([values for _, values in self.spectra] or [np.empty(0)])
+            finite = everything[np.isfinite(everything)]
+            remarks = []
+            if self.seen > len(self.spectra):
+                remarks.append(f"the first {len(self.spectra)} of {self.seen:,} matrices")
+            if finite.size < everything.size:
+                remarks.append(f"not shown: {everything.size - finite.size:,} not finite")
+            if finite.imag.any():
+                self._draw_in_plane(axes, finite)
+            else:
+                remarks += self._draw_by_index(axes, finite.real)
+            title = f"{self.noun}s of {self.subject}" + (f"\n({'; '.join(remarks)})" if remarks else "")
+            axes.set_title(title, fontsize=11, parse_math=False)
+            axes.grid(alpha=0.3)
+            axes.spines[["top", "right"]].set_visible(False)
+            if 1 < len(self.spectra) <= _MOST_NAMED:
+                legend = axes.legend(axes.lines, [name for name, _ in self.spectra], fontsize=8)
+                for label in legend.get_texts():
+                    label.set_parse_math(False)
+
+    def _draw_in_plane(self, axes: "Axes", finite: Values) -> None:
+        size = 4 if finite.size <= _MOST_MARKED else 2
+        for _, values in self.spectra:
+            axes.plot(values.real, values.imag, "o", markersize=size, **self._colour())
+        axes.set(xlabel="real part", ylabel="imaginary part")
+        # A circle should look like one, unless that would squeeze the values into a line.
+        if 0.1 * np.ptp(finite.imag) <= np.ptp(finite.real) <= 10 * np.ptp(finite.imag):
+            axes.set_aspect("equal", adjustable="datalim")
+
+    def _draw_by_index(self, axes: "Axes", finite: Values) -> list[str]:
+        from matplotlib.ticker import MaxNLocator
+
+        for _, values in self.spectra:
+            marked = values.size == 1 or (values.size <= _MOST_MARKED and len(self.spectra) <= _MOST_NAMED)
+            style = "o-" if marked else "-"
+            axes.plot(np.arange(1, values.size + 1), values.real, style, ms=3.5, lw=1.2, **self._colour())
+        axes.set(xlabel="index", ylabel=self.noun.lower())
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+        positive = finite[finite > 0]
+        if not positive.size or finite.min() < 0 or positive.max() / _WIDE_RANGE < positive.min():
+            return []
+        axes.set_yscale("log", nonpositive="mask")
+        return [f"not shown: {finite.size - positive.size:,} at zero"] if positive.size < finite.size else []
+
+    def _colour(self) -> dict[str, Any]:
+        if len(self.spectra) <= _MOST_NAMED:
+            return {}
+        return {"color": "C0", "alpha": max(0.08, 2 / math.sqrt(len(self.spectra)))}
+
+
+def _shortened(name: str) -> str:
+    name = plain(name)
+    return name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]

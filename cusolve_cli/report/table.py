@@ -1,0 +1,135 @@
+"""One record as a compact table for people."""
+
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from cusolve_cli.memory import format_bytes
+from cusolve_cli.report.record import PHASES, Record
+from cusolve_cli.report.text import counted, labelled, listed, plain, seconds_text, shape_text, styled
+
+Rows = Iterator[tuple[str, str]]
+
+_SHOWN_ITEMS = 6
+_HAVE_OWN_ROWS = ("leading", "notes", "plan")
+_HOW = {"exact": "exact", "probes": "random probes", "invariants": "invariants only"}
+
+
+def status_text(status: str, stream: TextIO, width: int = 0) -> str:
+    return styled(status.ljust(width), {"ok": "green", "inaccurate": "yellow"}.get(status, "red"), stream)
+
+
+def input_name(record: Record) -> str:
+    path, dataset = record["input"]["path"], record["input"]["dataset"]
+    name = "standard input" if path == "-" else path
+    return f"{name}:{dataset}" if dataset else str(name)
+
+
+def result_table(record: Record, stream: TextIO) -> str:
+    rows = [_input_row(record), *_method_rows(record), *_finding_rows(record), *_check_rows(record)]
+    rows.append(("time", _time_text(record)))
+    if record["output"] is not None:
+        rows.append(("result", _place(record["output"])))
+    verdict = status_text(record["status"], stream) + (" (resumed)" if record.get("resumed") else "")
+    return f"{_title(record, stream)}: {verdict}\n{labelled(rows, stream)}"
+
+
+def plan_table(record: Record, stream: TextIO) -> str:
+    rows = [_input_row(record)]
+    for number, attempt in enumerate(record["details"].get("plan", [])):
+        label = "then" if number else "first"
+        rows.append((label, f"{attempt['method']} on {attempt['device']}: {attempt['reason']}"))
+        memory = f"needs {format_bytes(attempt['bytes_needed'])}"
+        if attempt["bytes_free"] is not None:
+            memory += f" of the {format_bytes(attempt['bytes_free'])} that are free"
+        rows.append(("", memory))
+    rows += [("note", note) for note in record["details"].get("notes", [])]
+    if "would_write" in record["details"]:
+        rows.append(("result", f"would go to {_place(record['details']['would_write'])}"))
+    verdict = "dry run, already done" if record.get("resumed") else "dry run"
+    return f"{_title(record, stream)}: {verdict}\n{labelled(rows, stream)}"
+
+
+def _title(record: Record, stream: TextIO) -> str:
+    return styled(f"{record['command']} {plain(input_name(record))}", "bold", stream)
+
+
+def _place(output: str) -> str:
+    return "standard output" if output == "-" else listed([output])
+
+
+def _input_row(record: Record) -> tuple[str, str]:
+    facts = record["input"]
+    text = f"{shape_text(facts['shape'])}, {facts['dtype']}, {facts['storage']}"
+    if record["dtype"] not in (None, facts["dtype"]):
+        text += f", computed in {record['dtype']}"
+    return "input", text
+
+
+def _method_rows(record: Record) -> Rows:
+    yield "method", f"{record['method']} on {record['device']}: {record['reason']}"
+
+
+def _finding_rows(record: Record) -> Rows:
+    details = record["details"]
+    if details.get("leading"):
+        values = [_spectral_value(value) for value in details["leading"]]
+        yield "values", listed(values + (["..."] if _has_more_values(record) else []))
+    facts = [
+        f"{name.replace('_', ' ')} {_detail_text(value)}"
+        for name, value in details.items()
+        if name not in _HAVE_OWN_ROWS and value not in (None, [])
+    ]
+    if facts:
+        yield "found", listed(facts)
+    for note in details.get("notes", []):
+        yield "note", note
+
+
+def _has_more_values(record: Record) -> bool:
+    count = record["details"].get("kept") or min(record["input"]["shape"][-2:])
+    return not isinstance(count, int) or count > len(record["details"]["leading"])
+
+
+def _check_rows(record: Record) -> Rows:
+    checks = record["checks"]
+    if not checks:
+        yield "checks", "none: the result was not checked"
+    width = max((len(check["name"]) for check in checks), default=0)
+    for number, check in enumerate(checks):
+        value, limit = (_scientific(check[key]) for key in ("value", "limit"))
+        comparison = f"{value} <= {limit}" if check["passed"] else f"{value} FAILS the limit {limit}"
+        how = f"  ({_HOW.get(check['how'], check['how'])})" if check.get("how") else ""
+        yield "" if number else "checks", f"{check['name'].replace('_', ' '):{width}}  {comparison}{how}"
+
+
+def _time_text(record: Record) -> str:
+    seconds = record["seconds"]
+    phases = [f"{phase} {seconds_text(seconds[phase])}" for phase in PHASES if phase != "total"]
+    return f"{seconds_text(seconds['total'])}: {listed(phases)}"
+
+
+def _scientific(value: float | None) -> str:
+    return "not finite" if value is None else f"{value:.1e}"
+
+
+def _spectral_value(value: Any) -> str:
+    parts = value if isinstance(value, list) else [value]
+    if None in parts:
+        return "not finite"
+    return f"{parts[0]:.6g}{parts[1]:+.6g}j" if any(parts[1:]) else f"{parts[0]:.6g}"
+
+
+def _detail_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        # Four digits would round a fraction such as 0.99997 to a misleading 1.
+        return f"{value:.8g}" if 0.9999 < value < 1 else f"{value:.4g}"
+    if isinstance(value, dict):
+        return "(" + ", ".join(f"{name} {_detail_text(item)}" for name, item in value.items()) + ")"
+    if isinstance(value, list):
+        items = [_detail_text(item) for item in value[:_SHOWN_ITEMS]]
+        if len(value) > _SHOWN_ITEMS:
+            items.append(f"... {counted(len(value), 'value')}")
+        return items[0] if len(items) == 1 else f"[{', '.join(items)}]"
+    return "not finite" if value is None else str(value)

@@ -1,0 +1,104 @@
+import dataclasses
+import inspect
+import shlex
+import subprocess
+import sys
+
+import click
+import pytest
+from command_line import cusolve, environment
+
+import cusolve_cli
+from cusolve_cli.api.functions import CommonOptions
+from cusolve_cli.cli import COMMANDS, main
+from cusolve_cli.jobs.request import Request
+from cusolve_cli.options import Options
+
+JOBS = ("factor", "solve", "svd", "eig")
+SHARED_FLAGS = """--method --device --precision --fill --no-conjugate --dataset --transpose --dense --check -o
+    --output --format --force --json --report -q --dry-run --pattern -r --resume --fail-fast --jobs --shard
+    --scheduler"""
+OWN_FLAGS = {
+    "factor": "--full --packed --unit-diagonal --apply",
+    "solve": "--rhs --adjoint --unit-diagonal --tol --rcond",
+    "svd": "--values-only --full --largest --energy --center --tol --max-sweeps --no-sort --plot",
+    "eig": "--mass --type --values-only --largest --smallest --near --count --tol --max-sweeps --no-sort "
+    "--plot",
+}
+
+
+def command_named(name):
+    return main.get_command(click.Context(main), name)
+
+
+def test_help_and_usage_errors_load_no_numerical_library():
+    lines = ["--help", "--version", "svd A.npy --full --values-only", *(f"{c} --help" for c in COMMANDS)]
+    script = f"""
+import sys
+from cusolve_cli.cli import main
+for line in {lines}:
+    try:
+        main(line.split())
+    except SystemExit as end:
+        assert end.code == (2 if "A.npy" in line else 0), line
+print("loaded:", sorted({{"numpy", "scipy", "cupy", "h5py", "rich"}} & set(sys.modules)))
+"""
+    done = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True)
+    assert done.stdout.endswith("loaded: []\n"), done.stdout[-200:] + done.stderr
+
+
+def test_the_version_is_the_package_s():
+    assert cusolve("--version").stdout == f"cusolve {cusolve_cli.__version__}\n"
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_command_has_every_promised_flag(name):
+    flags = {flag for param in command_named(name).params for flag in param.opts if flag.startswith("-")}
+    assert flags == {*SHARED_FLAGS.split(), *OWN_FLAGS[name].split(), "--quiet", "--recursive"}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_the_function_takes_every_option_of_its_command(name):
+    computing = {field.name for field in dataclasses.fields(Options)}
+    flags = {param.name for param in command_named(name).params} & computing
+    keywords = {*inspect.signature(getattr(cusolve_cli, name)).parameters, *CommonOptions.__annotations__}
+    assert flags == keywords - {"a", "b", "common"}
+    others = {param.name for param in command_named(name).params} - computing
+    assert others <= {field.name for field in dataclasses.fields(Request)} | {
+        *("rhs", "as_json", "quiet", "report", "plot")
+    }
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_ends_with_examples_that_parse(name):
+    text = cusolve(f"{name} --help").stdout
+    _, _, examples = text.partition("\nExamples:\n")
+    lines = [line.partition(" | ")[0] for line in map(str.strip, examples.splitlines()) if line[:1].isalpha()]
+    assert any(f"cusolve {name}" in line for line in lines)
+    for line in lines:
+        words = shlex.split(line)
+        if words[0] == "cusolve":
+            command_named(words[1]).make_context(words[1], words[2:])
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_help_groups_the_options_and_fits_80_columns(name):
+    lines = cusolve(f"{name} --help", terminal_width=80).stdout.splitlines()
+    assert {"Method:", "Reading:", "Results:", "Many inputs:", "Reports:"} <= set(lines)
+    assert max(map(len, lines)) <= 80
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("cusolve s", ["plain,solve", "plain,svd"]),
+        ("cusolve svd --va", ["plain,--values-only"]),
+        ("cusolve svd --method gesv", ["plain,gesvd", "plain,gesvdj"]),
+        ("cusolve eig --device c", ["plain,cpu"]),
+        ("cusolve solve A.npy --rhs b", ["file,b"]),
+        ("cusolve factor sam", ["file,sam"]),
+    ],
+)
+def test_the_shell_can_complete_commands_flags_choices_and_files(typed, offered):
+    asking = {"_CUSOLVE_COMPLETE": "bash_complete", "COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
+    assert cusolve("", env=asking).stdout.split() == offered

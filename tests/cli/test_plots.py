@@ -1,0 +1,76 @@
+import importlib.util
+import os
+
+import numpy as np
+import pytest
+import scipy.linalg
+from command_line import cusolve
+from numpy.testing import assert_allclose
+
+Figure = pytest.importorskip("matplotlib.figure").Figure
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """Runs a command, and returns the axes that it would have rendered."""
+
+    def run(line):
+        figures = []
+        monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **kwargs: figures.append(figure))
+        result = cusolve(f"{line} --plot s.png")
+        assert result.exit_code == 0, result.output
+        return figures[0].axes[0]
+
+    return run
+
+
+@pytest.mark.parametrize(("suffix", "start"), [("png", b"\x89PNG"), ("svg", b"<?xml"), ("PDF", b"%PDF")])
+def test_the_picture_has_the_format_of_its_name(folder, suffix, start):
+    os.rename("A.npy", "$\\odd{.npy")
+    os.rename("P.npy", "_$x^$.npy")
+    assert cusolve(f"svd '$\\odd{{.npy' '_$x^$.npy' --plot plots/s.{suffix}").exit_code == 0
+    assert (folder / f"plots/s.{suffix}").read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize("output", ["", "--format csv", "--format mat", "-o s.h5", "-o s.mtx", "-o -"])
+def test_the_values_are_drawn_wherever_they_were_written(drawn, output):
+    (line,) = drawn(f"svd A.npy --values-only {output}").lines
+    assert_allclose(line.get_ydata(), scipy.linalg.svdvals(np.load("A.npy")))
+
+
+def test_printed_values_are_still_printed():
+    assert len(cusolve("svd A.npy --values-only -o - --plot s.svg").stdout.split()) == 8
+
+
+@pytest.mark.parametrize("output", ["", "-o -"])
+def test_complex_eigenvalues_lie_in_the_plane(drawn, output):
+    (dots,) = drawn(f"eig A.npy --values-only {output}").lines
+    values = dots.get_xdata() + 1j * dots.get_ydata()
+    assert_allclose(np.sort_complex(values), np.sort_complex(np.linalg.eigvals(np.load("A.npy"))))
+
+
+def test_a_log_scale_says_what_it_cannot_show(drawn):
+    np.save("graded.npy", np.diag([1.0, 1e-3, 1e-6, 0.0]))
+    axes = drawn("svd graded.npy")
+    assert axes.get_yscale() == "log" and "1 at zero" in axes.get_title()
+    np.save("signed.npy", np.diag([-1.0, 1e-3, 1e3]))
+    assert drawn("eig signed.npy").get_yscale() == "linear"
+
+
+def test_stacks_and_resumed_results_get_a_line_for_each_matrix(drawn):
+    np.save("stack.npy", np.random.default_rng(0).standard_normal((2, 3, 3)))
+    cusolve("svd A.npy stack.npy")
+    axes = drawn("svd A.npy stack.npy --resume")
+    names = sorted(text.get_text() for text in axes.get_legend().get_texts())
+    assert names == ["A.npy", "stack.npy[0]", "stack.npy[1]"]
+
+
+def test_a_missing_matplotlib_is_named_before_the_work(monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name: None if name == "matplotlib" else find(name)
+    )
+    result = cusolve("svd A.npy --plot s.png")
+    assert (result.exit_code, "pip install matplotlib" in result.stderr) == (5, True)
+    assert not os.path.exists("A.svd")
