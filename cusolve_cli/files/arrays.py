@@ -1,4 +1,4 @@
-"""Turn whatever a writer is given (NumPy, SciPy sparse or a GPU result) into what its format takes."""
+"""Whatever holds an array (an input, SciPy sparse or a GPU result) as the array that a writer takes."""
 
 import math
 from typing import Any
@@ -8,8 +8,18 @@ import numpy as np
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.files.origin import shape_text
 from cusolve_cli.memory import format_bytes, host_free_bytes
+from cusolve_cli.sources import Source
 
 Array = np.ndarray[Any, Any]
+_MAPPED_BYTES = 1 << 28
+
+
+def read_or_map(source: Source) -> Any:
+    """All of an input. A large one that lies raw in its file is mapped, and so may exceed memory."""
+    header, raw = source.header, source.header.raw
+    if raw is None or math.prod(header.shape) * header.dtype.itemsize < _MAPPED_BYTES:
+        return source.read()
+    return np.memmap(raw.path, header.dtype, "r", raw.offset, header.shape, "F" if raw.fortran_order else "C")
 
 
 def is_sparse(array: Any) -> bool:

@@ -40,7 +40,7 @@ def from_compressed(
     count = int(pointers[-1]) if pointers.size else 0
     if pointers.size != major + 1:
         raise origin.invalid(
-            f"a {layout} matrix of {shape_text(shape)} has {major + 1} pointers, and it holds {pointers.size}."
+            f"a {layout} matrix of {shape_text(shape)} has {major + 1} pointers, not {pointers.size}."
         )
     if pointers[0] != 0 or np.any(pointers[1:] < pointers[:-1]) or count > min(indices.size, values.size):
         raise origin.invalid(
@@ -113,7 +113,7 @@ def require_fitting_diagonal(origin: Origin, places: Array, diagonal: Array, sym
         first = wrong.argmax()
         raise origin.invalid(
             f"it is declared {symmetry}, so its diagonal must be {rule}, but entry "
-            f"({places[first] + 1}, {places[first] + 1}) is {diagonal[first]}. Correct the entry or the header."
+            f"({places[first] + 1}, {places[first] + 1}) is {diagonal[first]}. Correct it or the header."
         )
 
 
@@ -127,7 +127,7 @@ def require_equal_mirror(
         row, column = rows[first] + 1, columns[first] + 1
         raise origin.invalid(
             f"it is declared {symmetry} but stores both triangles, and they disagree: ({row}, {column}) is "
-            f"{lower[first]} and ({column}, {row}) is {upper[first]}. Declare it general, or keep one triangle."
+            f"{lower[first]} and ({column}, {row}) is {upper[first]}. Declare it general, or drop one."
         )
 
 

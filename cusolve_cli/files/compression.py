@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,11 @@ def unpacking(packed: IO[bytes], origin: Origin) -> Iterator[IO[bytes]]:
         _OPENERS[origin.compression](packed) as stream,
     ):
         yield io.BufferedReader(_Bounded(stream, origin))
+
+
+def pack(path: str, target: IO[bytes], compression: str) -> None:
+    with open(path, "rb") as plain, _OPENERS[compression](target, "wb") as packed:
+        shutil.copyfileobj(plain, packed, _STEP_BYTES)
 
 
 def refuse_swelling(origin: Origin) -> None:

@@ -73,7 +73,7 @@ def find_layout(origin: Origin, sample: list[tuple[int, str]]) -> Layout:
         shown = f" Line {rows[-1].line} is {quoted(rows[-1].text)}." if rows else ""
         raise origin.invalid(f"it is text with no rows of numbers, and in no other known format.{shown}")
     headings, rows = rows[:count], rows[count:]
-    notes = []
+    notes: list[str] = []
     if not headings or len(_trimmed(headings[-1].cells)) <= 1:
         numbered, notes = _numbered_heading(rows)
         headings, rows = headings + rows[:numbered], rows[numbered:]

@@ -7,7 +7,7 @@ from cusolve_cli.files.origin import Origin
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 MATRIX_MARKET_BANNER = re.compile(
-    r"^[ \t]*(?:%+[ \t]*MatrixMarket|%*[ \t]*Matrix.?Market(?= +(?:matrix|vector) +(?:array|coordinate)))\b(.*)",
+    r"^[ \t]*(?:%+[ \t]*MatrixMarket\b|%*[ \t]*Matrix.?Market(?= +(?:matrix|vector) +(?:array|coord)))(.*)",
     re.I | re.M,
 )
 _HARWELL_BOEING_HEADER = re.compile(
@@ -41,7 +41,7 @@ def detect_format(origin: Origin) -> str:
         return "npz"
     if _has_hdf5_signature(origin):
         return "mat73" if head.startswith(b"MATLAB 7.3") else "h5"
-    if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
+    if bytes(head[124:128]) in (b"\x00\x01IM", b"\x01\x00MI"):
         return "mat5"
     _refuse_known_other(origin)
     if _is_matlab4(head):

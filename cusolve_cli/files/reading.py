@@ -31,9 +31,13 @@ def open_matrix(spec: StrPath, dataset: str | None = None) -> "Source":
     origin, kind = _identify(path)
     if kind in _CONTAINERS:
         return _container(origin, kind).open(dataset)
-    if dataset is not None:
+    source = _single_matrix(origin, kind)
+    if dataset is None:
+        return source
+    partner = source.right_hand_side()
+    if partner is None or partner.header.dataset != dataset:
         raise origin.invalid(f"it holds one unnamed matrix, so it has no dataset {dataset!r}. Drop the name.")
-    return _single_matrix(origin, kind)
+    return partner
 
 
 def list_matrices(spec: StrPath, dataset: str | None = None) -> "list[Source]":
@@ -44,7 +48,9 @@ def list_matrices(spec: StrPath, dataset: str | None = None) -> "list[Source]":
     origin, kind = _identify(path)
     if kind in _CONTAINERS:
         return _container(origin, kind).open_all()
-    return [_single_matrix(origin, kind)]
+    source = _single_matrix(origin, kind)
+    partner = source.right_hand_side()
+    return [source] if partner is None else [source, partner]
 
 
 def looks_like_matrix(path: StrPath) -> bool:

@@ -1,0 +1,62 @@
+"""`cusolve convert`."""
+
+import sys
+
+import click
+
+from cusolve_cli.cli.helptext import Command
+from cusolve_cli.cli.shared import PATH
+from cusolve_cli.errors import UsageError
+from cusolve_cli.jobs.request import FORMATS
+from cusolve_cli.report.text import plain, print_warning, shape_text, write_line
+
+EXAMPLES = (
+    ("Parse a large text file once", "cusolve convert A.mtx.gz A.npz"),
+    ("One array of a container, for a spreadsheet", "cusolve convert run.h5:/modes/V V.csv"),
+    ("For MATLAB, as the variable K", "cusolve convert K.rsa model.mat:K"),
+    ("Print the numbers", "cusolve convert A.npy -"),
+)
+_DENSE_FORMATS = ("npy", "csv")
+
+
+@click.command("convert", cls=Command, examples=EXAMPLES)
+@click.argument("input_spec", type=PATH, metavar="INPUT")
+@click.argument("output", type=PATH, metavar="OUTPUT")
+@click.option("--dataset", metavar="NAME", help="The array in a container. Or write file.h5:/group/A.")
+@click.option("--transpose", is_flag=True, help="Write the plain transpose.")
+@click.option(
+    "--format",
+    type=click.Choice(FORMATS),
+    metavar="NAME",
+    help="npy, h5, npz, mtx, mat or csv, where OUTPUT's name does not say.",
+)
+@click.option("--force", is_flag=True, help="Replace OUTPUT if it exists. The input is never replaced.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
+def command(
+    input_spec: str,
+    output: str,
+    dataset: str | None,
+    transpose: bool,
+    format: str | None,
+    force: bool,
+    quiet: bool,
+) -> None:
+    """Write a matrix in the format that OUTPUT's name gives, losing no digit.
+
+    A sparse matrix becomes dense only in .npy and .csv. A further .gz, .bz2 or .xz compresses the file.
+    Either argument may be - for a pipe.
+    """
+    from cusolve_cli.files.conversion import Target, convert
+
+    target = Target(output, format)
+    if target.path == "-" and format not in (None, "mtx", "csv") and sys.stdout.isatty():
+        raise UsageError(f"--format {format} is binary, and standard output is a terminal. Name a file.")
+    source = convert(input_spec, target, dataset, transpose, force)
+    for warning in source.warnings:
+        print_warning(warning)
+    if quiet or target.path == "-":
+        return
+    header = source.header
+    shape = (*header.shape[:-2], *reversed(header.shape[-2:])) if transpose else header.shape
+    storage = "sparse" if header.sparse and target.format not in _DENSE_FORMATS else "dense"
+    write_line(plain(f"Wrote {output}: {shape_text(shape)}, {storage}."), sys.stderr)

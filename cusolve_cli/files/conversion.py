@@ -1,0 +1,119 @@
+"""`cusolve convert`: one array from any format into another, whole or not at all."""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+from typing import TYPE_CHECKING, Any
+
+from cusolve_cli.errors import UnavailableError, UsageError
+from cusolve_cli.files import atomic
+from cusolve_cli.files.arrays import is_sparse, read_or_map
+from cusolve_cli.files.compression import pack
+from cusolve_cli.files.names import (
+    COMPRESSION_SUFFIXES,
+    format_of_suffix,
+    split_spec,
+    suffix_of,
+    without_compression,
+)
+from cusolve_cli.files.reading import open_matrix
+from cusolve_cli.files.writing import (
+    CONTAINER_FORMATS,
+    require_holds,
+    write_array,
+    write_container,
+    write_text,
+)
+
+if TYPE_CHECKING:
+    from cusolve_cli.sources import Source
+
+
+class Target:
+    """Where the array goes. `-` is standard output: as text, unless a format is named."""
+
+    def __init__(self, spec: str, format: str | None) -> None:
+        self.path, self.name = split_spec(spec)
+        self.compression = COMPRESSION_SUFFIXES.get(suffix_of(self.path))
+        implied = format_of_suffix(without_compression(self.path))
+        self.format = format or implied
+        if format and implied and format != implied:
+            raise UsageError(f"--format is {format}, but the name {self.path} says {implied}. Drop one.")
+        if self.format is None and self.path != "-":
+            raise UsageError(
+                f"The name {self.path!r} says no format. End it in .npy, .npz, .h5, .mtx, .mat or .csv, "
+                "or give --format."
+            )
+        if self.name is not None:
+            self.name = self.name.strip("/")
+            if self.format not in CONTAINER_FORMATS or not self.name.strip("."):
+                raise UsageError(
+                    f"{spec} cannot name an array. Only h5, npz and mat hold names, as out.h5:K."
+                )
+
+    def write(self, path: str, array: Any) -> None:
+        assert self.format is not None
+        if self.name is None:
+            write_array(path, self.format, array)
+        else:
+            write_container(path, self.format, {self.name: array})
+
+
+def convert(spec: str, target: Target, dataset: str | None, transpose: bool, force: bool) -> "Source":
+    """Returns the input, for its header and its warnings."""
+    if target.path != "-":
+        _require_replaceable(split_spec(spec)[0], target.path, force)
+    try:
+        with contextlib.ExitStack() as stack:
+            # First, so that a bad output path fails before a long read.
+            new = None if target.path == "-" else stack.enter_context(atomic.replacing(target.path))
+            source = open_matrix(spec, dataset)
+            require_holds(target.format or "", source.header.shape)
+            array = read_or_map(source)
+            _write(target, new, _transposed(array) if transpose else array)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        where = "to standard output" if target.path == "-" else target.path
+        cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
+        raise UnavailableError(f"Cannot write {where}: {cause or error}. Give another output.") from error
+    return source
+
+
+def _require_replaceable(input_path: str, path: str, force: bool) -> None:
+    if not os.path.isfile(path):
+        return
+    with contextlib.suppress(OSError, AttributeError):  # The input may be missing, or be no real file.
+        read = os.fstat(sys.stdin.fileno()) if input_path == "-" else os.stat(input_path)
+        if os.path.samestat(read, os.stat(path)):
+            raise UnavailableError(f"Cannot write {path}: it is the input, which is never replaced.")
+    if not force:
+        raise UnavailableError(f"{path} exists. Give another name, or --force to replace the whole file.")
+
+
+def _transposed(array: Any) -> Any:
+    if is_sparse(array):
+        return array.T.tocsr()
+    return array.swapaxes(-1, -2) if array.ndim > 1 else array
+
+
+def _write(target: Target, path: str | None, array: Any) -> None:
+    if target.format is None:
+        write_text(sys.stdout, array)
+        return
+    is_file = path is not None and (os.path.isfile(path) or not os.path.exists(path))
+    if path is not None and is_file and target.compression is None:
+        target.write(path, array)
+        return
+    # Some writers jump about, which a pipe or a compressor does not allow.
+    with contextlib.ExitStack() as stack:
+        folder = os.path.dirname(path) if path and is_file else None
+        plain = stack.enter_context(tempfile.NamedTemporaryFile(dir=folder, prefix="cusolve-"))
+        target.write(plain.name, array)
+        stream = sys.stdout.buffer if path is None else stack.enter_context(open(path, "wb"))
+        if target.compression:
+            pack(plain.name, stream, target.compression)
+        else:
+            shutil.copyfileobj(plain, stream)
