@@ -1,5 +1,6 @@
 """The middle step: compute several jobs, as stacks where they are small and alike."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 
@@ -12,6 +13,12 @@ from cusolve_cli.sources import SavedFactors
 
 Outcome = Computed | Record
 """A result, or the record of a job that has none."""
+
+
+def warm_up(session: Session, device: str | None) -> None:
+    if device is not None:
+        with contextlib.suppress(CusolveError):  # Each job will get that error for its record.
+            session.warm(device)
 
 
 def compute_all(batch: list[Inputs], options: Options, session: Session) -> list[Outcome]:

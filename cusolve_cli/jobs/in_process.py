@@ -2,9 +2,10 @@
 
 import queue
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from cusolve_cli.jobs.gathering import warm_up
 from cusolve_cli.jobs.steps import Loaded, Runner
 from cusolve_cli.jobs.tasks import Task
 from cusolve_cli.report.record import Record
@@ -12,8 +13,10 @@ from cusolve_cli.report.record import Record
 _READ_EARLY_BYTES = 256 << 20
 
 
-def run_in_process(runner: Runner, tasks: list[Task]) -> Iterator[Record]:
-    with closing(_read_ahead(runner.load_batches(tasks, _READ_EARLY_BYTES))) as batches:
+def run_in_process(runner: Runner, tasks: list[Task], warm: str | None = None) -> Iterator[Record]:
+    """`warm` is a device to start while the first files are read."""
+    with _reading_ahead(runner.load_batches(tasks, _READ_EARLY_BYTES)) as batches:
+        warm_up(runner.session, warm)
         for batch in batches:
             for record in runner.run_batch(batch):
                 yield record
@@ -21,7 +24,8 @@ def run_in_process(runner: Runner, tasks: list[Task]) -> Iterator[Record]:
                     return
 
 
-def _read_ahead(batches: Iterator[list[Loaded]]) -> Generator[list[Loaded], None, None]:
+@contextmanager
+def _reading_ahead(batches: Iterator[list[Loaded]]) -> Iterator[Iterator[list[Loaded]]]:
     """One batch ahead. An executor would make Ctrl-C wait for the file that is being parsed."""
     ready: queue.SimpleQueue[list[Loaded] | BaseException | None] = queue.SimpleQueue()
     wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -33,13 +37,16 @@ def _read_ahead(batches: Iterator[list[Loaded]]) -> Generator[list[Loaded], None
         except BaseException as error:
             ready.put(error)
 
-    threading.Thread(target=read, daemon=True).start()
-    wanted.put(True)
-    try:
+    def take() -> Iterator[list[Loaded]]:
         while (batch := ready.get()) is not None:
             if isinstance(batch, BaseException):
                 raise batch
             wanted.put(True)
             yield batch
+
+    threading.Thread(target=read, daemon=True).start()
+    wanted.put(True)
+    try:
+        yield take()
     finally:
         wanted.put(False)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError
-from cusolve_cli.jobs.compute import Session
 from cusolve_cli.jobs.in_process import run_in_process
 from cusolve_cli.jobs.loading import bytes_of
 from cusolve_cli.jobs.request import Request
@@ -36,14 +35,17 @@ def run_here(runner: Runner, tasks: list[Task], one_at_a_time: bool) -> Iterator
         with contextlib.suppress(CusolveError):  # Each job will get that error for its record.
             device = session.device_for(typical, request.options)
     roles = [] if one_at_a_time or request.dry_run else _roles(request, len(tasks), typical, device)
+    warm = device if _is_sure_to_compute(request, tasks) else None
     if not roles:
-        yield from run_in_process(runner, tasks)
+        yield from run_in_process(runner, tasks, warm)
         return
+    if warm == "cpu":  # Once before the fork, and not in each worker.
+        session.warm(warm)
     from cusolve_cli.jobs.pool import Pool
 
     first_offer = BATCH_BYTES // max(bytes_of(typical), 1) if typical else 1
     pool = Pool(request, session, tasks, max(first_offer, 1))
-    yield from pool.run(roles, _warm_first(request, session, tasks, device))
+    yield from pool.run(roles, warm)
     if pool.put_off and not pool.stopped:
         yield from run_in_process(runner, sorted(pool.put_off, key=lambda task: task.index))
 
@@ -91,12 +93,7 @@ def _roles(request: Request, count: int, typical: Header | None, device: str | N
     return [Role(max(cores // workers, 1), max(free // (copies * workers), size))] * workers
 
 
-def _warm_first(request: Request, session: Session, tasks: list[Task], device: str | None) -> str | None:
-    """Start the CPU's libraries before the fork, and return a GPU to start after it."""
+def _is_sure_to_compute(request: Request, tasks: list[Task]) -> bool:
+    """Whether this process or its forks will need a device, so that it can be started early."""
     may_be_done = request.resume and os.path.exists(tasks[-1].destination.path)
-    if may_be_done or len(request.devices) > 1:
-        return None
-    if device == "cpu":
-        session.warm(device)
-        return None
-    return device
+    return not (may_be_done or request.dry_run or len(request.devices) > 1)

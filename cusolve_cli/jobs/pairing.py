@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+from collections.abc import Sequence
 
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError
@@ -13,7 +14,7 @@ ONES = "ones"
 _FIELD = re.compile(r"\{(stem|dir|match)\}")
 
 
-def pair(everything: list[Found], request: Request) -> list[tuple[Found, str | None]]:
+def pair(everything: list[Found], request: Request) -> Sequence[tuple[Found, str | None]]:
     """Each input with its second file. A file that is another's second is not an input."""
     template = request.second
     if template is None or is_ones(request):

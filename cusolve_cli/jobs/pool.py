@@ -15,12 +15,11 @@ from multiprocessing.process import BaseProcess
 
 from threadpoolctl import threadpool_limits
 
-from cusolve_cli.errors import CusolveError
 from cusolve_cli.files.arrays import on_host
 from cusolve_cli.jobs.channel import Channel, shared_room
 from cusolve_cli.jobs.compute import Computed, Session
 from cusolve_cli.jobs.failures import lost_record
-from cusolve_cli.jobs.gathering import Outcome, compute_all
+from cusolve_cli.jobs.gathering import Outcome, compute_all, warm_up
 from cusolve_cli.jobs.ordering import Ordering
 from cusolve_cli.jobs.request import Request
 from cusolve_cli.jobs.tasks import Task
@@ -62,9 +61,7 @@ class Pool:
         self._offer = min(self._offer, self._most_offered)
         try:
             self._start(roles)
-            if warm is not None:
-                with contextlib.suppress(CusolveError):  # Each job will get that error for its record.
-                    self._session.warm(warm)
+            warm_up(self._session, warm)
             yield from self._serve()
             self._dismiss()
         finally:

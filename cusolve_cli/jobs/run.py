@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 from cusolve_cli.errors import UsageError
 from cusolve_cli.files import atomic
@@ -34,7 +34,7 @@ class Run:
         """Every file that any shard reads, paired ones included."""
         return (path for task in self._everything for path in task.paths)
 
-    def records(self, on_phase: Callable[[str], None] | None = None) -> Iterator[Record]:
+    def records(self, on_phase: Callable[[str], None] | None = None) -> Generator[Record, None, None]:
         """One for each input, failures included. `on_phase` hears the phases of a lone input."""
         if not self._tasks:
             return

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cusolve_cli import files
@@ -30,7 +31,7 @@ class Task:
         return [self.path] if self.second is None else [self.path, files.split_spec(self.second)[0]]
 
 
-def make_tasks(pairs: list[tuple[Found, str | None]], request: Request, many: bool) -> list[Task]:
+def make_tasks(pairs: Sequence[tuple[Found, str | None]], request: Request, many: bool) -> list[Task]:
     named = named_destination(request.output, request.format, request.options)
     if named is not None and many:
         raise UsageError(

@@ -23,6 +23,7 @@ Report = Callable[[dict[str, Any]], str]
 """Given a description of the arrays once they are written, it returns the report's text."""
 
 _ONE_CALL_BYTES = 1 << 20
+_ALWAYS_SHORT_NAME_BYTES = 128
 _TRIES = 8
 _TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 _ADVICE = {
@@ -41,11 +42,14 @@ class ResultWriter:
 
     def require_writable(self, path: str) -> None:
         """Find out now, by trying, whether the folder of this path takes new files."""
-        folder = os.path.dirname(path)
-        if folder not in self._writable:
-            with writing_errors(path):
+        folder, name = os.path.split(path)
+        with writing_errors(path):
+            if folder not in self._writable:
                 self._staging_in(folder)
-            self._writable.add(folder)
+                self._writable.add(folder)
+            if len(os.fsencode(name)) > _ALWAYS_SHORT_NAME_BYTES:
+                with contextlib.suppress(FileNotFoundError):
+                    os.lstat(path)
 
     def write(
         self,

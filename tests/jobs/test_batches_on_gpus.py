@@ -1,0 +1,69 @@
+import multiprocessing
+import os
+
+import numpy as np
+import pytest
+import scipy.sparse
+from job_support import assert_is_svd, cusolve, finish, names_in, save, save_many, start
+
+from cusolve_cli.jobs.channel import Channel, shared_room
+
+
+def assert_all_on_gpu(outcome, matrices):
+    assert outcome.code == 0, outcome
+    assert [record["device"] for record in outcome.records] == ["gpu:0"] * len(matrices)
+    assert names_in("out") == sorted(f"{name}.svd" for name in matrices)
+    for name, matrix in matrices.items():
+        assert_is_svd(f"out/{name}.svd", matrix)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("flags", ["--device gpu", "--device gpu --jobs 1", "--device gpu:0,gpu:0"])
+def test_small_middling_and_large_files_all_run_on_the_gpu(flags):
+    matrices = save_many("runs", 100, (40, 40))
+    matrices["middling"] = save("runs/middling.npy", shape=(700, 600))
+    matrices["large"] = save("runs/large.npy", shape=(30_000, 100))
+    assert_all_on_gpu(finish(start(f"svd runs -o out {flags}")), matrices)
+
+
+@pytest.mark.gpu
+def test_a_run_may_resume_on_other_gpus():
+    save_many("runs", 6)
+    assert cusolve("svd runs --device gpu").code == 0
+    assert [record["resumed"] for record in cusolve("svd runs --device gpu:0,gpu:0 --resume").records] == [
+        True
+    ] * 6
+
+
+@pytest.mark.gpu
+def test_a_sparse_sequence_is_factored_once_and_then_refactored_in_order():
+    os.mkdir("steps")
+    steps = [
+        scipy.sparse.diags_array([-1, 4 + n / 9, -2], offsets=[-1, 0, 1], shape=(500, 500)) for n in range(40)
+    ]
+    for n, matrix in enumerate(steps):
+        scipy.sparse.save_npz(f"steps/s{n}.npz", matrix.tocsr())
+    records = cusolve("solve steps --rhs ones --method refactor --device gpu").records
+    assert [record["details"]["refactored"] for record in records] == [False] + [True] * 39
+    for n, matrix in enumerate(steps):
+        np.testing.assert_allclose(matrix @ np.load(f"steps.solve/s{n}.solve/X.npy"), 1, rtol=1e-12)
+
+
+@pytest.mark.parametrize("devices", ["gpu", "gpu:0,gpu:1"])
+def test_with_no_gpu_every_input_says_so_and_none_falls_back(devices, monkeypatch):
+    save_many("runs", 4)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    outcome = finish(start(f"svd runs --device {devices}"))
+    assert [record["status"] for record in outcome.records] == ["unavailable"] * 4
+    assert all("GPU" in record["error"] for record in outcome.records)
+    assert (outcome.code, names_in()) == (5, ["runs"])
+
+
+def test_arrays_cross_a_channel_in_any_layout():
+    near, far = multiprocessing.Pipe()
+    down, up = shared_room(), shared_room()
+    plain = np.arange(24.0).reshape(4, 6)
+    arrays = [plain, np.asfortranarray(plain), plain[::2, 1::2], plain.astype("complex64"), plain[:0]]
+    Channel(near, down, up).send_in_bulk(arrays)
+    for received, sent in zip(Channel(far, up, down).receive(), arrays, strict=True):
+        np.testing.assert_array_equal(received, sent, strict=True)
