@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files import assembly
 from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.deferred import DeferredSource
-from cusolve_cli.files.matrix_market_body import Entries, entry_blocks
+from cusolve_cli.files.matrix_market_body import count_entries, read_entries, wrong_count
 from cusolve_cli.files.matrix_market_header import Banner, read_banner
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.sources import Header, Source
@@ -28,7 +27,7 @@ def open_source(origin: Origin) -> Source:
                 f"{banner.count} entries are declared, and its {origin.size} bytes cannot hold them. "
                 "The file is cut short, or its size line is wrong."
             )
-        raise _wrong_count(origin, banner, sum(block.values.size for block in entry_blocks(origin, banner)))
+        raise wrong_count(origin, banner, count_entries(origin, banner))
     entries = banner.count * (2 if banner.symmetry else 1) if banner.indices else None
     shape = banner.shape[:1] if banner.is_vector else banner.shape
     header = Header(origin.name, "mtx", shape, banner.dtype, entries=entries, symmetry=banner.symmetry)
@@ -39,7 +38,7 @@ def open_source(origin: Origin) -> Source:
 
 def _read_sparse(origin: Origin, banner: Banner, warnings: list[str]) -> Any:
     assembly.require_room(origin, banner.shape, banner.count * (3 if banner.symmetry else 1), banner.dtype)
-    entries = _gather(origin, banner, banner.count)
+    entries = read_entries(origin, banner)
     is_pattern = banner.field == "pattern"
     matrix = assembly.from_entries(
         origin, banner.shape, entries, banner.symmetry, [] if is_pattern else warnings
@@ -53,7 +52,7 @@ def _read_dense(origin: Origin, banner: Banner) -> Array:
     size = math.prod(banner.shape)
     copies = 2 if banner.symmetry else 1
     origin.require_memory(copies * size * banner.dtype.itemsize, f"a {shape_text(banner.shape)} matrix")
-    values = _gather(origin, banner, size).values
+    values = read_entries(origin, banner).values
     if banner.symmetry is None:
         return values.reshape(banner.shape, order="F")
     if values.size == banner.count:
@@ -77,27 +76,3 @@ def _from_triangle(values: Array, size: int, symmetry: str) -> Array:
         matrix[top:, column] = part
         start += part.size
     return matrix
-
-
-def _gather(origin: Origin, banner: Banner, room: int) -> Entries:
-    """All the entries. There must be as many as declared, or `room`: a symmetric array stored whole."""
-    index = assembly.index_dtype(*banner.shape)
-    index_room = room if banner.indices else 0
-    gathered = Entries(np.empty(index_room, index), np.empty(index_room, index), np.empty(room, banner.dtype))
-    found = 0
-    for block in entry_blocks(origin, banner):
-        if found + block.values.size <= room:
-            for whole, part in zip(gathered, block, strict=True):
-                whole[found : found + part.size] = part
-        found += block.values.size
-    if found not in (banner.count, room):
-        raise _wrong_count(origin, banner, found)
-    return Entries(*(whole[:found] for whole in gathered))
-
-
-def _wrong_count(origin: Origin, banner: Banner, found: int) -> InvalidInputError:
-    cause = "The file is cut short, or its" if found < banner.count else "Its"
-    return origin.invalid(
-        f"{banner.count} entries are declared, and {found} were found. {cause} size line is wrong.",
-        banner.size_line,
-    )

@@ -1,6 +1,9 @@
-"""The entries of a Matrix Market file, block by block: clean blocks by SciPy, the others line by line."""
+"""The entries of a Matrix Market file.
 
-import io
+SciPy's fast parser reads them all, but never from the file itself. It is fed block by block: a block
+that is proved clean as it stands, and any other only once it has been parsed strictly and written anew.
+"""
+
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.io
 
+from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.matrix_market_header import Banner, without_comment
-from cusolve_cli.files.matrix_market_screen import count_clean_lines
+from cusolve_cli.files.matrix_market_screen import Screen
 from cusolve_cli.files.numbers import parse_integer, parse_real
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.files.text import decode, line_blocks, quoted
@@ -28,21 +32,114 @@ class Entries(NamedTuple):
     values: Array
 
 
-def entry_blocks(origin: Origin, banner: Banner) -> Iterator[Entries]:
+def read_entries(origin: Origin, banner: Banner) -> Entries:
+    """As many as the size line declares, or all of a symmetric array that is stored whole."""
+    feed = _Feed(origin, banner, banner.count)
+    entries = feed.parse()
+    if banner.symmetry and not banner.indices and banner.count != feed.found == banner.shape[0] ** 2:
+        entries = _Feed(origin, banner, feed.found).parse()
+    if entries is None:
+        raise wrong_count(origin, banner, feed.found)
+    return entries
+
+
+def count_entries(origin: Origin, banner: Banner) -> int:
+    return sum(count for _, count in _clean_blocks(origin, banner))
+
+
+def wrong_count(origin: Origin, banner: Banner, found: int) -> InvalidInputError:
+    cause = "The file is cut short, or its" if found < banner.count else "Its"
+    return origin.invalid(
+        f"{banner.count} entries are declared, and {found} were found. {cause} size line is wrong.",
+        banner.size_line,
+    )
+
+
+class _Feed:
+    """The stream that SciPy reads. Its threads parse one block while the next is screened here."""
+
+    def __init__(self, origin: Origin, banner: Banner, count: int) -> None:
+        self.origin = origin
+        self.banner = banner
+        self.count = count
+        self.found = 0
+        self.fault: CusolveError | None = None
+        self.pieces = self._pieces()
+
+    def parse(self) -> Entries | None:
+        """None if the file has another number of entries."""
+        nothing = np.empty(0, np.int32)
+        if not self.count or 0 in self.banner.shape:
+            self.found = sum(count for _, count in _clean_blocks(self.origin, self.banner, trusted=0))
+            empty = Entries(nothing, nothing, np.empty(0, self.banner.dtype))
+            return empty if self.found == self.count else None
+        try:
+            parsed = scipy.io.mmread(self, spmatrix=False)
+        except (ValueError, OverflowError) as error:
+            self._explain(error)
+            return None
+        if self.fault is not None:
+            raise self.fault
+        if self.found != self.count:
+            return None
+        if self.banner.indices:
+            return Entries(parsed.row, parsed.col, parsed.data)
+        return Entries(nothing, nothing, parsed.ravel())
+
+    def read(self, size: int = -1) -> bytes:
+        """A whole block, whatever size is asked for: SciPy takes it, and saves a thousand calls."""
+        return next(self.pieces, b"") if size else b""
+
+    def _pieces(self) -> Iterator[bytes]:
+        banner = self.banner
+        layout = "coordinate" if banner.indices else "array"
+        sizes = (*banner.shape, self.count) if banner.indices else (self.count, 1)
+        yield f"%%MatrixMarket matrix {layout} {banner.field} general\n{' '.join(map(str, sizes))}\n".encode()
+        try:
+            for block, count in _clean_blocks(self.origin, banner):
+                self.found += count
+                if count and self.found <= self.count:
+                    yield block
+        except CusolveError as error:
+            self.fault = error  # Kept, so that it need not pass through C++ while threads are at work.
+
+    def _explain(self, error: Exception) -> None:
+        """Raise the file's own fault, unless that is only its number of entries."""
+        out_of_range = re.match(r"Line (\d+): .*out of (?:bounds|range)", str(error))
+        if out_of_range:
+            # The screen leaves ranges to SciPy. Read its block strictly, for the file's own line number.
+            for _ in _clean_blocks(self.origin, self.banner, trusted=int(out_of_range[1]) - 3):
+                pass
+        for _ in self.pieces:
+            pass
+        if self.fault is not None:
+            raise self.fault from None
+        if self.found == self.count:
+            raise self.origin.invalid(f"its entries cannot be read ({error}).") from error
+
+
+def _clean_blocks(origin: Origin, banner: Banner, trusted: int = 2**63) -> Iterator[tuple[bytes, int]]:
+    """Blocks of clean lines, each with its count. Past `trusted` entries every line is parsed strictly."""
+    screen = Screen(banner.indices, banner.numbers, whole=banner.field == "integer")
+    if banner.indices == 1 or banner.field == "unsigned-integer":
+        trusted = 0
     line = 1
     for block in line_blocks(origin):
         start = 0
         while line <= banner.size_line and start < len(block):
             start = block.index(b"\n", start) + 1
             line += 1
-        if not (block := block[start:]):
-            continue
-        if (entries := _parse_clean(block, banner)) is not None:
-            line += entries.values.size
-        else:
-            entries = _parse_clean(_tidied(block), banner) or _parse_lines(origin, banner, block, line)
-            line += block.count(b"\n")
-        yield entries
+        clean = block = block[start:]
+        count = screen.count_clean_lines(clean)
+        if count is None:
+            clean = _tidied(block)
+            count = screen.count_clean_lines(clean)
+        if count is None or count > trusted:
+            clean = _rewritten(origin, banner, block, line)
+            count = clean.count(b"\n")
+        trusted -= count
+        line += count if clean is block else block.count(b"\n")
+        yield clean, count
 
 
 def _tidied(block: bytes) -> bytes:
@@ -51,57 +148,29 @@ def _tidied(block: bytes) -> bytes:
     return _IDLE_LINE.sub(b"", b"\n" + plain)[1:]
 
 
-def _parse_clean(block: bytes, banner: Banner) -> Entries | None:
-    if banner.indices == 1 or banner.field == "unsigned-integer" or 0 in banner.shape:
-        return None
-    count = count_clean_lines(block, banner.indices, banner.numbers, whole=banner.field == "integer")
-    if not count:
-        return None
-    layout, sizes = ("coordinate", (*banner.shape, count)) if banner.indices else ("array", (count, 1))
-    head = f"%%MatrixMarket matrix {layout} {banner.field} general\n{' '.join(map(str, sizes))}\n"
-    try:
-        parsed = scipy.io.mmread(_Feed(head.encode(), block), spmatrix=False)
-    except (ValueError, OverflowError):
-        return None  # An index or an integer is out of range. The careful parser will name its line.
-    if banner.indices:
-        return Entries(parsed.row, parsed.col, parsed.data)
-    return Entries(np.empty(0, int), np.empty(0, int), parsed.ravel())
-
-
-class _Feed(io.RawIOBase):
-    """Hands SciPy whole pieces. From a BytesIO it would take a thousand bytes at a time."""
-
-    def __init__(self, *pieces: bytes) -> None:
-        self.pieces = iter(pieces)
-
-    def read(self, size: int | None = -1) -> bytes:
-        return next(self.pieces, b"") if size else b""
-
-
-def _parse_lines(origin: Origin, banner: Banner, block: bytes, first_line: int) -> Entries:
-    rows: list[int] = []
-    columns: list[int] = []
-    values: list[Any] = []
-    width = banner.indices + banner.numbers
-    # In one row or one column the order of the values is the same however they are laid out.
-    any_layout = width == 1 and not banner.indices and 1 in banner.shape
+def _rewritten(origin: Origin, banner: Banner, block: bytes, first_line: int) -> bytes:
+    lines = []
     for line, text in enumerate(decode(block).split("\n"), first_line):
-        if not (words := without_comment(text).split()):
-            continue
         try:
-            if any_layout:
-                values += [_number(word, banner) for word in words]
-                continue
-            if len(words) != width:
-                raise ValueError(_wrong_width(words, banner))
-            if banner.indices:
-                rows.append(_index(words[0], "row", banner))
-                columns.append(_index(words[1], "column", banner) if banner.indices == 2 else 0)
-            parts = [_number(word, banner) for word in words[banner.indices :]]
-            values.append(complex(*parts) if len(parts) == 2 else parts[0] if parts else 1.0)
+            entries = _line_entries(without_comment(text).split(), banner)
         except ValueError as error:
             raise origin.invalid(str(error), line) from None
-    return Entries(np.array(rows, np.int64), np.array(columns, np.int64), np.array(values, banner.dtype))
+        lines += [" ".join(map(repr, entry)) + "\n" for entry in entries]
+    return "".join(lines).encode()
+
+
+def _line_entries(words: list[str], banner: Banner) -> list[list[Any]]:
+    width = banner.indices + banner.numbers
+    # In one row or one column the order of the values is the same however they are laid out.
+    if not words or (width == 1 and not banner.indices and 1 in banner.shape):
+        return [[_number(word, banner)] for word in words]
+    if len(words) != width:
+        raise ValueError(_wrong_width(words, banner))
+    place = []
+    if banner.indices:
+        place.append(_index(words[0], "row", banner))
+        place.append(_index(words[1], "column", banner) if banner.indices == 2 else 1)
+    return [[*place, *(_number(word, banner) for word in words[banner.indices :])]]
 
 
 def _index(word: str, axis: str, banner: Banner) -> int:
@@ -114,7 +183,7 @@ def _index(word: str, axis: str, banner: Banner) -> int:
         )
     if not 1 <= index <= banner.shape[axis == "column"]:
         raise ValueError(f"the {axis} index {index} lies outside the declared {shape_text(banner.shape)}.")
-    return index - 1
+    return index
 
 
 def _number(word: str, banner: Banner) -> float:

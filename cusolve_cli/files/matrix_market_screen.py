@@ -9,84 +9,112 @@ them across a whole run. A cursor that meets the wrong character is dropped. The
 line's cursor reaches that line's end.
 """
 
+import functools
+
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
 
-_PIECE_BYTES = 1 << 19  # Small enough to stay in the processor's cache.
 _ONE, _TOP_BIT = np.uint64(1), np.uint64(63)
 
 
-def count_clean_lines(block: bytes, indices: int, numbers: int, whole: bool) -> int | None:
-    """How many lines the block has, if each holds exactly so many indices and numbers. Otherwise None."""
-    lines = start = 0
-    while start < len(block):
-        end = block.find(b"\n", start + _PIECE_BYTES) + 1 or len(block)
-        piece = _Piece(np.frombuffer(block, np.uint8, end - start, start))
-        if not piece.is_clean(indices, numbers, whole):
-            return None
-        lines += int(np.bitwise_count(piece.line_end).sum())
-        start = end
-    return lines
+class Screen:
+    """For lines of so many indices and then so many numbers, which may have to be `whole`."""
 
+    def __init__(self, indices: int, numbers: int, whole: bool) -> None:
+        self.indices = indices
+        self.numbers = numbers
+        self.whole = whole
+        # Kept from block to block: fresh memory would cost as much as the screening does.
+        self.room = np.empty(0, np.uint8)
 
-class _Piece:
-    def __init__(self, text: Array) -> None:
-        self.text = text
-        self.flags = np.zeros(-(-(text.size + 1) // 64) * 64, bool)
-        self.digit = self._mask(np.less, text - np.uint8(ord("0")), 10)
-        self.blank = self._where(" ")
-        self.line_end = self._where("\n")
-        self.minus = self._where("-")
-
-    def is_clean(self, indices: int, numbers: int, whole: bool) -> bool:
-        at = _step(self.line_end)
+    def count_clean_lines(self, block: bytes) -> int | None:
+        """How many lines the block has, or None if any of them is not clean."""
+        padded = (len(block) // 64 + 1) * 64
+        if self.room.size < padded:
+            self.room = np.empty(2 * padded, np.uint8)
+        text = _Text(block, self.room[:padded])
+        at = _step(text.line_end)
         at[0] |= _ONE
-        at = _over_any(at, self.blank)
-        for field in range(indices + numbers):
+        at = text.blank.over_any(at)
+        for field in range(self.indices + self.numbers):
             if field:
-                at = _over_some(at, self.blank)
-            if field < indices:
-                at = _over_some(at, self.digit)
-            elif whole:
-                at = _over_some(_over_one_if(at, self.minus), self.digit)
+                at = text.blank.over_some(at)
+            if field < self.indices:
+                at = text.digit.over_some(at)
+            elif self.whole:
+                at = text.digit.over_some(text.minus.over_one_if(at))
             else:
-                at = self._over_real(at)
-        return np.array_equal(_over_any(at, self.blank), self.line_end)
+                at = text.over_real(at)
+        if np.array_equal(at, text.line_end) or np.array_equal(text.blank.over_any(at), text.line_end):
+            return int(np.bitwise_count(text.line_end).sum())
+        return None
 
-    def _over_real(self, at: Array) -> Array:
-        point = self._where(".")
-        letter = self._mask(np.equal, self.text | np.uint8(0x20), ord("e"))
-        at = _over_one_if(at, self.minus)
-        from_digits = _over_any(_over_one_if(_over_some(at, self.digit), point), self.digit)
-        at = from_digits | _over_some(_step(at & point), self.digit)
-        exponent = _over_one_if(_step(at & letter), self.minus | self._where("+"))
-        return (at & ~letter) | _over_some(exponent, self.digit)
 
-    def _where(self, character: str) -> Array:
-        return self._mask(np.equal, self.text, ord(character))
+class _Text:
+    """One block, as a mask for each class of characters."""
+
+    def __init__(self, block: bytes, room: Array) -> None:
+        self.block = block
+        self.text = np.frombuffer(block, np.uint8)
+        room[len(block) :] = 0
+        self.flags = room.view(bool)
+        from_zero = np.subtract(self.text, ord("0"), out=room[: len(block)])
+        self.digit = _Class(self._mask(np.less, from_zero, 10))
+        self.line_end = self._mask(np.equal, self.text, ord("\n"))
+        self.blank = self._class_of(b" ")
+        self.minus = self._class_of(b"-")
+
+    def over_real(self, at: Array) -> Array:
+        point, letter, plus = self._real_classes
+        at = self.minus.over_one_if(at)
+        after_digits = self.digit.over_some(at)
+        # 1.5, 1. and 1 may have no digits after the point. .5 must.
+        at = self.digit.over_any(point.over_one_if(after_digits) | (point.over_one(at) & self.digit.mask))
+        exponent = _Class(self.minus.mask | plus.mask).over_one_if(letter.over_one(at))
+        return (at & letter.others) | self.digit.over_some(exponent)
+
+    @functools.cached_property
+    def _real_classes(self) -> tuple["_Class", "_Class", "_Class"]:
+        return self._class_of(b"."), self._class_of(b"eE"), self._class_of(b"+")
+
+    def _class_of(self, characters: bytes) -> "_Class":
+        present = [code for code in characters if code in self.block]
+        masks = [self._mask(np.equal, self.text, code) for code in present]
+        return _Class(functools.reduce(np.bitwise_or, masks) if masks else np.zeros_like(self.line_end))
 
     def _mask(self, compare: np.ufunc, text: Array, code: int) -> Array:
         compare(text, code, out=self.flags[: text.size])
         return np.packbits(self.flags, bitorder="little").view("<u8")
 
 
+class _Class:
+    """Where the characters of one class stand. Each method moves the cursors `at` over them."""
+
+    def __init__(self, mask: Array) -> None:
+        self.mask = mask
+        self.others = ~mask
+
+    def over_one(self, at: Array) -> Array:
+        return _step(at & self.mask)
+
+    def over_one_if(self, at: Array) -> Array:
+        moved = self.over_one(at)
+        moved |= at & self.others
+        return moved
+
+    def over_any(self, at: Array) -> Array:
+        """A carry crosses one word at most, so a run of over 64 may drop its cursor. That is safe."""
+        total: Array = at + self.mask
+        total[1:] += total[:-1] < at[:-1]
+        total &= self.others
+        return total
+
+    def over_some(self, at: Array) -> Array:
+        return self.over_any(at & self.mask)
+
+
 def _step(at: Array) -> Array:
     moved: Array = at << _ONE
     moved[1:] |= at[:-1] >> _TOP_BIT
     return moved
-
-
-def _over_one_if(at: Array, wanted: Array) -> Array:
-    return (at & ~wanted) | _step(at & wanted)
-
-
-def _over_any(at: Array, wanted: Array) -> Array:
-    """A carry crosses one word at most, so a run of over 64 characters may drop its cursor. That is safe."""
-    total: Array = at + wanted
-    total[1:] += total[:-1] < at[:-1]
-    return total & ~wanted
-
-
-def _over_some(at: Array, wanted: Array) -> Array:
-    return _over_any(at & wanted, wanted)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cusolve_cli.files.origin import HEAD_BYTES, Origin
 from cusolve_cli.memory import format_bytes
 
-BLOCK_BYTES = 1 << 23
+BLOCK_BYTES = 1 << 20  # Small enough to stay in the processor's cache.
 LONGEST_LINE_BYTES = 64_000_000
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -31,10 +31,10 @@ def decode(text: bytes) -> str:
         return text.decode("utf-8" if error.reason == "unexpected end of data" else "cp1252", "replace")
 
 
-def line_blocks(origin: Origin, size: int | None = None) -> Iterator[bytes]:
-    """Blocks of about `size` bytes in which every line, the last one too, ends in one line feed."""
+def line_blocks(origin: Origin) -> Iterator[bytes]:
+    """Blocks of about `BLOCK_BYTES` in which every line, the last one too, ends in one line feed."""
     rest = b""
-    for block in _utf8_blocks(origin, size or BLOCK_BYTES):
+    for block in _utf8_blocks(origin, BLOCK_BYTES):
         if b"\r" in block or b"\r" in rest:
             block, rest = _with_line_feeds(rest + block), b""
         end = block.rfind(b"\n") + 1
@@ -50,7 +50,7 @@ def line_blocks(origin: Origin, size: int | None = None) -> Iterator[bytes]:
 
 
 def text_lines(origin: Origin) -> Iterator[str]:
-    for block in line_blocks(origin, 1 << 18):
+    for block in line_blocks(origin):
         yield from decode(block).split("\n")[:-1]
 
 
