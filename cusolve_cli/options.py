@@ -4,6 +4,7 @@ import cmath
 import numbers
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -166,11 +167,12 @@ class Options:
             whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
             if value is not None and not (whole and 1 <= value < 2**31):
                 raise UsageError(f"{_flag(name)} is {value!r}. Give a whole number, 1 or more.")
-        for name, interval, inside in (
+        intervals: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
             ("tol", "above 0 and below 1", lambda value: 0 < value < 1),
             ("rcond", "from 0 to below 1", lambda value: 0 <= value < 1),
             ("energy", "above 0 and at most 1, such as 0.99", lambda value: 0 < value <= 1),
-        ):
+        )
+        for name, interval, inside in intervals:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, numbers.Real) and inside(value)):
                 raise UsageError(f"{_flag(name)} is {value!r}. Give a number {interval}.")

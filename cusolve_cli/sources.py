@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -95,6 +95,8 @@ class SavedFactors:
     arrays: Mapping[str, Source]
     original: Source | None
     """The matrix that it came from, if that is still there and unchanged."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """From the record of that run."""
 
 
 @runtime_checkable

@@ -13,7 +13,7 @@ from cusolve_cli.api.result import CusolveWarning, Result
 from cusolve_cli.errors import CusolveError, InaccurateError, UsageError
 from cusolve_cli.jobs.compute import Inputs, Session, compute
 from cusolve_cli.options import Options
-from cusolve_cli.report.record import json_value, record_of_error
+from cusolve_cli.report.record import Record, json_value, record_of_error
 from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors
 
 _SECOND_NAMES = {"factor": "apply", "solve": "b", "eig": "mass"}
@@ -34,7 +34,7 @@ def run(options: Options, a: Any, second: Any = None) -> Result:
     arrays = {name: _delivered(array, gpu) for name, array in computed.arrays.items()}
     factors = None
     if options.command == "factor" and isinstance(matrix, ArraySource):
-        factors = _saved(arrays, computed.record["method"], options, matrix)
+        factors = _saved(arrays, computed.record, options, matrix)
     computed.record["seconds"]["total"] = time.perf_counter() - started
     result = Result(arrays, json_value(computed.record), factors)
     warn_of(result.report["warnings"], stacklevel=4)
@@ -67,12 +67,13 @@ def _factors_of(result: Result, options: Options) -> SavedFactors:
     return result.factors
 
 
-def _saved(arrays: dict[str, Any], method: str, options: Options, matrix: ArraySource) -> SavedFactors:
+def _saved(arrays: dict[str, Any], record: Record, options: Options, matrix: ArraySource) -> SavedFactors:
     """Holds a copy of A: the caller may change theirs, and X must be refined against what was factored."""
     sources = {name: as_source(array, name) for name, array in arrays.items()}
     with _on_device_of(matrix.array):
         original = ArraySource(matrix.array.copy())
-    return SavedFactors(None, method, options.as_dict(), matrix.header.shape, sources, original)
+    shape, details = matrix.header.shape, record["details"]
+    return SavedFactors(None, record["method"], options.as_dict(), shape, sources, original, details)
 
 
 def _gpu_of(value: Any) -> Any:

@@ -33,6 +33,7 @@ def open_factors(saved: SavedResult) -> SavedFactors:
         shape=tuple(saved.record["input"]["shape"]),
         arrays={name: _open_array(saved, name) for name in saved.arrays},
         original=_open_original(saved),
+        details=saved.record["details"],
     )
 
 

@@ -1,0 +1,1 @@
+"""The same LAPACK-shaped routines over SciPy and over cuSOLVER."""

@@ -1,0 +1,174 @@
+"""What a back end provides: LAPACK's routines, on stacks.
+
+Each takes column-major stacks and overwrites them as LAPACK does. `info` has one entry for each member.
+Pivots and reflector scalars stay on the device, and go back to the routine that uses them.
+"""
+
+from abc import abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cusolve_cli.backends.arrays import Arrays
+from cusolve_cli.backends.layout import Array, DType, Host
+from cusolve_cli.errors import UnavailableError
+
+
+class TooLargeError(UnavailableError):
+    """The matrix is past a limit of the library, or of the device's memory."""
+
+
+@dataclass
+class Jacobi:
+    """The controls of a Jacobi method, and what it reports. Batched calls report nothing."""
+
+    tolerance: float | None = None
+    max_sweeps: int | None = None
+    sort: bool = True
+    sweeps: list[int] = field(default_factory=list)
+    residuals: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Triplets:
+    """A = U · diag(S) · Vᴴ. Without vectors, U and V are None."""
+
+    u: Array
+    s: Host
+    v: Array
+    info: Host
+
+
+class Backend(Arrays):
+    @property
+    def is_gpu(self) -> bool:
+        return self.name != "cpu"
+
+    @abstractmethod
+    def active(self) -> AbstractContextManager[None]:
+        """Work on this device. Running out of its memory raises `TooLargeError`."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def trsm(
+        self,
+        a: Array,
+        b: Array,
+        *,
+        lower: bool,
+        adjoint: bool = False,
+        unit: bool = False,
+        right: bool = False,
+    ) -> None:
+        """b ← a⁻¹b, or b·a⁻¹ with `right`, for triangular a."""
+
+    @abstractmethod
+    def potrf(self, a: Array) -> Host:
+        """Of the lower triangle. The upper one is scratch."""
+
+    @abstractmethod
+    def potrs(self, a: Array, b: Array) -> None: ...
+
+    @abstractmethod
+    def getrf(self, a: Array) -> tuple[Array, Host]:
+        """Pivots, counted from 1, and info."""
+
+    @abstractmethod
+    def getrs(self, a: Array, pivots: Array, b: Array, adjoint: bool) -> None: ...
+
+    @abstractmethod
+    def laswp(self, b: Array, pivots: Array) -> None: ...
+
+    @abstractmethod
+    def geqrf(self, a: Array) -> Array: ...
+
+    @abstractmethod
+    def orgqr(self, a: Array, tau: Array) -> None: ...
+
+    @abstractmethod
+    def ormqr(self, a: Array, tau: Array, c: Array, adjoint: bool) -> None: ...
+
+    @abstractmethod
+    def sytrf(self, a: Array, hermitian: bool) -> tuple[Array, Host]:
+        """Of the lower triangle. Only the CPU takes a complex Hermitian matrix."""
+
+    @abstractmethod
+    def sytrs(self, a: Array, pivots: Array, b: Array, hermitian: bool) -> None: ...
+
+    @abstractmethod
+    def sytrd(self, a: Array, lower: bool) -> tuple[Host, Host, Array]:
+        """d, e and tau."""
+
+    @abstractmethod
+    def orgtr(self, a: Array, tau: Array, lower: bool) -> None: ...
+
+    @abstractmethod
+    def ormtr(self, a: Array, tau: Array, c: Array, lower: bool) -> None:
+        """c ← Qᴴc."""
+
+    @abstractmethod
+    def gebrd(self, a: Array) -> tuple[Host, Host, Array, Array]:
+        """For m ≥ n: d, e, and the tau of Q and of P."""
+
+    @abstractmethod
+    def orgbr(self, a: Array, tau: Array, left: bool, original: int) -> None:
+        """Q, given the original number of columns, or Pᴴ, given that of rows."""
+
+    @abstractmethod
+    def gesvd(self, a: Array, vectors: bool, full: bool) -> Triplets:
+        """For m ≥ n."""
+
+    @abstractmethod
+    def syevd(self, a: Array, vectors: bool = True, lower: bool = True) -> tuple[Host, Host]:
+        """Ascending values and info. The vectors replace a."""
+
+    @abstractmethod
+    def sygvd(self, a: Array, b: Array, problem_type: int, lower: bool) -> tuple[Host, Host]: ...
+
+    @abstractmethod
+    def geev(self, a: Array, vectors: bool) -> tuple[Host, Array, Host]:
+        """Complex values, right vectors and info. A real matrix packs a conjugate pair in two columns."""
+
+    def gesdd(self, a: Array, vectors: bool, full: bool) -> Triplets:
+        raise self._lacks("gesdd")
+
+    def ggev(self, a: Array, b: Array) -> tuple[Host, Host, Array, Host]:
+        """alpha, beta, right vectors packed as by geev, and info."""
+        raise self._lacks("ggev")
+
+    def gesvdj(self, a: Array, vectors: bool, full: bool, jacobi: Jacobi) -> Triplets:
+        raise self._lacks("gesvdj")
+
+    def syevj(self, a: Array, vectors: bool, lower: bool, jacobi: Jacobi) -> tuple[Host, Host]:
+        raise self._lacks("syevj")
+
+    def sygvj(self, a: Array, b: Array, problem_type: int, lower: bool, jacobi: Jacobi) -> tuple[Host, Host]:
+        raise self._lacks("sygvj")
+
+    def vectors(self, like: Array, dtype: DType) -> Array:
+        """Room for a vector as long as the diagonal for each member of a stack, as (batch, length, 1)."""
+        return self.empty((like.shape[0], min(like.shape[1:]), 1), dtype)
+
+    def read_vectors(self, a: Array) -> Host:
+        return np.asarray(self.download(a)[:, :, 0])
+
+    def _singular_vectors(self, a: Array, vectors: bool, full: bool) -> tuple[Array, Array]:
+        """Room for U and for V or Vᴴ of a tall stack."""
+        batch, m, n = a.shape
+        if not vectors:
+            return self.empty((batch, 1, 1), a.dtype), self.empty((batch, 1, 1), a.dtype)
+        return self.empty((batch, m, m if full else n), a.dtype), self.empty((batch, n, n), a.dtype)
+
+    def _triplets(self, u: Array, s: Array, vh: Array, info: Host, vectors: bool) -> Triplets:
+        if not vectors:
+            return Triplets(None, self.read_vectors(s), None, info)
+        return Triplets(u, self.read_vectors(s), self.copy(vh.swapaxes(1, 2), conjugate=True), info)
+
+    def _lacks(self, routine: str) -> UnavailableError:
+        return UnavailableError(f"{routine} does not run on {self.name}.")

@@ -1,0 +1,1 @@
+"""The back end over NumPy and the LAPACK that SciPy ships."""

@@ -1,0 +1,119 @@
+"""The one function that calls LAPACK and BLAS.
+
+It goes through the pointers that SciPy exports for Cython. Unlike SciPy's Python wrappers, they cover every
+routine, work in place on part of a matrix, and free the GIL.
+"""
+
+import ctypes
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cusolve_cli.backends.cpu.threads import share_members
+from cusolve_cli.backends.layout import DType, Host, real_type
+
+INFO = object()
+_INT_MAX = 2**31 - 1
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@dataclass(frozen=True)
+class Work:
+    """A workspace and its length, which the routine is asked for. `kind` is same, real or int."""
+
+    kind: str = "same"
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A workspace whose length is known."""
+
+    kind: str
+    length: int
+
+
+@functools.cache
+def _capsule(name: str) -> Any:
+    from scipy.linalg import cython_blas, cython_lapack
+
+    return cython_lapack.__pyx_capi__.get(name) or cython_blas.__pyx_capi__[name]
+
+
+@functools.cache
+def _function(name: str, count: int) -> Any:
+    capsule = _capsule(name)
+    address = _capsule_pointer(capsule, _capsule_name(capsule))
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(address)
+
+
+@functools.cache
+def integer_type() -> DType:
+    """LAPACK's integer: SciPy can be built with either width."""
+    return np.dtype(np.int32 if b"(int *" in _capsule_name(_capsule("dgetrf")) else np.int64)
+
+
+def call(name: str, dtype: DType, *arguments: Any) -> Host:
+    """Run a routine on each member of the stacks among the arguments, and return each `info`.
+
+    Letters and integers go by reference. An array with no dimensions is a scalar that all members share.
+    """
+    stacks = [item for item in arguments if isinstance(item, np.ndarray) and item.ndim == 3]
+    batch = stacks[0].shape[0]
+    info = np.zeros((batch, 1, 1), integer_type())
+    given = [info if item is INFO else item for item in arguments]
+    lengths = _workspace_lengths(name, dtype, given)
+
+    def run(members: range) -> None:
+        arrays = _as_arrays(given, dtype, lengths)
+        function = _function(name, len(arrays))
+        places = [(array.ctypes.data, array.strides[0] if array.ndim == 3 else 0) for array in arrays]
+        for member in members:
+            function(*[start + member * step for start, step in places])
+
+    share_members(run, batch, stacks[0][0].size)
+    if (info < 0).any():
+        raise RuntimeError(f"LAPACK's {name} refused its argument {-info.min()}.")
+    return info[:, 0, 0]
+
+
+def _workspace_lengths(name: str, dtype: DType, arguments: list[Any]) -> list[int]:
+    wanted = sum(isinstance(item, Work) for item in arguments)
+    if not wanted:
+        return []
+    answers: list[Host] = []
+    arrays = _as_arrays(arguments, dtype, [-1] * wanted, answers)
+    _function(name, len(arrays))(*[array.ctypes.data for array in arrays])
+    # Single precision rounds a large length down.
+    lengths = [int(answer[0].real * (1 + 2.0**-20)) + 1 for answer in answers]
+    if integer_type().itemsize == 4 and not all(0 < length <= _INT_MAX for length in lengths):
+        raise MemoryError(f"the workspace of {name} is past LAPACK's 32-bit limit")
+    return lengths
+
+
+def _as_arrays(
+    arguments: list[Any], dtype: DType, lengths: list[int], workspaces: list[Host] | None = None
+) -> list[Host]:
+    types = {"same": dtype, "real": real_type(dtype), "int": integer_type()}
+    remaining = iter(lengths)
+    arrays: list[Host] = []
+    for item in arguments:
+        if isinstance(item, np.ndarray):
+            arrays.append(item)
+        elif isinstance(item, str):
+            arrays.append(np.array(ord(item), np.uint8))
+        elif isinstance(item, Scratch):
+            arrays.append(np.empty(max(item.length, 1), types[item.kind]))
+        elif isinstance(item, Work):
+            length = next(remaining)
+            arrays += [np.zeros(max(length, 1), types[item.kind]), np.array(length, types["int"])]
+            if workspaces is not None:
+                workspaces.append(arrays[-2])
+        else:
+            arrays.append(np.array(item, types["int"]))
+    return arrays

@@ -1,0 +1,48 @@
+"""Share independent pieces of work among as many threads as BLAS has been given."""
+
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+
+@functools.cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (the controller sees only the libraries that are loaded)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def thread_count() -> int:
+    return int(min((library["num_threads"] for library in _blas().info()), default=1))
+
+
+def share(work: Callable[[Piece], Result], pieces: Sequence[Piece], worth_it: bool) -> list[Result]:
+    threads = min(thread_count(), len(pieces)) if worth_it else 1
+    if threads <= 1:
+        return [work(piece) for piece in pieces]
+
+    def quietly(piece: Piece) -> Result:
+        # NumPy's error state belongs to a thread. What is not finite is caught by the checks.
+        with np.errstate(all="ignore"):
+            return work(piece)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(quietly, pieces))
+
+
+def share_members(work: Callable[[range], None], batch: int, member_size: int) -> None:
+    """Small members go one to a thread. Large ones go in turn, each with all of BLAS's threads."""
+    if batch < 8 or not 24**2 <= member_size <= 1024**2 or (threads := thread_count()) == 1:
+        work(range(batch))
+        return
+    step = -(-batch // (4 * threads))
+    ranges = [range(start, min(start + step, batch)) for start in range(0, batch, step)]
+    with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, ranges))

@@ -1,0 +1,1 @@
+"""The back end over cuSOLVER and cuBLAS, through CuPy's low-level bindings."""

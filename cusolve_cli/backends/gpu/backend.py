@@ -1,0 +1,163 @@
+"""The GPU back end: its device, and cuSOLVER's singular value and eigenvalue routines."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import cupy
+import numpy as np
+from cupy_backends.cuda.libs import cusolver
+
+from cusolve_cli.backends.base import Jacobi, TooLargeError, Triplets
+from cusolve_cli.backends.gpu.factorizations import TAIL, GpuFactorizations, cuda_type, matrix, uplo
+from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK, MissingRoutineError
+from cusolve_cli.backends.layout import Array, Host, complex_type, real_type
+from cusolve_cli.errors import UnavailableError
+from cusolve_cli.memory import format_bytes
+
+BATCHED_JACOBI_UP_TO = 32
+_BATCHED_SYEV_UP_TO = 2048
+# XsyevBatched fails somewhere between 40,000 and 70,000 members, and its workspace dwarfs small ones.
+_MOST_MEMBERS = 32768
+_MOST_WORKSPACE = 4 << 30
+
+
+class GpuBackend(GpuFactorizations):
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        try:
+            with cupy.cuda.Device(self.index), np.errstate(all="ignore"):
+                yield
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            free = format_bytes(self.free_bytes())
+            raise TooLargeError(f"{self.name} ran out of memory, with {free} free. {error}") from None
+        except MemoryError as error:
+            raise TooLargeError(f"The host ran out of memory: {error}.") from error
+        except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+            raise UnavailableError(f"{self.name} failed: {error}. Try --device cpu.") from error
+
+    def synchronize(self) -> None:
+        cupy.cuda.get_current_stream(self.index).synchronize()
+
+    def free_bytes(self) -> int:
+        with cupy.cuda.Device(self.index) as device:
+            return int(device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+    def gesvd(self, a: Array, vectors: bool, full: bool) -> Triplets:
+        _batch, m, n = a.shape
+        s, unconverged = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
+        u, vh = self._singular_vectors(a, vectors, full)
+        jobs = (ord("N"), ord("N")) if not vectors else (ord("A" if full else "S"), ord("A"))
+        arguments = *jobs, m, n, *matrix(a), s, u, m, vh, n, WORK, LENGTH, unconverged, INFO
+        return self._triplets(
+            u, s, vh, self.library.solver("gesvd", a.dtype, *arguments, query=(m, n)), vectors
+        )
+
+    def gesvdj(self, a: Array, vectors: bool, full: bool, jacobi: Jacobi) -> Triplets:
+        batch, m, n = a.shape
+        batched = batch > 1 and m <= BATCHED_JACOBI_UP_TO
+        s = self.vectors(a, real_type(a.dtype))
+        # The routine needs room for the vectors even when it computes none.
+        u, v = self._singular_vectors(a, True, full or batched)
+        arguments: tuple[object, ...]
+        body = m, n, *matrix(a), s, *matrix(u), *matrix(v), *TAIL
+        with self._jacobi("gesvdj", jacobi) as (params, note):
+            if batched:
+                arguments = int(vectors), *body, params, batch
+                info = self.library.solver("gesvdjBatched", a.dtype, *arguments, batched=True)
+            else:
+                arguments = int(vectors), int(not full), *body, params
+                info = self.library.solver("gesvdj", a.dtype, *arguments, after_each=note)
+        if not vectors:
+            return Triplets(None, self.read_vectors(s), None, info)
+        return Triplets(u if full else u[:, :, :n], self.read_vectors(s), v, info)
+
+    def syevd(self, a: Array, vectors: bool = True, lower: bool = True) -> tuple[Host, Host]:
+        batch, n, _ = a.shape
+        w = self.vectors(a, real_type(a.dtype))
+
+        def arguments(members: slice) -> tuple[object, ...]:
+            head = self.library.params, int(vectors), uplo(lower), n, cuda_type(a.dtype)
+            return *head, *matrix(a[members]), cuda_type(w.dtype), w[members], cuda_type(a.dtype)
+
+        step = (
+            self._members_a_call(a, arguments(slice(None))) if batch > 1 and n <= _BATCHED_SYEV_UP_TO else 0
+        )
+        if not step:
+            info = self.library.solver("Xsyevd", a.dtype, *arguments(slice(None)), BYTES, INFO)
+            return self.read_vectors(w), info
+        infos = []
+        for start in range(0, batch, step):
+            count = min(step, batch - start)
+            part = *arguments(slice(start, start + count)), BYTES, INFO, count
+            infos.append(self.library.solver("XsyevBatched", a.dtype, *part, batched=True))
+        return self.read_vectors(w), np.concatenate(infos)
+
+    def _members_a_call(self, a: Array, arguments: tuple[object, ...]) -> int:
+        """How many members XsyevBatched can take at once: 0 if the library lacks it."""
+        count = min(a.shape[0], _MOST_MEMBERS, (2**31 - 1) // a[0].size)
+        while count > 1:
+            try:
+                needed = self.library.workspace_size("XsyevBatched", a.dtype, (*arguments, count), 1)[0]
+                if needed <= _MOST_WORKSPACE and (needed < 2**28 or needed <= self.free_bytes() // 2):
+                    return int(count)
+            except MissingRoutineError:
+                break
+            except TooLargeError:
+                pass
+            count = -(-count // 2)
+        return 0
+
+    def syevj(self, a: Array, vectors: bool, lower: bool, jacobi: Jacobi) -> tuple[Host, Host]:
+        batch, n, _ = a.shape
+        w = self.vectors(a, real_type(a.dtype))
+        arguments = int(vectors), uplo(lower), n, *matrix(a), w, *TAIL
+        with self._jacobi("syevj", jacobi) as (params, note):
+            if batch > 1 and n <= BATCHED_JACOBI_UP_TO:
+                info = self.library.solver("syevjBatched", a.dtype, *arguments, params, batch, batched=True)
+            else:
+                info = self.library.solver("syevj", a.dtype, *arguments, params, after_each=note)
+        return self.read_vectors(w), info
+
+    def sygvd(self, a: Array, b: Array, problem_type: int, lower: bool) -> tuple[Host, Host]:
+        w = self.vectors(a, real_type(a.dtype))
+        arguments = problem_type, 1, uplo(lower), a.shape[1], *matrix(a), *matrix(b), w, *TAIL
+        info = self.library.solver("sygvd", a.dtype, *arguments)
+        return self.read_vectors(w), info
+
+    def sygvj(self, a: Array, b: Array, problem_type: int, lower: bool, jacobi: Jacobi) -> tuple[Host, Host]:
+        w = self.vectors(a, real_type(a.dtype))
+        arguments = problem_type, 1, uplo(lower), a.shape[1], *matrix(a), *matrix(b), w, *TAIL
+        with self._jacobi("syevj", jacobi) as (params, note):
+            info = self.library.solver("sygvj", a.dtype, *arguments, params, after_each=note)
+        return self.read_vectors(w), info
+
+    def geev(self, a: Array, vectors: bool) -> tuple[Host, Array, Host]:
+        batch, n, _ = a.shape
+        w = self.vectors(a, complex_type(a.dtype))
+        v = self.empty((batch, n, n) if vectors else (batch, 1, 1), a.dtype)
+        kind = cuda_type(a.dtype)
+        head = self.library.params, 0, int(vectors), n, kind, *matrix(a), cuda_type(w.dtype), w
+        info = self.library.solver("Xgeev", a.dtype, *head, kind, v, n, kind, v, n, kind, BYTES, INFO)
+        return self.read_vectors(w), v if vectors else None, info
+
+    @contextmanager
+    def _jacobi(self, family: str, jacobi: Jacobi) -> Iterator[tuple[int, Callable[[], None]]]:
+        """cuSOLVER's parameter object for these controls, and a function that notes what a call reported."""
+        params = getattr(cusolver, f"create{family.title()}Info")()
+
+        def control(name: str, *arguments: object) -> float:
+            return getattr(cusolver, f"x{family}{name}")(*arguments)  # type: ignore[no-any-return]
+
+        def note() -> None:
+            jacobi.sweeps.append(int(control("GetSweeps", self.library.solver_handle, params)))
+            jacobi.residuals.append(control("GetResidual", self.library.solver_handle, params))
+
+        try:
+            control("SetSortEig", params, int(jacobi.sort))
+            if jacobi.tolerance is not None:
+                control("SetTolerance", params, jacobi.tolerance)
+            if jacobi.max_sweeps is not None:
+                control("SetMaxSweeps", params, jacobi.max_sweeps)
+            yield params, note
+        finally:
+            getattr(cusolver, f"destroy{family.title()}Info")(params)

@@ -1,0 +1,76 @@
+"""Dtypes and memory layouts of stacks, for NumPy and CuPy arrays alike."""
+
+from typing import Any
+
+import numpy as np
+
+Array = Any
+"""A stack (batch, m, n) on a back end's device, with any strides."""
+Host = np.ndarray[Any, Any]
+"""A NumPy array with one row, or one value, for each member of a stack."""
+DType = np.dtype[Any]
+
+LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
+"""LAPACK's prefix for each NumPy type code."""
+
+_COMPLEX_NAMES = {
+    "orgqr": "ungqr",
+    "ormqr": "unmqr",
+    "orgbr": "ungbr",
+    "sytrd": "hetrd",
+    "orgtr": "ungtr",
+    "ormtr": "unmtr",
+    "syevd": "heevd",
+    "syevj": "heevj",
+    "syevjBatched": "heevjBatched",
+    "sygvd": "hegvd",
+    "sygvj": "hegvj",
+    "syrk": "herk",
+}
+
+
+def typed_name(routine: str, dtype: DType) -> str:
+    """`orgqr` in complex double is `zungqr`."""
+    return LETTERS[dtype.char] + (_COMPLEX_NAMES.get(routine, routine) if dtype.kind == "c" else routine)
+
+
+def real_type(dtype: DType) -> DType:
+    return np.dtype(dtype.char.lower())
+
+
+def complex_type(dtype: DType) -> DType:
+    return np.dtype(dtype.char.upper())
+
+
+def double_type(*dtypes: DType) -> DType:
+    return np.dtype("D" if any(dtype.kind == "c" for dtype in dtypes) else "d")
+
+
+def single_type(dtype: DType) -> DType:
+    return np.dtype("F" if dtype.kind == "c" else "f")
+
+
+def epsilon(dtype: DType) -> float:
+    return 2.0**-23 if dtype.char in "fF" else 2.0**-52
+
+
+def transposed(a: Array) -> Array:
+    return a.swapaxes(1, 2)
+
+
+def is_column_major(a: Array) -> bool:
+    _, rows, columns = a.shape
+    _, row_step, column_step = a.strides
+    rows_adjoin = rows == 1 or row_step == a.itemsize
+    return bool(rows_adjoin and (columns == 1 or column_step >= rows * a.itemsize))
+
+
+def leading(a: Array) -> int:
+    """LAPACK's leading dimension of a column-major stack."""
+    return int(a.strides[2] // a.itemsize if a.shape[2] > 1 else max(a.shape[1], 1))
+
+
+def unit_scale(sizes: Host) -> Host:
+    """The powers of two that bring these magnitudes into [½, 1). Multiplying by them is exact."""
+    exponents = np.frexp(sizes)[1]
+    return np.asarray(np.ldexp(1.0, np.clip(-exponents, -1020, 1020)))

@@ -1,0 +1,109 @@
+"""An input matrix as methods and checks see it, dense or sparse: products in double, and magnitudes."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from cusolve_cli.backends.arrays import Kind, Per, Scale
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Array, DType, Host, double_type, unit_scale
+
+# A sum of n terms drifts by about √n roundings. Summing in runs keeps that well below any limit.
+_RUN = 512
+
+
+class Operand(ABC):
+    backend: Backend
+    shape: tuple[int, int, int]
+    dtype: DType
+
+    @abstractmethod
+    def times(self, x: Array, adjoint: bool = False) -> Array:
+        """A·x or Aᴴ·x in double precision, as a new column-major stack."""
+
+    @abstractmethod
+    def magnitudes(self, kind: Kind, per: Per, row_scale: Scale = None, column_scale: Scale = None) -> Host:
+        """As `Arrays.magnitudes`."""
+
+    @cached_property
+    def row_peaks(self) -> Host:
+        return self.magnitudes("max", "row")
+
+    @cached_property
+    def peak(self) -> Host:
+        """The largest magnitude in each member."""
+        return np.asarray(self.row_peaks.max(axis=1, initial=0))
+
+    @cached_property
+    def scale(self) -> Host:
+        """(batch, 1): the power of two that brings each member's peak into [½, 1)."""
+        return unit_scale(self.peak)[:, None]
+
+    @cached_property
+    def scaled_norm(self) -> Host:
+        """The Frobenius norm of scale·A, which cannot overflow."""
+        return np.sqrt(self.magnitudes("squares", "matrix", self.scale))
+
+    @cached_property
+    def equilibration(self) -> tuple[Host, Host]:
+        """Powers of two that bring the peak of each row, and then of each column, into [½, 1)."""
+        rows = unit_scale(self.row_peaks)
+        return rows, unit_scale(self.magnitudes("max", "column", rows))
+
+    @cached_property
+    def column_lengths(self) -> Host:
+        scale = unit_scale(self.magnitudes("max", "column"))
+        return np.asarray(np.sqrt(self.magnitudes("squares", "column", None, scale)) / scale)
+
+    @cached_property
+    def unit_columns(self) -> Host:
+        """The factors that give each column length 1. A zero column has factor 1."""
+        return np.asarray(1 / np.where(self.column_lengths > 1e-307, self.column_lengths, 1))
+
+
+class DenseOperand(Operand):
+    def __init__(self, backend: Backend, array: Array) -> None:
+        self.backend = backend
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
+
+    def times(self, x: Array, adjoint: bool = False) -> Array:
+        return product(self.backend, self.array, x, adjoint)
+
+    def magnitudes(self, kind: Kind, per: Per, row_scale: Scale = None, column_scale: Scale = None) -> Host:
+        return self.backend.magnitudes(self.array, kind, per, row_scale, column_scale)
+
+
+def product(backend: Backend, a: Array, x: Array, adjoint: bool = False, in_runs: bool = True) -> Array:
+    """a·x or aᴴ·x in double. A single-precision a is widened one block at a time."""
+    dtype = double_type(a.dtype, x.dtype)
+    if x.dtype != dtype:
+        x = backend.copy(x, dtype)
+    inner = x.shape[1]
+    run = max(_RUN, math.isqrt(inner)) if in_runs or a.dtype != dtype else max(inner, 1)
+    out = None
+    for start in range(0, max(inner, 1), run):
+        span = slice(start, start + run)
+        block = a[:, span, :] if adjoint else a[:, :, span]
+        if block.dtype != dtype:
+            block = backend.copy(block, dtype)
+        out = backend.matmul(block, x[:, span, :], adjoint_a=adjoint, add_to=out)
+    return out
+
+
+def residual(a: Operand, x: Array, b: Array) -> Array:
+    """b − A·x in double."""
+    backend = a.backend
+    ax = a.times(x)
+    out = backend.copy(b, double_type(ax.dtype, b.dtype))
+    return backend.copy(ax, into=out, row_scale=-1, add=True)
+
+
+def random_block(backend: Backend, shape: tuple[int, int, int], seed: int) -> Array:
+    """Seeded Gaussian columns in double, the same for each member and on each device. Not to be changed."""
+    batch, rows, columns = shape
+    values = np.random.default_rng(seed).standard_normal((1, columns, rows)).swapaxes(1, 2)
+    return backend.broadcast(backend.upload(values), batch)

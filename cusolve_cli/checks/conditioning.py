@@ -1,0 +1,103 @@
+"""How far a solution can be trusted. A small residual says nothing of a singular system."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Array, Host, epsilon, unit_scale
+from cusolve_cli.backends.operand import Operand, residual
+from cusolve_cli.checks.solve import backward_error, solve_limit
+from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+
+_MOST_STEPS = 4
+_BALANCING_STEPS = 12
+# The estimate is seldom off by more than 3. It is refined only where it is within this factor of the limit.
+_NEAR_SINGULAR = 100
+
+
+def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None:
+    """Adds `rcond` and `digits` to the details, and a fault for each member that is singular to rounding."""
+    details = outcome.details
+    floor = epsilon(np.dtype(details.get("factor_dtype", problem.dtype)))
+    if "rcond" not in details and outcome.inverse is not None:
+        details["rcond"] = _best_rcond(problem, outcome, outcome.inverse, floor)
+    if "rcond" not in details:
+        return
+    rcond = details["rcond"]
+    bound = np.maximum(errors, problem.epsilon) / rcond
+    if outcome.cutoff is not None:
+        bound = problem.epsilon / rcond * (1 + _relative_residual(problem, outcome) / rcond)
+    details["digits"] = np.nan_to_num(np.floor(-np.log10(bound))).clip(0, 15).astype(int)
+    if outcome.cutoff is not None:
+        return
+
+    def describe(member: int) -> Fault:
+        if floor > problem.epsilon:
+            return Fault(f"With rcond {rcond[member]:.1e}, single-precision factors cannot be refined.")
+        retry = ", or --precision double" if problem.dtype.char in "fF" else ""
+        return Fault(
+            f"The matrix is singular to working precision: its equilibrated rcond is {rcond[member]:.1e}, "
+            f"below ε = {floor:.1e}. For a least-squares answer of minimum norm, use --method svd{retry}.",
+            status="inaccurate",
+            final=bool(errors[member] <= solve_limit(problem)),
+        )
+
+    outcome.faults = faults_where(~(rcond >= floor), describe) | outcome.faults
+
+
+def _relative_residual(problem: Problem, outcome: Outcome) -> Host:
+    """‖r‖/‖x‖ on unit columns: the term that makes the error of least squares grow with cond²."""
+    sizes = problem.backend.lengths(outcome.arrays["X"], 1 / problem.a.unit_columns)
+    return np.asarray(np.where(sizes > 0, outcome.details["residual_norm"] / sizes, 0).max(axis=1))
+
+
+def _best_rcond(
+    problem: Problem, outcome: Outcome, inverse: Callable[[Array, bool], Array], floor: float
+) -> Host:
+    a = problem.a
+    rcond = estimate_rcond(a, inverse, *a.equilibration, floor)
+    if (rcond >= floor**0.5).all():
+        return rcond
+    # Scaling rows first can make a graded matrix look singular. Another scaling counts if X passes it too.
+    rows, columns = _balanced_scales(a)
+    x = outcome.arrays["X"]
+    errors = backward_error(problem, x, residual(a, x, problem.second_matrix), rows, columns)
+    balanced = np.where(errors <= solve_limit(problem), estimate_rcond(a, inverse, rows, columns, floor), 0)
+    return np.asarray(np.maximum(rcond, balanced))
+
+
+def _balanced_scales(a: Operand) -> tuple[Host, Host]:
+    """Ruiz's scaling, which treats rows and columns alike, and so keeps a symmetric matrix symmetric."""
+    rows, columns = np.ones(a.shape[:2]), np.ones(a.shape[:2])
+    for _ in range(_BALANCING_STEPS):
+        down, across = (
+            unit_scale(np.sqrt(a.magnitudes("max", per, rows, columns) / 2)) for per in ("row", "column")
+        )
+        if (down == 1).all() and (across == 1).all():
+            break
+        rows, columns = rows * down, columns * across
+    return rows, columns
+
+
+def estimate_rcond(
+    a: Operand, inverse: Callable[[Array, bool], Array], rows: Host, columns: Host, floor: float
+) -> Host:
+    """1 / (‖M‖₁‖M⁻¹‖₁) of M = diag(rows)·A·diag(columns), by Hager's ascent from two starting vectors."""
+    backend, (batch, n, _) = a.backend, a.shape
+    norm = a.magnitudes("sum", "column", rows, columns).max(axis=1)
+
+    def solve(x: Host, adjoint: bool) -> Host:
+        first, last = (columns, rows) if adjoint else (rows, columns)
+        return backend.download(inverse(backend.upload(x / first[:, :, None]), adjoint)) / last[:, :, None]
+
+    # Higham's alternating ramp catches the matrices whose near-null vectors are orthogonal to the ones.
+    starts = np.stack([np.ones(n), np.linspace(1, 2, n) * (-1.0) ** np.arange(n)], axis=1)
+    y = solve(np.broadcast_to(starts / np.abs(starts).sum(axis=0), (batch, n, 2)), False)
+    estimate = np.abs(y).sum(axis=1).max(axis=1)
+    for _ in range(_MOST_STEPS):
+        steepest = np.abs(solve(np.where(y == 0, 1, np.sign(y)), True)).argmax(axis=1)
+        y = solve((np.arange(n)[:, None] == steepest[:, None, :]).astype(float), False)
+        previous, estimate = estimate, np.maximum(estimate, np.abs(y).sum(axis=1).max(axis=1))
+        if not ((estimate > previous) & (norm * estimate * floor * _NEAR_SINGULAR > 1)).any():
+            break
+    return np.asarray(np.where(estimate > 0, np.minimum(1 / (norm * estimate), 1), 0))

@@ -1,0 +1,94 @@
+"""Checks of a factorization."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Array
+from cusolve_cli.checks.measure import (
+    Check,
+    distance,
+    invariant,
+    orthogonality,
+    reconstruction,
+    relative,
+    usual_limit,
+)
+from cusolve_cli.problem import Problem
+from cusolve_cli.products import Band, Factor, Input, Matrix, factors_of
+
+
+def check_factors(method: str, problem: Problem, arrays: Mapping[str, Array]) -> list[Check]:
+    if "QhC" in arrays and "Q" not in arrays:
+        return _qr_without_q(problem, arrays) if method == "qr" else _tridiagonal_without_q(problem, arrays)
+    conjugated = not problem.structure.symmetric
+    checks = [
+        reconstruction(
+            problem, factors_of(problem.backend, method, arrays, problem.options.unit_diagonal, conjugated)
+        )
+    ]
+    if "Q" in arrays:
+        checks.append(orthogonality(problem, "Q", arrays["Q"]))
+    if "Ph" in arrays:
+        checks.append(orthogonality(problem, "Ph", arrays["Ph"], rows=True))
+    if "QhC" in arrays:
+        assert problem.second is not None
+        c, product = problem.second, arrays["QhC"]
+        error, how = distance(
+            problem, [Matrix(arrays["Q"], True), Input(c)], [Matrix(product)], product.shape[1:], c.scale
+        )
+        checks.append(Check("QhC", relative(error, c.scaled_norm), usual_limit(problem), how))
+    return checks
+
+
+def _identity(
+    problem: Problem, name: str, left: list[Factor], right: list[Factor], *operands: Input
+) -> Check:
+    """Two products of the operands that must be equal, relative to the product of the operands' norms."""
+    first, last = operands[0].operand, operands[-1].operand
+    error, _ = distance(problem, left, right, (first.shape[2], last.shape[2]), last.scale)
+    size = np.prod([factor.operand.scaled_norm for factor in operands], axis=0)
+    return Check(name, relative(error, size), usual_limit(problem), "invariants")
+
+
+def _qr_without_q(problem: Problem, arrays: Mapping[str, Array]) -> list[Check]:
+    """With Y = QᴴC: RᴴR = AᴴA and RᴴY = AᴴC, and Y is as long as C if Q is square."""
+    assert problem.second is not None
+    a, c, r, y = Input(problem.a), Input(problem.second), Matrix(arrays["R"]), Matrix(arrays["QhC"])
+    ah: list[Factor] = [Band(problem.a.scale), Input(problem.a, True)]
+    rh: list[Factor] = [Band(problem.a.scale), Matrix(arrays["R"], True)]
+    checks = [
+        _identity(problem, "RᴴR = AᴴA", [*ah, a], [*rh, r], a, a),
+        _identity(problem, "Rᴴ·QhC = AᴴC", [*ah, c], [*rh, y], a, c),
+    ]
+    return checks + ([_same_products(problem, y.array)] if y.array.shape[1] == problem.a.shape[1] else [])
+
+
+def _same_products(problem: Problem, y: Array) -> Check:
+    assert problem.second is not None
+    c, scale = Input(problem.second), Band(problem.second.scale)
+    return _identity(
+        problem,
+        "QhCᴴ·QhC = CᴴC",
+        [scale, Input(c.operand, True), c],
+        [scale, Matrix(y, True), Matrix(y)],
+        c,
+        c,
+    )
+
+
+def _tridiagonal_without_q(problem: Problem, arrays: Mapping[str, Array]) -> list[Check]:
+    """T has A's norm and trace, and with Y = QᴴC: YᴴTY = CᴴAC and YᴴY = CᴴC."""
+    assert problem.second is not None
+    a, c, y = problem.a, problem.second, arrays["QhC"]
+    d, e = arrays["d"] * a.scale, arrays["e"] * a.scale
+    squares = a.scaled_norm**2
+    trace = (problem.backend.diagonal(problem.matrix).real * a.scale).sum(axis=1)
+    of_a: list[Factor] = [Band(c.scale), Input(c, True), Input(a), Band(a.scale), Input(c)]
+    of_t: list[Factor] = [Band(c.scale), Matrix(y, True), Band(d, e, e), Matrix(y)]
+    return [
+        _identity(problem, "QhCᴴ·T·QhC = CᴴAC", of_a, of_t, Input(c), Input(a), Input(c)),
+        _same_products(problem, y),
+        invariant(problem, "trace", d.sum(axis=1), trace, np.maximum(a.scaled_norm, np.abs(trace))),
+        invariant(problem, "norm", (d**2).sum(axis=1) + 2 * (e**2).sum(axis=1), squares, squares),
+    ]

@@ -1,0 +1,108 @@
+"""A check, its usual limit, and the distance between two products of matrices."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.operand import random_block
+from cusolve_cli.problem import Problem
+from cusolve_cli.products import Factor, Input, Matrix, multiply
+
+PROBES = 8
+PARTIAL_LIMIT = 1000
+"""In units of ε, for part of a spectrum."""
+_EXACT_UP_TO = 2**25
+_BLOCK_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    values: Host
+    """One for each member."""
+    limits: Host | float
+    how: str = "exact"
+    """exact, probes or invariants."""
+
+    @property
+    def passed(self) -> Host:
+        """NaN fails."""
+        return np.asarray(self.values <= self.limits)
+
+
+def usual_limit(problem: Problem) -> float:
+    """30·max(m, n, 10)·ε, but never above 1e-3. A looser --tol moves it."""
+    limit = min(30 * max(*problem.a.shape[1:], 10) * problem.epsilon, 1e-3)
+    return max(limit, 10 * (problem.options.tol or 0))
+
+
+def relative(error: Host, size: Host) -> Host:
+    """error / size, where no error in nothing is 0, and an infinite size hides nothing."""
+    return np.asarray(np.where(np.isfinite(size), np.where(error == 0, 0, error / size), np.nan))
+
+
+def column_blocks(batch: int, rows: int, columns: int) -> Iterator[slice]:
+    """Spans of columns whose double-precision copies stay small."""
+    step = max(64, _BLOCK_BYTES // (16 * batch * rows))
+    return (slice(start, min(start + step, columns)) for start in range(0, columns, step))
+
+
+def distance(
+    problem: Problem,
+    left: Sequence[Factor],
+    right: Sequence[Factor],
+    shape: tuple[int, int],
+    scale: Host | None = None,
+) -> tuple[Host, str]:
+    """‖scale·(left − right)‖_F for two products of this shape, in double, and how it was found.
+
+    For Gaussian x the mean of ‖Ex‖² is ‖E‖²_F, so a few columns stand in for the identity where that is dear.
+    """
+    backend, (batch, m, n) = problem.backend, problem.a.shape
+    adjoint, width = shape[0] < shape[1], min(shape)
+    exact = (
+        problem.options.check == "full"
+        or width <= 2 * PROBES
+        or max(m * n, math.prod(shape)) * width <= _EXACT_UP_TO
+    )
+    total = np.zeros(batch)
+    for x in (
+        _identity_blocks(problem, width, max(shape))
+        if exact
+        else [random_block(backend, (batch, width, PROBES), 0)]
+    ):
+        x = backend.copy(x, row_scale=scale)
+        first, second = multiply(backend, left, x, adjoint), multiply(backend, right, x, adjoint)
+        if second.dtype.kind == "c":
+            first, second = second, first
+        backend.copy(second, into=first, row_scale=-1, add=True)
+        total += backend.magnitudes(first, "squares", "matrix")
+    return (np.sqrt(total), "exact") if exact else (np.sqrt(total / PROBES), "probes")
+
+
+def _identity_blocks(problem: Problem, size: int, longest: int) -> Iterator[Array]:
+    backend, batch = problem.backend, problem.a.shape[0]
+    for span in column_blocks(batch, max(longest, *problem.a.shape[1:]), size):
+        block = np.eye(size, span.stop - span.start, -span.start, order="F")
+        yield backend.broadcast(backend.upload(block[None]), batch)
+
+
+def reconstruction(problem: Problem, factors: Sequence[Factor]) -> Check:
+    """‖A − product‖_F / ‖A‖_F."""
+    a = problem.a
+    error, how = distance(problem, [Input(a)], factors, a.shape[1:], a.scale)
+    return Check("reconstruction", relative(error, a.scaled_norm), usual_limit(problem), how)
+
+
+def orthogonality(problem: Problem, name: str, q: Array, rows: bool = False) -> Check:
+    """‖QᴴQ − I‖_F / √n, or the same of Q's rows."""
+    size = q.shape[1 if rows else 2]
+    error, how = distance(problem, [Matrix(q, not rows), Matrix(q, rows)], [], (size, size))
+    return Check(f"orthogonality of {name}", error / math.sqrt(max(size, 1)), usual_limit(problem), how)
+
+
+def invariant(problem: Problem, name: str, found: Host, expected: Host, size: Host) -> Check:
+    return Check(name, relative(np.abs(found - expected), size), usual_limit(problem), "invariants")

@@ -1,0 +1,82 @@
+"""Checks of an SVD: whole, partial, or of the values alone."""
+
+import dataclasses
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.operand import random_block
+from cusolve_cli.checks.measure import (
+    PARTIAL_LIMIT,
+    PROBES,
+    Check,
+    distance,
+    invariant,
+    orthogonality,
+    reconstruction,
+    relative,
+)
+from cusolve_cli.problem import Outcome, Problem
+from cusolve_cli.products import Band, Factor, Input, Matrix, multiply
+
+_SEARCH_STEPS = 12
+
+
+def check_svd(problem: Problem, outcome: Outcome) -> list[Check]:
+    a, arrays = problem.a, outcome.arrays
+    values = arrays["S"].astype(float)
+    if "U" not in arrays:
+        squares = a.scaled_norm**2
+        return [invariant(problem, "sum of squares", ((values * a.scale) ** 2).sum(axis=1), squares, squares)]
+    count = values.shape[1]
+    u, vh = arrays["U"], arrays["Vh"]
+    factors: list[Factor] = [Matrix(u[:, :, :count]), Band(values), Matrix(vh[:, :count])]
+    bases = [orthogonality(problem, "U", u), orthogonality(problem, "Vh", vh, rows=True)]
+    if count == min(a.shape[1:]):
+        return [reconstruction(problem, factors), *bases]
+
+    limit = max(PARTIAL_LIMIT * problem.epsilon, problem.options.tol or 0)
+    scaled = values * a.scale
+    outcome.details["truncation_error"] = _truncation_error(problem, factors, scaled)
+    excess = np.maximum(_largest_left_out(problem, factors) - scaled.min(axis=1), 0)
+    return [
+        Check("triplet residual", _triplet_residuals(problem, u, values, vh), limit),
+        *(dataclasses.replace(check, limits=limit) for check in bases),
+        Check("none missed (deflated restart)", relative(excess, scaled.max(axis=1)), limit, "probes"),
+    ]
+
+
+def _triplet_residuals(problem: Problem, u: Array, values: Host, vh: Array) -> Host:
+    """The largest of ‖Av − σu‖ and ‖Aᴴu − σv‖, over σ₁."""
+    backend, a = problem.backend, problem.a
+    v, scaled = backend.adjoint(vh), values * a.scale
+    worst = np.zeros(len(values))
+    for source, target, adjoint in ((v, u, False), (u, v, True)):
+        gap = a.times(backend.copy(source, np.result_type(source.dtype, "d"), row_scale=a.scale), adjoint)
+        backend.copy(target, into=gap, column_scale=-scaled, add=True)
+        worst = np.maximum(worst, backend.lengths(gap).max(axis=1))
+    return relative(worst, scaled.max(axis=1))
+
+
+def _largest_left_out(problem: Problem, factors: list[Factor]) -> Host:
+    """A lower bound on the 2-norm of scale·(A − USVᴴ), by power iteration from fresh random vectors."""
+    backend, a = problem.backend, problem.a
+    x = random_block(backend, (a.shape[0], a.shape[2], PROBES), seed=5)
+    for step in range(_SEARCH_STEPS):
+        lengths = backend.lengths(x)
+        x = backend.copy(x, row_scale=a.scale, column_scale=1 / np.where(lengths > 0, lengths, 1))
+        adjoint = step % 2 == 1
+        found = multiply(backend, factors, x, adjoint)
+        x = backend.copy(a.times(x, adjoint), into=found, row_scale=-1, add=True)
+    return np.asarray(backend.lengths(x).max(axis=1))
+
+
+def _truncation_error(problem: Problem, factors: list[Factor], scaled: Host) -> Host:
+    """‖A − USVᴴ‖_F / ‖A‖_F. A difference of squares is exact until it cancels; then it is measured."""
+    a = problem.a
+    share = 1 - relative((scaled**2).sum(axis=1), a.scaled_norm**2)
+    trusted = (share > 1e4 * problem.epsilon) & (a.scaled_norm > 0)
+    if trusted.all():
+        return np.asarray(np.sqrt(share))
+    measured, _ = distance(problem, [Input(a)], factors, a.shape[1:], a.scale)
+    return np.asarray(np.where(trusted, np.sqrt(share), relative(measured, a.scaled_norm)))

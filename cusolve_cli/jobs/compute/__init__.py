@@ -1,0 +1,77 @@
+"""From opened inputs to a checked result in memory. Commands, Python functions and bench come here."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from cusolve_cli import plan
+from cusolve_cli.errors import CusolveError, UnavailableError
+from cusolve_cli.jobs.compute.job import Computed, Inputs, Job, start_record
+from cusolve_cli.jobs.compute.session import Session
+from cusolve_cli.jobs.compute.spans import run_stack
+from cusolve_cli.jobs.compute.summary import summarize
+from cusolve_cli.jobs.compute.together import can_gather, compute_together
+from cusolve_cli.options import Options
+from cusolve_cli.report.record import Record
+
+__all__ = ["Computed", "Inputs", "Session", "can_gather", "compute", "compute_together", "preview"]
+
+
+def compute(
+    inputs: Inputs, options: Options, session: Session, on_phase: Callable[[str], None] | None = None
+) -> Computed:
+    """The status is ok or inaccurate. Anything worse raises, with the record so far as its `report`."""
+    record = start_record(inputs, options)
+    with _reported_in(record):
+        job = Job(inputs, options, session, record, on_phase)
+        arrays = summarize(job, run_stack(job))
+    if record["error"]:
+        record["error"] = _naming_the_file(record, record["error"])
+    return Computed(arrays, record)
+
+
+def preview(inputs: Inputs, options: Options, session: Session) -> Record:
+    """The plan and its memory, from the headers alone."""
+    record = start_record(inputs, options)
+    with _reported_in(record):
+        job = Job(inputs, options, session, record, None)
+        attempts = [
+            attempt for attempt in plan.attempts(job.facts, job.reading, session) if not attempt.standby
+        ]
+    record.update(device=attempts[0].device, method=attempts[0].method, reason=attempts[0].reason)
+    record["details"]["plan"] = [
+        {
+            "method": attempt.method,
+            "device": attempt.device,
+            "reason": attempt.reason,
+            "bytes_needed": attempt.member_bytes * plan.members_at_once(attempt, job.facts, session),
+            "bytes_free": session.free_bytes(attempt.device),
+        }
+        for attempt in attempts
+    ]
+    if (
+        options.method == "auto"
+        and options.command != "svd"
+        and not job.saved
+        and len(set(job.facts.shape[1:])) == 1
+    ):
+        job.note("The method may change once the matrix is read and its symmetry is measured.")
+    return record
+
+
+@contextmanager
+def _reported_in(record: Record) -> Iterator[None]:
+    try:
+        try:
+            yield
+        except MemoryError as error:
+            raise UnavailableError(f"The host ran out of memory: {error}.") from error
+    except CusolveError as error:
+        error.args = (_naming_the_file(record, str(error)),)
+        error.report = record
+        record.update(status=error.status, error=str(error))
+        raise
+
+
+def _naming_the_file(record: Record, message: str) -> str:
+    path = record["input"]["path"]
+    return message if path is None or message.startswith(path) else f"{path}: {message}"

@@ -1,0 +1,176 @@
+"""The operands of a span of a stack: read and measured once, and moved to where an attempt needs them."""
+
+import numpy as np
+
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Host, double_type, transposed
+from cusolve_cli.backends.operand import DenseOperand
+from cusolve_cli.catalog import method_named
+from cusolve_cli.errors import InvalidInputError
+from cusolve_cli.jobs.compute import reading, saved
+from cusolve_cli.jobs.compute.job import Job
+from cusolve_cli.jobs.compute.reading import Loaded
+from cusolve_cli.methods.centering import centered
+from cusolve_cli.plan.facts import Attempt
+from cusolve_cli.plan.ladders import StructureError, fits
+from cusolve_cli.problem import Problem, Structure
+from cusolve_cli.sources import ArraySource
+
+_ROLES = {"solve": "The right-hand side", "eig": "The mass", "factor": "The matrix of --apply"}
+
+
+class DenseOperands:
+    def __init__(self, job: Job, backend: Backend, start: int, stop: int) -> None:
+        self._job, self._start, self._stop = job, start, stop
+        self.members = np.arange(start, stop)
+        self.defects: dict[int, str] = {}
+        """Why a member, counted in the whole stack, cannot be used."""
+        self.warnings: list[tuple[int, str]] = []
+        with backend.active(), job.phase("read", backend):
+            self._a = self._usable(self._load_a(backend), "The matrix")
+            self._second = self._load_second(backend)
+            self._flags = self._measure()
+            if job.options.adjoint:
+                self._a = DenseOperand(backend, backend.adjoint(self._a.array))
+                self._flags[:, :2] = self._flags[:, 1::-1].copy()
+            self._set_aside_misfits()
+        self.means: Host | None = None
+        if job.options.center:
+            with backend.active(), job.phase("compute", backend):
+                self._a, self.means = centered(self._a)
+
+    @property
+    def usable(self) -> Host:
+        return np.setdiff1d(self.members, list(self.defects)) if self.defects else self.members
+
+    @property
+    def held(self) -> tuple[str, int]:
+        """The device that holds the operands, and their bytes."""
+        return self._a.backend.name, sum(
+            operand.array.nbytes for operand in (self._a, self._second) if operand
+        )
+
+    def structure(self, members: Host) -> Structure:
+        return Structure(*map(bool, self._flags[members - self._start].all(axis=0)))
+
+    def structure_groups(self) -> list[Host]:
+        """The usable members, grouped so that each group gets the plan that its members would get alone."""
+        members = self.usable
+        codes = self._flags[members - self._start] @ (1 << np.arange(5))
+        return [members[codes == code] for code in np.unique(codes)]
+
+    def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
+        job, structure = self._job, self.structure(members)
+        with job.phase("read", backend):
+            a = self._part(self._a, backend, members)
+            second = self._second and self._part(self._second, backend, members)
+            factors = (
+                saved.load_factors(backend, job.saved, members)
+                if job.saved and attempt.variant == "saved"
+                else None
+            )
+        return Problem(job.options, job.facts.dtype, a, second, structure, attempt.variant, factors)
+
+    def explain(self, error: StructureError, member: int | None = None) -> str:
+        """Completes a plan's refusal with the entries that show it."""
+        members = self.usable if member is None else [member]
+        index = next(
+            m
+            for m in members
+            if not fits(error.needs, True, self.structure(np.array([m]))) or m == members[-1]
+        )
+        if error.needs == "triangular":
+            return f"{error}, and this one has entries in both triangles. To use one of them, give --fill."
+        name, operand, local = "this one", self._a, int(index - self._start)
+        with operand.backend.active():
+            if self._job.options.mass and self._second and self._own_flags[local, 2]:
+                name, operand = "the mass", self._second
+            found = reading.worst_asymmetry(operand, local)
+        return f"{error}, but in {name} {found}. If only one triangle is stored, give --fill lower or upper."
+
+    def _load_a(self, backend: Backend) -> Loaded:
+        job = self._job
+        if job.source is not None:
+            return reading.load_matrix(
+                backend, job.source, self._start, self._stop, job.reading, job.facts.dtype
+            )
+        assert job.saved is not None
+        factors = saved.load_factors(backend, job.saved, self.members)
+        columns = job.facts.shape[1 if job.options.adjoint else 2]
+        product = saved.multiplied_out(
+            backend, factors, len(self.members), columns, double_type(job.header.dtype)
+        )
+        return reading.inspect(backend, product, job.facts.dtype)
+
+    def _load_second(self, backend: Backend) -> DenseOperand | None:
+        job, source, shape = self._job, self._job.second, self._job.second_shape
+        if source is None or shape is None:
+            return None
+        start, stop = (self._start, self._stop) if shape.members > 1 else (0, 1)
+        if job.options.mass:
+            loaded = reading.load_matrix(backend, source, start, stop, job.options, job.facts.dtype)
+        else:
+            if shape.is_vector:
+                values = source.read().toarray() if source.header.sparse else source.read()
+                array = reading.read_stack(
+                    backend, ArraySource(values.reshape(shape.members, shape.rows, 1)), start, stop
+                )
+            else:
+                array = reading.read_stack(backend, source, start, stop)
+                array = transposed(array) if job.options.transpose else array
+            loaded = reading.inspect(backend, array, job.facts.dtype)
+        name = f"{_ROLES[job.options.command]} {source.header.path or ''}".strip()
+        if shape.members > 1 or len(self.members) == 1:
+            return self._usable(loaded, name)
+        if loaded.defects:
+            raise InvalidInputError(f"{name} {loaded.defects[0]}")
+        return DenseOperand(backend, backend.broadcast(loaded.operand.array, len(self.members)))
+
+    def _usable(self, loaded: Loaded, name: str) -> DenseOperand:
+        for local, defect in loaded.defects.items():
+            self.defects.setdefault(self._start + local, f"{name} {defect}")
+        return loaded.operand
+
+    def _measure(self) -> Host:
+        job = self._job
+        self._own_flags = flags = reading.measure_structure(self._a, job.facts.dtype)
+        if not job.saved and not reading.is_triangular_job(job.options):
+            self._warn_of_empty_triangles(flags, "The matrix")
+        if not (job.options.mass and self._second):
+            return flags
+        of_mass = reading.measure_structure(self._second, job.facts.dtype)
+        self._warn_of_empty_triangles(of_mass, "The mass")
+        return np.column_stack([flags[:, :4] & of_mass[:, :4], of_mass[:, 4]])
+
+    def _warn_of_empty_triangles(self, flags: Host, name: str) -> None:
+        for local in np.flatnonzero(flags[:, 0] != flags[:, 1]):
+            stored, empty = ("lower", "upper") if flags[local, 0] else ("upper", "lower")
+            message = (
+                f"{name} has an empty {empty} triangle, and is taken as triangular. If it is one half of a "
+                f"symmetric matrix, give --fill {stored}."
+            )
+            self.warnings.append((self._start + int(local), message))
+
+    def _set_aside_misfits(self) -> None:
+        """A member without the structure that a named method needs does not lose the others."""
+        options = self._job.options
+        needs = options.method != "auto" and method_named(options.command, options.method).needs
+        if needs not in ("hermitian", "symmetric", "triangular") or not self._job.leading or self._job.saved:
+            return
+        groups = [
+            (members, fits(needs, True, self.structure(members))) for members in self.structure_groups()
+        ]
+        if any(fitting for _, fitting in groups):
+            for member in (member for members, fitting in groups if not fitting for member in members):
+                self.defects[int(member)] = f"It is not {needs}, as --method {options.method} needs."
+
+    def _part(self, operand: DenseOperand, backend: Backend, members: Host) -> DenseOperand:
+        home, array = operand.backend, operand.array
+        if len(members) < len(self.members):
+            with home.active():
+                array = home.copy(array, members=members - self._start)
+        if home is not backend:
+            with home.active():
+                array = home.download(array)
+            array = backend.upload(array)
+        return operand if array is operand.array else DenseOperand(backend, array)

@@ -1,0 +1,115 @@
+"""Saved factors as the input of `solve`: what they can do, and the matrix that they stand for."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Array, DType, Host
+from cusolve_cli.errors import InvalidInputError, UsageError
+from cusolve_cli.jobs.compute.shapes import stored_type
+from cusolve_cli.options import Options
+from cusolve_cli.plan.facts import Facts
+from cusolve_cli.products import Factor, factors_of, multiply
+from cusolve_cli.sources import Header, SavedFactors
+
+_VECTORS = ("perm", "piv", "d", "e")
+
+
+def _factor_type(saved: SavedFactors) -> DType:
+    return np.result_type(
+        *(stored_type(source.header.dtype) for name, source in saved.arrays.items() if name not in _VECTORS)
+    )
+
+
+def header_of(saved: SavedFactors) -> Header:
+    """Of the matrix that was factored, in the precision of its factors."""
+    sparse = [source.header.entries or 0 for source in saved.arrays.values() if source.header.sparse]
+    return Header(
+        saved.path, "factors", saved.shape, _factor_type(saved), entries=sum(sparse) if sparse else None
+    )
+
+
+def reading_options(saved: SavedFactors, options: Options) -> Options:
+    """The options under which the original matrix is the one that was factored."""
+    if "QhC" in saved.arrays:
+        raise InvalidInputError(
+            "It was made with --apply and holds no Q. Factor the matrix again without --apply."
+        )
+    if options.method not in ("auto", saved.method):
+        raise UsageError(
+            f"It holds {saved.method} factors, so --method {options.method} does not apply. Leave it out."
+        )
+    for name, default in (("fill", None), ("unit_diagonal", "stored-l")):
+        if options.given(name) and getattr(options, name) != saved.options.get(name, default):
+            raise UsageError(
+                f"--{name.replace('_', '-')} was settled when the matrix was factored. Leave it out."
+            )
+    for name in ("tol", "mixed"):
+        if options.given(name):
+            flag = "--tol" if name == "tol" else "--precision mixed"
+            raise UsageError(
+                f"{flag} does not go with saved factors. Give the matrix itself, or leave it out."
+            )
+    made_with = {name: saved.options.get(name, False) for name in ("transpose", "no_conjugate")}
+    return dataclasses.replace(options, unit_diagonal=None, fill=saved.options.get("fill"), **made_with)
+
+
+def solvable_method(saved: SavedFactors, reading: Options) -> str | None:
+    """The saved method, if its factors give the answer directly."""
+    m, n = saved.shape[-2:][:: -1 if reading.transpose else 1]
+    tall_qr = m > n and saved.method == "qr" and not reading.adjoint
+    return saved.method if (m == n and reading.rcond is None) or tall_qr else None
+
+
+def warnings(saved: SavedFactors, facts: Facts) -> list[str]:
+    found = []
+    if saved.original is None:
+        found.append(
+            "The matrix that was factored is gone or has changed, so X is checked against the factors alone."
+        )
+    if facts.saved is None:
+        found.append(
+            f"These {saved.method} factors do not give this answer directly, so the matrix is factored again."
+        )
+    return found
+
+
+def load_factors(backend: Backend, saved: SavedFactors, members: Host) -> list[Factor]:
+    """The product that equals A, for some members of the stack."""
+    batch, dtype = math.prod(saved.shape[:-2]), _factor_type(saved)
+    start, stop = int(members[0]), int(members[-1]) + 1
+    arrays: dict[str, Array] = {}
+    for name, source in saved.arrays.items():
+        if name in _VECTORS:
+            values = source.read()
+            values = values.get() if hasattr(values, "get") else values
+            arrays[name] = values.reshape(batch, values.size // batch)[members]
+        else:
+            stack = backend.load(source, start, stop, dtype)
+            arrays[name] = (
+                stack if len(members) == stop - start else backend.copy(stack, members=members - start)
+            )
+    _require_orders(arrays)
+    conjugated = bool(saved.details.get("conjugated"))
+    return factors_of(backend, saved.method, arrays, saved.options.get("unit_diagonal"), conjugated)
+
+
+def multiplied_out(backend: Backend, factors: list[Factor], batch: int, columns: int, dtype: DType) -> Array:
+    return multiply(backend, factors, backend.identity((batch, columns, columns), dtype))
+
+
+def _require_orders(arrays: dict[str, Array]) -> None:
+    """An order that is out of range would read outside a matrix. The members that failed hold -1."""
+    for name in ("perm", "piv"):
+        if name in arrays:
+            rows = arrays["L" if name == "perm" else "LU"].shape[1]
+            order = arrays[name].astype(np.int64)
+            order[(order == -1).all(axis=1)] = np.arange(order.shape[1])
+            is_order = name == "piv" or (np.sort(order, axis=1) == np.arange(rows)).all()
+            if not (is_order and ((order >= 0) & (order < rows)).all()):
+                raise InvalidInputError(
+                    f"Its {name} is not an order of {rows} rows. Run cusolve factor again."
+                )
+            arrays[name] = order

@@ -1,0 +1,114 @@
+"""Run a job over its stack, in spans of as many members as fit the device."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cusolve_cli import plan
+from cusolve_cli.backends.layout import Host
+from cusolve_cli.errors import InvalidInputError, UnavailableError
+from cusolve_cli.jobs.compute.job import Job
+from cusolve_cli.jobs.compute.ladder import Trial, climb
+from cusolve_cli.jobs.compute.operands import DenseOperands
+from cusolve_cli.plan.facts import Attempt
+from cusolve_cli.plan.ladders import StructureError
+
+# The methods that `factor` picks among, from the one that takes fewest matrices to the one that takes all.
+_BY_GENERALITY = ("cholesky", "lu", "qr")
+
+
+@dataclass
+class Findings:
+    """Members are counted in the whole stack."""
+
+    trials: list[Trial] = field(default_factory=list)
+    defects: dict[int, str] = field(default_factory=dict)
+    warnings: list[tuple[int, str]] = field(default_factory=list)
+
+
+def run_stack(job: Job) -> Findings:
+    findings = run_spans(job)
+    used = {trial.attempt.method for trial in findings.trials if trial.answers.any()}
+    if job.options.command != "factor" or len(used) < 2:
+        return findings
+    # A result has one set of arrays, so the whole stack takes the most general method that any member needs.
+    del findings
+    return run_spans(job, only=max(used, key=_BY_GENERALITY.index))
+
+
+def run_spans(job: Job, only: str | None = None, by_structure: bool = False) -> Findings:
+    """`by_structure` plans each kind of member on its own, as if they were separate inputs."""
+    batch, findings, start = job.facts.shape[0], Findings(), 0
+    if batch == 0:
+        raise InvalidInputError(f"It is a stack of no matrices, of shape {job.header.shape}.")
+    while start < batch:
+        operands = _read_span(job, start)
+        findings.defects |= operands.defects
+        findings.warnings += operands.warnings
+        groups = operands.structure_groups() if by_structure else [operands.usable]
+        trials = [
+            trial
+            for members in groups
+            if len(members)
+            for trial in climb(job, operands, _plan(job, operands, members, only), members)
+        ]
+        for trial in trials:
+            _finish(job, trial, operands, to_host=len(operands.members) < batch)
+        findings.trials += trials
+        start += len(operands.members)
+        del operands
+    return findings
+
+
+def _read_span(job: Job, start: int) -> DenseOperands:
+    """On the first planned device that starts and has the room."""
+    facts = dataclasses.replace(job.facts, shape=(job.facts.shape[0] - start, *job.facts.shape[1:]))
+    with job.phase("startup"):
+        attempts = plan.attempts(facts, job.reading, job.session)
+    first, spare = attempts[0], next((one for one in attempts if one.standby), None)
+    job.record.update(device=first.device)
+
+    def read(attempt: Attempt) -> DenseOperands:
+        backend = job.backend(attempt.device)
+        # Later rungs get room too, where that leaves at least one member.
+        rooms = [
+            plan.members_at_once(one, facts, job.session) for one in attempts if one.device == attempt.device
+        ]
+        return DenseOperands(job, backend, start, start + max(min(rooms), 1))
+
+    try:
+        return read(first)
+    except UnavailableError as error:
+        if spare is None:
+            raise
+        job.warn(f"It ran on the CPU, because: {error}")
+    job.reading = dataclasses.replace(job.reading, device="cpu")
+    return read(spare)
+
+
+def _plan(job: Job, operands: DenseOperands, members: Host, only: str | None) -> list[Attempt]:
+    shape = (len(members), *job.facts.shape[1:])
+    facts = dataclasses.replace(
+        job.facts, shape=shape, structure=operands.structure(members), held=operands.held
+    )
+    try:
+        with job.phase("startup"):
+            attempts = plan.attempts(facts, job.reading, job.session)
+    except StructureError as error:
+        raise InvalidInputError(operands.explain(error)) from None
+    return [attempt for attempt in attempts if only in (None, attempt.method)]
+
+
+def _finish(job: Job, trial: Trial, operands: DenseOperands, to_host: bool) -> None:
+    arrays = trial.outcome.arrays
+    if operands.means is not None and arrays:
+        arrays["mean"] = operands.means[trial.members - operands.members[0]].astype(job.facts.dtype)
+    if to_host:
+        with trial.backend.active(), job.phase("compute"):
+            arrays.update(
+                {
+                    name: a if isinstance(a, np.ndarray) else trial.backend.download(a)
+                    for name, a in arrays.items()
+                }
+            )

@@ -1,0 +1,127 @@
+"""A factored matrix, and the solve with refinement that every factorization shares, dense or sparse."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Array, DType, Host, complex_type, epsilon, single_type, unit_scale
+from cusolve_cli.backends.operand import residual
+from cusolve_cli.problem import Fault, Outcome, Problem
+
+SINGULAR_ADVICE = "For a least-squares answer of minimum norm, use solve --method svd."
+_STEPS = 5
+_MIXED_STEPS = 30
+# Refinement stops at this many ε: a further step would only trade one rounding error for another.
+_GOOD_ENOUGH = 2
+
+
+class Factorization(ABC):
+    """Factors of diag(rows) · A · diag(columns), held in `dtype`."""
+
+    def __init__(
+        self, backend: Backend, dtype: DType, rows: Host | None = None, columns: Host | None = None
+    ) -> None:
+        self.backend = backend
+        self.dtype = dtype
+        self.rows = rows
+        self.columns = columns
+        self.faults: dict[int, Fault] = {}
+
+    @abstractmethod
+    def solve_scaled(self, b: Array, adjoint: bool) -> Array:
+        """Solve with the scaled matrix. b is a column-major stack in `dtype`, and may be overwritten."""
+
+    def solve(self, b: Array, adjoint: bool = False) -> Array:
+        """A⁻¹b or A⁻ᴴb as a new stack, in the wider precision of b and the factors."""
+        first, last = (self.columns, self.rows) if adjoint else (self.rows, self.columns)
+        return self.through(lambda scaled: self.solve_scaled(scaled, adjoint), b, first, last)
+
+    def correction(self, problem: Problem, residuals: Array) -> Array:
+        """What one step of refinement adds to X."""
+        return self.solve(residuals)
+
+    def through(
+        self, solve: Callable[[Array], Array], b: Array, first: Host | None, last: Host | None
+    ) -> Array:
+        """last · solve(first · b), for a b of any precision and magnitude, real or complex."""
+        backend, result_type = self.backend, np.result_type(b.dtype, self.dtype)
+        if b.dtype.kind == "c" and self.dtype.kind != "c":
+            count = b.shape[2]
+            parts = backend.empty((*b.shape[:2], 2 * count), np.dtype(b.dtype.char.lower()))
+            backend.copy(b, into=parts[:, :, :count])
+            backend.copy(b, into=parts[:, :, count:], row_scale=-1j)
+            x = self.through(solve, parts, first, last)
+            out = backend.copy(x[:, :, :count], result_type)
+            return backend.copy(x[:, :, count:], into=out, row_scale=1j, add=True)
+        if first is None and last is None and result_type == self.dtype:
+            return solve(backend.copy(b, self.dtype))
+        size = unit_scale(backend.magnitudes(b, "max", "column", first))
+        x = solve(backend.copy(b, self.dtype, row_scale=first, column_scale=size))
+        return backend.copy(x, result_type, row_scale=last, column_scale=1 / size)
+
+
+def factor_type(problem: Problem) -> DType:
+    return single_type(problem.dtype) if problem.variant == "mixed" else problem.dtype
+
+
+def is_well_scaled(problem: Problem) -> bool:
+    """Whether scaling would change neither the pivots much, nor the risk of overflow."""
+    peaks = problem.a.row_peaks
+    low, high = peaks.min(), peaks.max()
+    if problem.variant == "mixed" or not 2.0**-20 <= low <= high <= 2.0**20:
+        return False
+    return bool(high <= 16 * low or (problem.a.peak <= 16 * peaks.min(axis=1)).all())
+
+
+def symmetric_scale(problem: Problem, sizes: Host) -> Host | None:
+    return None if is_well_scaled(problem) else unit_scale(np.sqrt(sizes))
+
+
+def solved(problem: Problem, factors: Factorization, cutoff: Host | None = None) -> Outcome:
+    """X from the factors, ready to be refined as the check of its residual demands."""
+    backend, b = problem.backend, problem.second_matrix
+    if len(factors.faults) == b.shape[0]:
+        return Outcome({}, faults=factors.faults)
+    dtype = complex_type(problem.dtype) if b.dtype.kind == "c" else problem.dtype
+    x = factors.solve(b)
+    x = x if x.dtype == dtype else backend.copy(x, dtype)
+    outcome = Outcome({"X": x}, {"refinements": 0}, dict(factors.faults), cutoff=cutoff)
+    outcome.refine = _Refinement(problem, factors, x, outcome.details)
+    outcome.inverse = factors.solve if cutoff is None else None
+    if epsilon(factors.dtype) > problem.epsilon:
+        outcome.details["factor_dtype"] = factors.dtype.name
+        outcome.faults = {member: Fault(fault.message) for member, fault in outcome.faults.items()}
+    return outcome
+
+
+class _Refinement:
+    """Refines each member while its error halves, and takes back a step that made it worse."""
+
+    def __init__(self, problem: Problem, factors: Factorization, x: Array, details: dict[str, int]) -> None:
+        self._problem, self._factors, self._x, self._details = problem, factors, x, details
+        self._limit = _MIXED_STEPS if epsilon(factors.dtype) > problem.epsilon else _STEPS
+        self._errors = np.full(x.shape[0], np.inf)
+        self._stepped = np.ones(x.shape[0], bool)
+        self._before: Array = None
+
+    def __call__(self, errors: Host) -> bool:
+        problem, backend, x = self._problem, self._problem.backend, self._x
+        worse = self._stepped & ~(errors <= self._errors) & (self._before is not None)
+        if worse.any():
+            backend.copy(x, into=x, row_scale=~worse[:, None])
+            backend.copy(self._before, into=x, row_scale=worse[:, None], add=True)
+        gaining = self._stepped & (errors < self._errors / 2) & (errors > _GOOD_ENOUGH * problem.epsilon)
+        self._stepped = gaining & (self._details["refinements"] < self._limit)
+        self._errors = errors
+        if self._stepped.any():
+            self._before = backend.copy(x)
+            step = self._factors.correction(problem, residual(problem.a, x, problem.second_matrix))
+            backend.copy(step, into=x, row_scale=self._stepped[:, None], add=True)
+            self._details["refinements"] += 1
+        return bool(worse.any() or self._stepped.any())
+
+
+def log_abs_product(diagonal: Host) -> Host:
+    return np.asarray(np.log(np.abs(diagonal).astype(float)).sum(axis=1))

@@ -1,0 +1,152 @@
+"""Solve by QR: least squares for a tall A, and the answer of least norm for a wide one."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Array, Host, transposed, unit_scale
+from cusolve_cli.backends.operand import random_block
+from cusolve_cli.methods.factorization import SINGULAR_ADVICE, Factorization, is_well_scaled, solved
+from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+
+_POWER_STEPS = 4
+# The estimate of rcond errs on the high side. Under auto, the SVD decides whatever is this close.
+_MARGIN = 4
+
+
+class TallQR(Factorization):
+    """Q·R of a tall matrix with scaled columns. A subclass holds Q."""
+
+    r: Array
+
+    @abstractmethod
+    def project(self, b: Array) -> Array:
+        """The first n rows of Qᴴb."""
+
+    def solve_scaled(self, b: Array, adjoint: bool) -> Array:
+        x = self.project(b)
+        self.backend.trsm(self.r, x, lower=False)
+        return self.backend.copy(x)
+
+    def correction(self, problem: Problem, residuals: Array) -> Array:
+        return seminormal_correction(self, problem, residuals, self._solve_normal)
+
+    def _solve_normal(self, gradient: Array) -> Array:
+        self.backend.trsm(self.r, gradient, lower=False, adjoint=True)
+        self.backend.trsm(self.r, gradient, lower=False)
+        return gradient
+
+
+class Householder(TallQR):
+    def __init__(
+        self, problem: Problem, rows: Host | None, columns: Host | None, of_adjoint: bool = False
+    ) -> None:
+        super().__init__(problem.backend, problem.dtype, rows, columns)
+        self._of_adjoint = of_adjoint
+        if of_adjoint:
+            self._packed = self.backend.copy(
+                transposed(problem.matrix), self.dtype, conjugate=True, column_scale=rows
+            )
+        else:
+            self._packed = self.backend.copy(problem.matrix, self.dtype, row_scale=rows, column_scale=columns)
+        self._tau = self.backend.geqrf(self._packed)
+        self.r = self._packed[:, : self._packed.shape[2]]
+
+    def project(self, b: Array) -> Array:
+        self.backend.ormqr(self._packed, self._tau, b, adjoint=True)
+        return b[:, : self.r.shape[1]]
+
+    def solve_scaled(self, b: Array, adjoint: bool) -> Array:
+        if adjoint == self._of_adjoint:
+            return super().solve_scaled(b, False)
+        self.backend.trsm(self.r, b, lower=False, adjoint=True)
+        x = self.backend.zeros((b.shape[0], self._packed.shape[1], b.shape[2]), self.dtype)
+        self.backend.copy(b, into=x[:, : b.shape[1]])
+        self.backend.ormqr(self._packed, self._tau, x, adjoint=False)
+        return x
+
+    def correction(self, problem: Problem, residuals: Array) -> Array:
+        _, m, n = problem.a.shape
+        return super().correction(problem, residuals) if m > n else self.solve(residuals)
+
+
+def seminormal_correction(
+    factors: Factorization, problem: Problem, residuals: Array, solve_normal: Callable[[Array], Array]
+) -> Array:
+    """(AᴴA)⁻¹·Aᴴr. Aᴴr is formed in double from A itself, so Q's rounding does not limit the refinement."""
+    backend = factors.backend
+    size = unit_scale(backend.magnitudes(residuals, "max", "column"))
+    gradient = problem.a.times(backend.copy(residuals, column_scale=size), adjoint=True)
+    step = factors.through(solve_normal, gradient, factors.columns, factors.columns)
+    return backend.copy(step, into=step, column_scale=1 / size)
+
+
+def rank_cutoff(problem: Problem) -> float:
+    given = problem.options.rcond
+    return max(problem.a.shape[1:]) * problem.epsilon if given is None else given
+
+
+def solve(problem: Problem, method: str) -> Outcome:
+    _, m, n = problem.a.shape
+    if m == n and problem.options.rcond is None:
+        return _solve_square(problem)
+    if m >= n:
+        factors = Householder(problem, None, unit_scale(problem.a.column_lengths))
+    else:
+        factors = Householder(problem, unit_scale(problem.a.row_peaks), None, of_adjoint=True)
+    return solved_if_full_rank(problem, factors)
+
+
+def solved_if_full_rank(problem: Problem, factors: TallQR) -> Outcome:
+    batch, m, n = problem.a.shape
+    rcond, cutoff = _estimate_rcond(problem.backend, factors.r), rank_cutoff(problem)
+
+    def describe(member: int) -> Fault:
+        return Fault(
+            f"The matrix is rank-deficient: its scaled rcond is {rcond[member]:.1e}, and the cutoff is "
+            f"{cutoff:.1e}. Use --method svd, or a smaller --rcond."
+        )
+
+    margin = _MARGIN if problem.options.method == "auto" else 1
+    factors.faults = faults_where(~(rcond > margin * cutoff), describe)
+    outcome = solved(problem, factors, cutoff=np.zeros(batch))
+    outcome.details |= {"rank": np.full(batch, min(m, n)), "rcond": rcond}
+    return outcome
+
+
+def _solve_square(problem: Problem) -> Outcome:
+    rows, columns = (None, None) if is_well_scaled(problem) else problem.a.equilibration
+    factors = Householder(problem, rows, columns)
+    zeros = problem.backend.diagonal(factors.r) == 0
+
+    def describe(member: int) -> Fault:
+        column = zeros[member].argmax()
+        return Fault(
+            f"The matrix is singular: column {column} depends on those before it. {SINGULAR_ADVICE}",
+            final=True,
+        )
+
+    factors.faults = faults_where(zeros.any(axis=1), describe)
+    return solved(problem, factors)
+
+
+def _estimate_rcond(backend: Backend, packed: Array) -> Host:
+    """σmin/σmax of R with unit columns, by power iteration on it and on its inverse."""
+    r = backend.copy(packed, part="upper")
+    lengths = backend.lengths(r)
+    backend.copy(r, into=r, column_scale=1 / np.where(lengths > 0, lengths, 1))
+
+    def inverse(x: Array, adjoint: bool) -> Array:
+        backend.trsm(r, x, lower=False, adjoint=adjoint)
+        return x
+
+    def largest(apply: Callable[[Array, bool], Array]) -> Host:
+        x = backend.copy(random_block(backend, (r.shape[0], r.shape[1], 2), seed=1), r.dtype)
+        for step in range(2 * _POWER_STEPS):
+            x = apply(backend.copy(x, column_scale=1 / backend.lengths(x)), step % 2 == 1)
+        return np.asarray(backend.lengths(x).max(axis=1))
+
+    condition = largest(lambda x, adjoint: backend.matmul(r, x, adjoint_a=adjoint)) * largest(inverse)
+    return np.asarray(np.where(condition > 0, 1 / condition, 0))

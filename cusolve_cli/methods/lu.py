@@ -1,0 +1,92 @@
+"""A[perm] = L·U, by Gaussian elimination with partial pivoting."""
+
+import numpy as np
+
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.methods.factorization import (
+    SINGULAR_ADVICE,
+    Factorization,
+    factor_type,
+    is_well_scaled,
+    log_abs_product,
+    solved,
+)
+from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+from cusolve_cli.products import permutation_of
+
+_EXACT_INTEGERS_IN_SINGLE = 2**24
+
+
+class LU(Factorization):
+    def __init__(self, problem: Problem, rows: Host | None = None, columns: Host | None = None) -> None:
+        super().__init__(problem.backend, factor_type(problem), rows, columns)
+        self.packed = self.backend.copy(problem.matrix, self.dtype, row_scale=rows, column_scale=columns)
+        self.pivots, self.info = self.backend.getrf(self.packed)
+
+    def solve_scaled(self, b: Array, adjoint: bool) -> Array:
+        self.backend.getrs(self.packed, self.pivots, b, adjoint)
+        return b
+
+    def singular(self, advice: str) -> dict[int, Fault]:
+        def describe(member: int) -> Fault:
+            return Fault(
+                f"The matrix is singular: pivot {self.info[member]} is exactly zero. {advice}", final=True
+            )
+
+        return faults_where(self.info > 0, describe)
+
+
+def solve(problem: Problem, method: str) -> Outcome:
+    lu = LU(problem) if is_well_scaled(problem) else LU(problem, *problem.a.equilibration)
+    lu.faults = lu.singular(SINGULAR_ADVICE)
+    return solved(problem, lu)
+
+
+def factor(problem: Problem, method: str) -> Outcome:
+    backend, lu = problem.backend, LU(problem)
+    _, m, n = lu.packed.shape
+    mode = problem.options.unit_diagonal or "stored-l"
+    diagonal = backend.diagonal(lu.packed)
+    outcome = Outcome({}, {"log_abs_det": log_abs_product(diagonal)} if m == n else {})
+    if m == n or mode.endswith("u"):
+        outcome.faults = lu.singular("--method qr factors any matrix.")
+    else:
+        outcome.warnings = [
+            (int(member), f"Pivot {lu.info[member]} is exactly zero, so U has a zero on its diagonal.")
+            for member in np.flatnonzero(lu.info)
+        ]
+    if problem.options.packed:
+        outcome.arrays = {"LU": lu.packed, "piv": (backend.read_vectors(lu.pivots) - 1).astype(np.int32)}
+    else:
+        lower, upper = _unpack(backend, lu.packed, diagonal, mode)
+        outcome.arrays = {"L": lower, "U": upper, "perm": _permutation(backend, lu)}
+    return outcome
+
+
+def _unpack(backend: Backend, packed: Array, diagonal: Host, mode: str) -> tuple[Array, Array]:
+    size = diagonal.shape[1]
+    ones = 1.0 if mode.startswith("stored") else 0.0
+    if mode.endswith("l"):
+        lower, upper = (
+            backend.copy(packed[:, :, :size], part="lower"),
+            backend.copy(packed[:, :size], part="upper"),
+        )
+        backend.set_diagonal(lower, ones)
+        return lower, upper
+    lower = backend.copy(packed[:, :, :size], part="lower", column_scale=diagonal)
+    upper = backend.copy(
+        packed[:, :size], part="upper", row_scale=1 / diagonal.astype(np.result_type(diagonal, "d"))
+    )
+    backend.set_diagonal(lower, diagonal)
+    backend.set_diagonal(upper, ones)
+    return lower, upper
+
+
+def _permutation(backend: Backend, lu: LU) -> Host:
+    batch, m, _ = lu.packed.shape
+    if batch > 1 or m > _EXACT_INTEGERS_IN_SINGLE:
+        return permutation_of(backend.read_vectors(lu.pivots) - 1, m)
+    rows = backend.upload(np.arange(m).astype(lu.dtype).reshape(1, m, 1))
+    backend.laswp(rows, lu.pivots)
+    return np.asarray(backend.read_vectors(rows).real.astype(np.int64))

@@ -1,0 +1,101 @@
+"""Solve by the SVD, for any shape and rank.
+
+The rank is decided on A·D, whose columns have unit length. Of all the X that then fit best, the one of least
+unscaled norm lies in the range of D⁻¹·V, where V holds the singular vectors that were kept.
+"""
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Array, Host, transposed
+from cusolve_cli.backends.operand import random_block
+from cusolve_cli.methods.factorization import Factorization, solved
+from cusolve_cli.methods.least_squares import rank_cutoff, seminormal_correction
+from cusolve_cli.methods.svd import best_svd, not_converged
+from cusolve_cli.problem import Outcome, Problem
+
+
+class Pseudoinverse(Factorization):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.backend, problem.dtype, None, problem.a.unit_columns)
+        backend, (_, m, n) = self.backend, problem.a.shape
+        if m >= n:
+            triplets = best_svd(backend, backend.copy(problem.matrix, self.dtype, column_scale=self.columns))
+            self._u, self._v = triplets.u, triplets.v
+        else:
+            tall = backend.copy(
+                transposed(problem.matrix), self.dtype, conjugate=True, row_scale=self.columns
+            )
+            triplets = best_svd(backend, tall)
+            self._u, self._v = triplets.v, triplets.u
+        self.faults = not_converged(triplets.info, "The SVD")
+        self.values = triplets.s.astype(float)
+        self.kept = self.values > rank_cutoff(problem) * self.values[:, :1]
+        self._inverse_values = np.where(self.kept, 1 / self.values, 0)
+        self.scaled_norm_only = np.zeros(len(self.values), bool)
+        self._back = self._least_norm_map(problem)
+
+    def solve_scaled(self, b: Array, adjoint: bool) -> Array:
+        return self._expand(self.backend.matmul(self._u, b, adjoint_a=True), 1)
+
+    def correction(self, problem: Problem, residuals: Array) -> Array:
+        def solve_normal(gradient: Array) -> Array:
+            return self._expand(self.backend.matmul(self._v, gradient, adjoint_a=True), 2)
+
+        return seminormal_correction(self, problem, residuals, solve_normal)
+
+    def _expand(self, coefficients: Array, power: int) -> Array:
+        self.backend.copy(coefficients, into=coefficients, row_scale=self._inverse_values**power)
+        return self.backend.matmul(self._back, coefficients)
+
+    def _least_norm_map(self, problem: Problem) -> Array:
+        """The matrix that takes y to the scaled x with Vᴴx = y whose unscaled norm is least."""
+        lengths = problem.a.column_lengths
+        free = (self.kept.sum(axis=1) < lengths.shape[1]) & self.kept.any(axis=1)
+        if not free.any():
+            return self._v
+        shortest = np.where(lengths > 0, lengths, np.inf).min(axis=1, keepdims=True)
+        weights = np.maximum(lengths, shortest) / lengths.max(axis=1, keepdims=True)
+        back = self._weighted_map(np.where(free[:, None], weights, 1))
+        # Where the columns differ hugely in size, rounding in V can send this x too far to fit any more.
+        probe = self.backend.copy(
+            random_block(self.backend, (len(self.kept), self.kept.shape[1], 1), seed=2), self.dtype
+        )
+        growth = self.backend.lengths(self.backend.matmul(back, probe)) / self.backend.lengths(probe)
+        self.scaled_norm_only = ~(growth[:, 0] <= problem.epsilon**-0.5)
+        if self.scaled_norm_only.any():
+            return self._weighted_map(np.where((free & ~self.scaled_norm_only)[:, None], weights, 1))
+        return back
+
+    def _weighted_map(self, weights: Host) -> Array:
+        """W·Q·R⁻ᴴ, where Q·R = W·V. Members differ in rank, so what is past each one's rank is masked."""
+        backend = self.backend
+        # Householder QR is accurate row by row only if the large rows come first.
+        order = np.argsort(-weights, axis=1, kind="stable")
+        q = backend.copy(self._v, rows=order, row_scale=np.take_along_axis(weights, order, 1))
+        tau = backend.geqrf(q)
+        r = backend.copy(q[:, : q.shape[2]], part="upper", column_scale=self.kept)
+        backend.set_diagonal(r, ~self.kept, add=True)
+        backend.orgqr(q, tau)
+        back = backend.copy(q, rows=np.argsort(order, axis=1), row_scale=weights, column_scale=self.kept)
+        backend.trsm(r, back, lower=False, adjoint=True, right=True)
+        return back
+
+
+def solve(problem: Problem, method: str) -> Outcome:
+    factors, cutoff = Pseudoinverse(problem), rank_cutoff(problem)
+    rank, most = factors.kept.sum(axis=1), factors.kept.shape[1]
+    outcome = solved(problem, factors, cutoff=np.where(rank < most, cutoff, 0))
+    smallest_kept = np.where(factors.kept, factors.values, np.inf).min(axis=1)
+    outcome.details |= {"rank": rank, "rcond": np.where(rank > 0, smallest_kept / factors.values[:, 0], 0)}
+    for member in np.flatnonzero(rank < most):
+        message = (
+            f"The matrix has rank {rank[member]} of {most} at --rcond {cutoff:.1e}. "
+            "X is the least-squares answer of minimum norm."
+        )
+        outcome.warnings.append((int(member), message))
+    for member in np.flatnonzero(factors.scaled_norm_only):
+        message = (
+            "The columns differ too much in size for X's plain norm to be minimized: its scaled norm is."
+        )
+        outcome.warnings.append((int(member), message))
+    return outcome

@@ -1,0 +1,71 @@
+"""Any pencil, by the QZ algorithm. It neither inverts the mass nor balances, so it is the last resort."""
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Array, Host, real_type
+from cusolve_cli.methods.geev import general_arrays, scaled_matrix
+from cusolve_cli.methods.svd import not_converged
+from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+
+_SINGULAR_PENCIL = Fault(
+    "The pencil is singular to working precision: A and the mass share a null vector, so some eigenvalues "
+    "are arbitrary. Remove the unknowns that neither matrix acts on.",
+    status="inaccurate",
+    final=True,
+)
+
+
+def eig(problem: Problem, method: str) -> Outcome:
+    backend, n = problem.backend, problem.a.shape[1]
+    a, scale = scaled_matrix(problem)
+    pencil = problem.second is not None and problem.options.type in (None, 1)
+    if problem.second is not None and pencil:
+        b = backend.copy(problem.second_matrix, problem.dtype, row_scale=problem.second.scale)
+        scale = scale / problem.second.scale
+    else:
+        b = backend.identity(a.shape, a.dtype)
+    noise_a, noise_b = (
+        max(n, 10) * problem.epsilon * backend.lengths(matrix).max(axis=1, keepdims=True) for matrix in (a, b)
+    )
+    alpha, beta, packed, info = backend.ggev(a, b)
+
+    infinite = np.abs(beta) <= noise_b
+    values = np.where(infinite, np.inf, alpha.astype("D") / np.where(infinite, 1, beta) / scale)
+    halves = np.sign(alpha.imag) if a.dtype.kind != "c" else np.zeros(alpha.shape)
+    # The two halves of a pair have their own beta, so they are conjugates only to rounding.
+    values = np.where(halves < 0, np.roll(values, 1, axis=1).conj(), values)
+    faults = faults_where((infinite & (np.abs(alpha) <= noise_a)).any(axis=1), lambda _: _SINGULAR_PENCIL)
+    arrays = None
+    if pencil and problem.structure.hermitian and problem.options.method == "auto":
+        arrays = _as_definite(problem, values, packed, scale)
+    return Outcome(
+        arrays or general_arrays(problem, values, packed, halves),
+        {"infinite": infinite.sum(axis=1)} if pencil else {},
+        faults | not_converged(info, "QZ"),
+    )
+
+
+def _as_definite(problem: Problem, values: Host, packed: Array, scale: Host) -> dict[str, Array] | None:
+    """Real values and B-orthonormal vectors, if the Hermitian pencil turns out to be definite.
+
+    A pair that rounding made complex is a double value, and its two packed columns span its space.
+    """
+    assert problem.second is not None
+    backend = problem.backend
+    if not (np.abs(values.imag) <= problem.epsilon**0.5 * (np.abs(values) + 1 / scale)).all():
+        return None
+    # The vectors of large values are the least accurate, so they are orthogonalized last.
+    by_size = np.argsort(np.abs(values), axis=1, kind="stable")
+    real = np.take_along_axis(values.real, by_size, 1)
+    finite = np.isfinite(real)
+    v = backend.copy(packed, np.result_type(packed.dtype, "d"), columns=by_size)
+    products = backend.matmul(v, problem.second.times(v), adjoint_a=True)
+    backend.copy(products, into=products, row_scale=finite, column_scale=finite)
+    backend.set_diagonal(products, np.where(finite, 0, backend.lengths(v) ** 2), add=True)
+    if backend.potrf(products).any():
+        return None
+    backend.trsm(products, v, lower=True, adjoint=True, right=True)
+    order = np.argsort(real, axis=1, kind="stable")
+    v = backend.copy(v, problem.dtype, columns=order)
+    backend.normalize_phases(v)
+    return {"W": np.take_along_axis(real, order, 1).astype(real_type(problem.dtype)), "V": v}

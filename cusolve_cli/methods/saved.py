@@ -1,0 +1,95 @@
+"""Solve with the factors of an earlier run, whichever method and device made them."""
+
+import dataclasses
+
+import numpy as np
+
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Array, DType, Host, is_column_major, transposed, unit_scale
+from cusolve_cli.methods.factorization import SINGULAR_ADVICE, Factorization, solved
+from cusolve_cli.methods.least_squares import TallQR, solved_if_full_rank
+from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+from cusolve_cli.products import Band, Factor, Matrix, Rows
+
+
+class SavedProduct(Factorization):
+    """Undoes the factors of a square matrix one after another."""
+
+    def __init__(self, backend: Backend, dtype: DType, factors: list[Factor], of_adjoint: bool) -> None:
+        super().__init__(backend, dtype)
+        self._factors = [self._ready(factor) for factor in factors]
+        self._of_adjoint = of_adjoint
+
+    def solve_scaled(self, b: Array, adjoint: bool) -> Array:
+        backend, adjoint = self.backend, adjoint != self._of_adjoint
+        for factor in reversed(self._factors) if adjoint else self._factors:
+            if isinstance(factor, Rows):
+                b = factor.times(backend, b, not adjoint)
+            elif isinstance(factor, Band):
+                b = backend.copy(
+                    backend.upload(_solve_band(factor, backend.download(b), adjoint)), self.dtype
+                )
+            elif isinstance(factor, Matrix) and factor.form == "orthonormal":
+                b = backend.matmul(factor.array, b, adjoint_a=adjoint == factor.adjoint)
+            elif isinstance(factor, Matrix):
+                lower, flipped = factor.form == "lower", adjoint != factor.adjoint
+                backend.trsm(factor.array, b, lower=lower, adjoint=flipped, unit=factor.plus_identity)
+        return b
+
+    def _ready(self, factor: Factor) -> Factor:
+        backend = self.backend
+        if not isinstance(factor, Matrix) or factor.form == "orthonormal":
+            return factor
+        array = factor.array
+        if factor.form == "blocks":
+            return Band(
+                backend.diagonal(array), backend.diagonal(array[:, 1:]), backend.diagonal(array[:, :, 1:])
+            )
+        if not factor.plus_identity:
+            fault = Fault(
+                f"The matrix is singular: a factor has a zero on its diagonal. {SINGULAR_ADVICE}", final=True
+            )
+            self.faults |= faults_where((backend.diagonal(array) == 0).any(axis=1), lambda _: fault)
+        if array.dtype.kind != "c" and is_column_major(transposed(array)):
+            form = "upper" if factor.form == "lower" else "lower"
+            return Matrix(transposed(array), not factor.adjoint, form, factor.plus_identity)
+        return factor if is_column_major(array) else dataclasses.replace(factor, array=backend.copy(array))
+
+
+class SavedQR(TallQR):
+    def __init__(self, backend: Backend, q: Array, r: Array) -> None:
+        super().__init__(backend, q.dtype, None, unit_scale(backend.lengths(r)))
+        self._q = q
+        self.r = backend.copy(r, column_scale=self.columns)
+
+    def project(self, b: Array) -> Array:
+        return self.backend.matmul(self._q, b, adjoint_a=True)
+
+
+def solve(problem: Problem, method: str) -> Outcome:
+    factors: list[Factor] = problem.carried
+    matrices = [factor.array for factor in factors if isinstance(factor, Matrix)]
+    if problem.a.shape[1] > problem.a.shape[2]:
+        return solved_if_full_rank(problem, SavedQR(problem.backend, *matrices))
+    return solved(problem, SavedProduct(problem.backend, matrices[0].dtype, factors, problem.options.adjoint))
+
+
+def _solve_band(band: Band, b: Host, adjoint: bool) -> Host:
+    """On the host: the work is O(n), and it needs pivoting. A singular member gives NaN."""
+    from scipy.linalg import LinAlgError, solve_banded
+
+    batch, n = band.diagonal.shape
+    below, above = (np.zeros((batch, n - 1)) if side is None else side for side in (band.below, band.above))
+    rows = np.zeros((batch, 3, n), b.dtype)
+    rows[:, 0, 1:], rows[:, 1], rows[:, 2, :-1] = (
+        (below, band.diagonal, above) if adjoint else (above, band.diagonal, below)
+    )
+    x = np.empty_like(b)
+    for member in range(batch):
+        try:
+            x[member] = solve_banded(
+                (1, 1), rows[member].conj() if adjoint else rows[member], b[member], check_finite=False
+            )
+        except LinAlgError:
+            x[member] = np.nan
+    return x

@@ -1,0 +1,75 @@
+"""The whole SVD, by any of the routines that give one."""
+
+import numpy as np
+
+from cusolve_cli.backends.base import Backend, Jacobi, Triplets
+from cusolve_cli.backends.layout import Array, Host, transposed
+from cusolve_cli.methods.gram import gram_svd
+from cusolve_cli.options import Options
+from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+
+
+def svd(problem: Problem, method: str) -> Outcome:
+    backend, options = problem.backend, problem.options
+    a, wide = tall_copy(problem)
+    jacobi = jacobi_controls(options)
+    if method == "gram":
+        triplets = gram_svd(backend, a, problem.wants_vectors, options.full)
+    elif method == "gesvdj":
+        triplets = backend.gesvdj(a, problem.wants_vectors, options.full, jacobi)
+    else:
+        triplets = getattr(backend, method)(a, problem.wants_vectors, options.full)
+    if wide:
+        triplets.u, triplets.v = triplets.v, triplets.u
+
+    values = triplets.s.astype(float)
+    largest = values.max(axis=1)
+    cutoff = max(a.shape[1:]) * problem.epsilon * largest
+    details = {"rank": (values > cutoff[:, None]).sum(axis=1), "condition": largest / values.min(axis=1)}
+    details |= jacobi_details(jacobi, problem)
+    return Outcome(svd_arrays(problem, triplets), details, not_converged(triplets.info, method, options))
+
+
+def tall_copy(problem: Problem) -> tuple[Array, bool]:
+    """A scaled copy of A, or of Aᴴ if A is wide, since the routines need m ≥ n. Also says which."""
+    _, m, n = problem.a.shape
+    a = transposed(problem.matrix) if m < n else problem.matrix
+    return problem.backend.copy(a, problem.dtype, conjugate=m < n, row_scale=problem.a.scale), m < n
+
+
+def svd_arrays(problem: Problem, triplets: Triplets) -> dict[str, Array]:
+    """The result's arrays, from the triplets of the scaled A."""
+    backend = problem.backend
+    values = (triplets.s / problem.a.scale).astype(triplets.s.dtype)
+    if triplets.u is None:
+        return {"S": values}
+    count = values.shape[1]
+    paired = triplets.u[:, :, :count]
+    backend.copy(paired, into=paired, column_scale=backend.normalize_phases(triplets.v)[:, :count])
+    return {"U": triplets.u, "S": values, "Vh": backend.adjoint(triplets.v)}
+
+
+def best_svd(backend: Backend, a: Array) -> Triplets:
+    """The thin SVD of a tall, scaled stack, by the fastest routine of its device."""
+    return gram_svd(backend, a, True, False) if backend.is_gpu else backend.gesdd(a, True, False)
+
+
+def jacobi_controls(options: Options) -> Jacobi:
+    return Jacobi(options.tol, options.max_sweeps, not options.no_sort)
+
+
+def jacobi_details(jacobi: Jacobi, problem: Problem) -> dict[str, Host]:
+    if not jacobi.sweeps:
+        return {}
+    return {
+        "sweeps": np.array(jacobi.sweeps),
+        "jacobi_residual": np.array(jacobi.residuals) / problem.a.scale[:, 0],
+    }
+
+
+def not_converged(info: Host, routine: str, options: Options | None = None) -> dict[int, Fault]:
+    message = f"{routine} did not converge. Try another --method."
+    if options and (options.max_sweeps or options.tol):
+        sweeps = options.max_sweeps or 100
+        message = f"{routine} did not converge in {sweeps} sweeps. Raise --max-sweeps or --tol."
+    return faults_where(info > 0, lambda _: Fault(message))

@@ -1,0 +1,49 @@
+"""Estimates of memory and time. docs/performance.md says how the constants were measured."""
+
+from cusolve_cli.catalog import method_named
+from cusolve_cli.options import Options
+from cusolve_cli.plan.facts import Facts, Step
+
+GPU_START_SECONDS = 0.7
+"""Starting CUDA and its libraries, less the import of SciPy that a CPU job needs instead."""
+_GPU_JOB_SECONDS = 0.002
+_GPU_SPEEDUP = 10
+_FLOPS_A_CORE = 2.3e10
+_COLUMNS_A_CORE = 128
+# Reading, scaling, checking and writing pass over the matrix about this fast, whatever the method.
+_PASSES_BYTES_A_SECOND = 1e9
+# A rectangular matrix is held this many times at most. The rest of a method's memory is min(m, n)².
+_RECTANGULAR_COPIES = 4.5
+_QZ_COPIES = 2
+
+
+def member_bytes(facts: Facts, options: Options, step: Step) -> int:
+    _, m, n = facts.shape
+    size = min(m, n)
+    copies = method_named(options.command, "lu" if step.variant == "saved" else step.method).copies
+    whole = min(copies, _RECTANGULAR_COPIES)
+    entries = whole * m * n + (copies - whole) * size * size
+    entries += 2 * max(m, n) ** 2 * options.full + 5 * max(m, n) * facts.second_columns * (not options.mass)
+    entries += n * n * (2 * options.mass + _QZ_COPIES * (step.variant in ("qz", "condensed", "saved")))
+    wider_input = max(facts.input_dtype.itemsize - facts.dtype.itemsize, 0) * m * n
+    centered = options.center * m * n * (16 if facts.dtype.kind == "c" else 8)
+    return int(entries * facts.dtype.itemsize + wider_input + centered)
+
+
+def cpu_seconds(facts: Facts, options: Options, step: Step, cores: int) -> float:
+    """For the whole run, if it has many inputs like this one."""
+    batch, m, n = facts.shape
+    size, matrices = min(m, n), batch * facts.count
+    work = 0 if step.variant == "saved" else method_named(options.command, step.method).cpu_work
+    if options.values_only and options.check != "full" and not options.mass:
+        work /= 2
+    flops = (work * size + 6 * facts.second_columns) * m * n
+    flops *= {"f": 0.5, "d": 1, "F": 1.5, "D": 3}[facts.dtype.char]
+    busy_cores = min(cores, matrices * max(1, size / _COLUMNS_A_CORE))
+    passes = m * n * facts.dtype.itemsize / _PASSES_BYTES_A_SECOND / min(cores, facts.count)
+    return matrices * (flops / (_FLOPS_A_CORE * max(busy_cores, 1)) + passes)
+
+
+def gpu_repays(seconds_on_cpu: float, started: bool) -> bool:
+    overhead = _GPU_JOB_SECONDS + (0 if started else GPU_START_SECONDS)
+    return overhead + seconds_on_cpu / _GPU_SPEEDUP < seconds_on_cpu

@@ -1,0 +1,92 @@
+"""What a method is given and what it gives back. Methods and checks share these, and nothing else."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Array, DType, Host, epsilon
+from cusolve_cli.backends.operand import DenseOperand, Operand
+from cusolve_cli.options import Options
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What was measured, to rounding, in every member of a stack."""
+
+    lower: bool = False
+    upper: bool = False
+    hermitian: bool = False
+    symmetric: bool = False
+    positive_diagonal: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    options: Options
+    dtype: DType
+    """The working precision, complex if A or the mass is."""
+    a: Operand
+    """After --transpose, --fill and --adjoint, in the file's precision. Never changed."""
+    second: Operand | None
+    """B, the mass or C."""
+    structure: Structure
+    variant: str | None = None
+    """Which form of its method the attempt asks for."""
+    carried: Any = None
+    """What an attempt takes over from outside this input: saved factors, or a sequence's state."""
+
+    @property
+    def backend(self) -> Backend:
+        return self.a.backend
+
+    @property
+    def matrix(self) -> Array:
+        assert isinstance(self.a, DenseOperand)
+        return self.a.array
+
+    @property
+    def second_matrix(self) -> Array:
+        assert isinstance(self.second, DenseOperand)
+        return self.second.array
+
+    @property
+    def epsilon(self) -> float:
+        return epsilon(self.dtype)
+
+    @property
+    def wants_vectors(self) -> bool:
+        return not self.options.values_only or self.options.check == "full"
+
+
+@dataclass(frozen=True)
+class Fault:
+    message: str
+    status: str = "failed"
+    """`failed` has no result. `inaccurate` has one that is not to be trusted."""
+    final: bool = False
+    """It is a fact about the matrix, so no other attempt will do better."""
+
+
+@dataclass
+class Outcome:
+    arrays: dict[str, Any]
+    """Stacks on the device, vectors as (batch, length) on the host, or sparse matrices."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """An array has a row or a value for each member. Anything else holds for them all."""
+    faults: dict[int, Fault] = field(default_factory=dict)
+    warnings: list[tuple[int, str]] = field(default_factory=list)
+    likely_cause: str = ""
+    """What to tell the user if a check fails."""
+    refine: Callable[[Host], bool] | None = None
+    """Given the errors that the check found, improves X in place. False once there is nothing to gain."""
+    inverse: Callable[[Array, bool], Array] | None = None
+    """Applies A⁻¹ or A⁻ᴴ, so that the checks can estimate `rcond`."""
+    cutoff: Host | None = None
+    """Set for a least-squares answer: each member's rank cutoff, or 0 where nothing was dropped."""
+
+
+def faults_where(bad: Host, describe: Callable[[int], Fault]) -> dict[int, Fault]:
+    return {int(member): describe(int(member)) for member in np.flatnonzero(bad)}

@@ -1,0 +1,142 @@
+"""The arrays of a `factor` result, read as a product of simple matrices that equals A.
+
+This is the one statement of what the arrays mean. The checks multiply by it, and saved factors solve with it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Array, Host, transposed
+from cusolve_cli.backends.operand import Operand, product
+
+
+@dataclass(frozen=True)
+class Matrix:
+    array: Array
+    adjoint: bool = False
+    form: str = "general"
+    """general, lower, upper, orthonormal or blocks (of order 1 and 2 on the diagonal)."""
+    plus_identity: bool = False
+    """Its unit diagonal is assumed, and zeros are stored there."""
+
+    def times(self, backend: Backend, x: Array, adjoint: bool) -> Array:
+        out = product(backend, self.array, x, adjoint != self.adjoint, in_runs=False)
+        if self.plus_identity:
+            size = min(self.array.shape[1:])
+            backend.copy(x[:, :size], into=out[:, :size], add=True)
+        return out
+
+
+@dataclass(frozen=True)
+class Input:
+    operand: Operand
+    adjoint: bool = False
+
+    def times(self, backend: Backend, x: Array, adjoint: bool) -> Array:
+        return self.operand.times(x, adjoint != self.adjoint)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The permutation matrix P with (P·x)[i] = x[order[i]]."""
+
+    order: Host
+
+    def times(self, backend: Backend, x: Array, adjoint: bool) -> Array:
+        return backend.copy(x, rows=np.argsort(self.order, axis=1) if adjoint else self.order)
+
+
+@dataclass(frozen=True)
+class Band:
+    """A diagonal, with perhaps the one below it and the one above. (batch, 1) values are a multiple of I."""
+
+    diagonal: Host
+    below: Host | None = None
+    above: Host | None = None
+
+    def times(self, backend: Backend, x: Array, adjoint: bool) -> Array:
+        diagonal, below, above = self.diagonal, self.below, self.above
+        if adjoint:
+            diagonal, below, above = diagonal.conj(), above, below
+        out = backend.copy(x, np.result_type(x.dtype, diagonal.dtype), row_scale=diagonal)
+        if below is not None:
+            backend.copy(x[:, :-1], into=out[:, 1:], row_scale=below, add=True)
+        if above is not None:
+            backend.copy(x[:, 1:], into=out[:, :-1], row_scale=above, add=True)
+        return out
+
+
+Factor = Matrix | Input | Rows | Band
+
+
+def multiply(backend: Backend, factors: Sequence[Factor], x: Array, adjoint: bool = False) -> Array:
+    """The product of the factors, or its adjoint, times x. In double, if x is."""
+    for factor in factors if adjoint else reversed(factors):
+        x = factor.times(backend, x, adjoint)
+    return x
+
+
+def factors_of(
+    backend: Backend, method: str, arrays: Mapping[str, Any], unit_diagonal: str | None, conjugated: bool
+) -> list[Factor]:
+    """`conjugated` says whether an LDL factorization ends in Lᴴ, and not in Lᵀ."""
+    if method == "cholesky" and "L" in arrays:
+        return [Matrix(arrays["L"], form="lower"), Matrix(arrays["L"], True, "lower")]
+    if method == "cholesky":
+        return [Matrix(arrays["U"], True, "upper"), Matrix(arrays["U"], form="upper")]
+    if method == "lu":
+        return _lu_factors(backend, arrays, unit_diagonal)
+    if method == "ldl":
+        lower = Matrix(arrays["L"], form="lower")
+        last = (
+            Matrix(arrays["L"], True, "lower")
+            if conjugated
+            else Matrix(transposed(arrays["L"]), form="upper")
+        )
+        back = Rows(np.argsort(arrays["perm"], axis=1))
+        return [back, lower, Matrix(arrays["D"], form="blocks"), last, Rows(arrays["perm"])]
+    if method == "qr":
+        size = min(arrays["R"].shape[1:])
+        return [
+            Matrix(arrays["Q"][:, :, :size], form="orthonormal"),
+            Matrix(arrays["R"][:, :size], form="upper"),
+        ]
+    d, e = arrays["d"], arrays["e"]
+    q = Matrix(arrays["Q"][:, :, : d.shape[1]], form="orthonormal")
+    if method == "tridiagonal":
+        return [q, Band(d, e, e), Matrix(arrays["Q"], True, "orthonormal")]
+    wide = arrays["Q"].shape[1] < arrays["Ph"].shape[2]
+    middle = Band(d, below=e) if wide else Band(d, above=e)
+    return [q, middle, Matrix(arrays["Ph"][:, : d.shape[1]], form="orthonormal")]
+
+
+def _lu_factors(backend: Backend, arrays: Mapping[str, Any], unit_diagonal: str | None) -> list[Factor]:
+    if "LU" in arrays:
+        packed = arrays["LU"]
+        size = min(packed.shape[1:])
+        lower, upper = (
+            backend.copy(packed[:, :, :size], part="lower"),
+            backend.copy(packed[:, :size], part="upper"),
+        )
+        backend.set_diagonal(lower, 1.0)
+        order, unit_diagonal = permutation_of(arrays["piv"], packed.shape[1]), None
+    else:
+        lower, upper, order = arrays["L"], arrays["U"], arrays["perm"]
+    return [
+        Rows(np.argsort(order, axis=1)),
+        Matrix(lower, form="lower", plus_identity=unit_diagonal == "assumed-l"),
+        Matrix(upper, form="upper", plus_identity=unit_diagonal == "assumed-u"),
+    ]
+
+
+def permutation_of(swaps: Host, rows: int) -> Host:
+    """The order that results when row k is swapped with row swaps[k], for each k in turn."""
+    members = np.arange(len(swaps))
+    order = np.tile(np.arange(rows, dtype=np.int64), (len(swaps), 1))
+    for step, partner in enumerate(swaps.T):
+        order[members, step], order[members, partner] = order[members, partner], order[members, step]
+    return order
