@@ -15,6 +15,7 @@ from cusolve_cli.files.origin import Origin
 from cusolve_cli.files.text import head_text, quoted, text_lines
 from cusolve_cli.sources import ArraySource, Header, Source
 
+_SUMMARY_ROW = re.compile(r"\W*(?:grand |sub)?(?:totals?|summ?e?|mean|average|all|gesamt)\b", re.I)
 _OCTAVE_TABLES = re.compile(r"(?:float |bool )?(?:complex )?(?:matrix|scalar)")
 
 
@@ -85,10 +86,18 @@ def _attempt(origin: Origin, layout: Layout, decimal: str) -> Table | RowError:
 
 def _table_warnings(table: Table, sample: list[tuple[int, str]]) -> list[str]:
     warnings = []
-    if blank := [line for line in table.blank_lines if line < table.last_line]:
+    blank = [line for line in table.blank_lines if line < table.last_line]
+    if table.layout.width == 1:  # There a blank line is all that an empty cell leaves, even at the top.
+        above = itertools.islice(text_lines(table.origin), table.layout.first.line - 1)
+        blank[:0] = [line for line, text in enumerate(above, 1) if not text.strip()]
+    if blank:
         more = f" and {len(blank) - 8} more" if len(blank) > 8 else ""
         lines = "line" if len(blank) == 1 else "lines"
         warnings.append(f"skipped the blank {lines} {', '.join(map(str, blank[:8]))}{more}.")
+    if _SUMMARY_ROW.match(table.last_text):
+        warnings.append(
+            f"line {table.last_line} is read as a row, but may be a total. If so, start it with #."
+        )
     if table.grouped:
         line, cell = table.grouped
         warnings.append(
@@ -115,7 +124,7 @@ def _triplet_warnings(origin: Origin, values: Array) -> list[str]:
         return []
     has_size_line = values[0, 2] == len(values) - 1 and np.all(places[1:] <= places[0])
     named_so = suffix_of(without_compression(origin.name)) in (".mtx", ".mm")
-    if has_size_line and (named_so or head_text(origin).startswith("%%")):
+    if has_size_line and named_so:
         raise origin.invalid(
             "it has the lines of a Matrix Market file, but no banner. Start it with a line such as "
             "`%%MatrixMarket matrix coordinate real general`."

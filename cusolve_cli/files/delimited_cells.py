@@ -18,7 +18,7 @@ _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[.'’\u00a0\u202f]\d{3})+(?:,\d+)?"),
 }
 _SPREADSHEET_ERROR = r"#(?:N/A|NV|DIV/0!|[A-ZÄÖÜ]{3,7}[!?]|#{2,}(?=[,;\t]))"
-_COMMENT = re.compile(rf"\s*(?:(?!{_SPREADSHEET_ERROR})#|%|//|!)")
+_COMMENT = re.compile(rf"\s*(?:(?!{_SPREADSHEET_ERROR})#|%|//|!|```)")
 _END_COMMENT = re.compile(rf"(?<=[\d.ij)])\s+(?:(?!{_SPREADSHEET_ERROR})#|//|%\s+[^\W\d]).*")
 _MISSING = re.compile(rf"n/?a|null|none|nil|missing|true|false|[-–—?.*]+|{_SPREADSHEET_ERROR}", re.I)
 _LIKE_A_NUMBER = re.compile(r"[-+−–(\[{<>~≈$€£¥'=\s]*[.,]?\d")

@@ -152,9 +152,9 @@ def _columns(delimiter: str, heading: list[str], rows: list[Row]) -> Layout:
     width = len(_trimmed(first.cells))
     columns = [[row.cells[at] for row in rows if at < len(row.cells)] for at in range(width)]
     start, stop = 0, width
-    while start < width - 1 and (not any(columns[start]) or all(map(is_label, columns[start]))):
+    while start < width - 1 and (not any(columns[start]) or _holds_labels(columns[start])):
         start += 1
-    while stop - 1 > start and len(rows) > 1 and all(map(is_label, columns[stop - 1])):
+    while stop - 1 > start and len(rows) > 1 and _holds_labels(columns[stop - 1]):
         stop -= 1
     if len(rows) == 1 and not heading and not any(columns[0]):
         start = 0  # In a lone row, nothing shows that an empty cell is a margin.
@@ -170,6 +170,11 @@ def _columns(delimiter: str, heading: list[str], rows: list[Row]) -> Layout:
         what = f"holds row labels such as {quoted(columns[at][0])}" if any(columns[at]) else "is empty"
         layout.warnings.append(f"skipped column {at + 1}, which {what}.")
     return layout
+
+
+def _holds_labels(column: list[str]) -> bool:
+    """Mostly names, such as `2nd` among others, and no number at all."""
+    return 2 * sum(map(is_label, column)) > len(column) and not any(map(is_number, column))
 
 
 def _is_index(names: list[str], column: list[str], at: int, width: int) -> bool:

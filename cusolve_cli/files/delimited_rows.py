@@ -32,14 +32,14 @@ class Table:
         self.real = array("d")
         self.imaginary: array[float] | None = None
         self.blank_lines: list[int] = []
-        self.last_line = 0
+        self.last_line, self.last_text = 0, ""
         self.grouped: tuple[int, str] | None = None
         """The line and the text of the first number with a thousands separator."""
         checked = 0
         for line, text in self._lines():
             if not self._add_plain(text) and not self._add_cells(line, text):
                 continue
-            self.last_line = line
+            self.last_line, self.last_text = line, text
             if len(self.real) > checked + _VALUES_BETWEEN_MEMORY_CHECKS:
                 checked = len(self.real)
                 origin.require_memory(32 * _VALUES_BETWEEN_MEMORY_CHECKS, f"on from line {line}")

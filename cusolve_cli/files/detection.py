@@ -10,6 +10,10 @@ MATRIX_MARKET_BANNER = re.compile(
     r"^[ \t]*(?:%+[ \t]*MatrixMarket\b|%*[ \t]*Matrix.?Market(?= +(?:matrix|vector) +(?:array|coord)))(.*)",
     re.I | re.M,
 )
+_SPOILT_BANNER = re.compile(
+    r"%.{0,12}MatrixMarket|(?:matrix|vector)\W+(?:array|coordinate)\W+(?:real|double|complex|int|pattern)",
+    re.I,
+)
 _HARWELL_BOEING_HEADER = re.compile(
     r"^[ \t]*[rcpiq][suhzr][ae][ \t]+\d.*\n[ \t]*\(\s*\d*\s*I\s*\d", re.I | re.M
 )
@@ -84,7 +88,7 @@ def _refuse_known_other(origin: Origin) -> None:
             raise origin.invalid(f"it is {what}.")
     if origin.head[257:262] == b"ustar":
         raise origin.invalid("it is a tar archive. Unpack it with `tar xf`, and name the matrix file in it.")
-    if origin.head.startswith(b"MATLAB") and b"MAT-file" in origin.head[:32]:
+    if re.match(rb"MATLAB [57](?:.{0,10}\Z|\.\d MAT-file)", origin.head):
         raise origin.invalid("the MATLAB file is damaged or cut short.")
 
 
@@ -98,6 +102,9 @@ def _text_format(origin: Origin) -> str:
         return "mtx"
     if _HARWELL_BOEING_HEADER.search(text):
         return "hb"
+    # As a table, its banner would be a comment and its size line would be data.
+    if _SPOILT_BANNER.search(text):
+        raise origin.invalid("its banner is damaged. It must start with %%MatrixMarket and four words.")
     if re.search(r"[\x00-\x08\x0e-\x19]", text):
         raise origin.invalid(
             "it is in no format that cusolve reads, or is damaged. The formats are .npy, .npz, HDF5, "

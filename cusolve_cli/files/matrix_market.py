@@ -9,7 +9,7 @@ import numpy as np
 from cusolve_cli.files import assembly
 from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.deferred import DeferredSource
-from cusolve_cli.files.matrix_market_body import count_entries, read_entries, wrong_count
+from cusolve_cli.files.matrix_market_body import Entries, count_entries, read_entries, wrong_count
 from cusolve_cli.files.matrix_market_header import Banner, read_banner
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.sources import Header, Source
@@ -39,13 +39,10 @@ def open_source(origin: Origin) -> Source:
 def _read_sparse(origin: Origin, banner: Banner, warnings: list[str]) -> Any:
     assembly.require_room(origin, banner.shape, banner.count * (3 if banner.symmetry else 1), banner.dtype)
     entries = read_entries(origin, banner)
-    is_pattern = banner.field == "pattern"
-    matrix = assembly.from_entries(
-        origin, banner.shape, entries, banner.symmetry, [] if is_pattern else warnings
-    )
-    if is_pattern:
-        np.sign(matrix.data, out=matrix.data)
-    return matrix
+    if banner.field == "pattern":  # A place that is named twice still holds a 1.
+        places = assembly.from_entries(origin, banner.shape, entries, None, []).tocoo()
+        entries = Entries(places.row, places.col, np.ones(places.nnz))
+    return assembly.from_entries(origin, banner.shape, entries, banner.symmetry, warnings)
 
 
 def _read_dense(origin: Origin, banner: Banner) -> Array:

@@ -1,0 +1,133 @@
+"""HDF5, written by h5py in the ways that other programs lay it out."""
+
+import gzip
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+from matrix_files import WIDE, assert_refused, assert_same, read, saved
+from scipy import sparse
+
+from cusolve_cli.files import open_matrix
+
+COMPLEX = WIDE + 1j * WIDE[::-1]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "data.bin"
+
+
+def compound(names, part):
+    records = np.empty(WIDE.shape, [(name, part) for name in names])
+    for name in names:
+        records[name] = COMPLEX.real if name.lower().startswith("r") else COMPLEX.imag
+    return records
+
+
+@pytest.mark.parametrize(
+    ("stored", "settings", "expected", "is_raw"),
+    [
+        (WIDE, {}, WIDE, True),
+        (WIDE.astype("f2"), {}, WIDE, True),
+        (WIDE != 0, {}, WIDE != 0, True),
+        (WIDE.astype(">f8"), {}, WIDE, False),
+        (WIDE, {"chunks": (1, 2)}, WIDE, False),
+        (WIDE, {"compression": "gzip", "shuffle": True, "fletcher32": True}, WIDE, False),
+        (WIDE, {"compression": "lzf"}, WIDE, False),
+        (COMPLEX, {}, COMPLEX, True),
+        (COMPLEX.astype(">c8"), {}, COMPLEX, False),
+        (compound(("real", "imag"), "f4"), {}, COMPLEX, True),
+        (compound(("Re", "Im"), ">f8"), {}, COMPLEX, False),
+        (compound(("imag", "real"), "f8"), {}, COMPLEX, False),
+        (compound(("i", "r"), "f8"), {}, COMPLEX, False),
+    ],
+)
+@pytest.mark.parametrize("user_block", [None, 32768])
+def test_a_dataset_is_read_however_it_is_stored(path, stored, settings, expected, is_raw, user_block):
+    with h5py.File(path, "w", userblock_size=user_block) as file:
+        file.create_dataset("run/3/A", data=stored, **settings)
+        file["title"] = "not a matrix"
+    assert_same(read(path), expected)
+    header = open_matrix(f"{path}:/run/3/A").header
+    assert (header.dataset, header.raw is not None) == ("run/3/A", is_raw)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+@pytest.mark.parametrize("maker", ["anndata", "h5sparse", "datasets"])
+def test_a_sparse_group_is_read_by_the_layout_that_it_names(path, layout, maker):
+    matrix = sparse.coo_array(WIDE[:, 1:]).asformat(layout)
+    with h5py.File(path, "w") as file:
+        group = file.create_group("X")
+        group.update(data=matrix.data, indices=matrix.indices, indptr=matrix.indptr)
+        if maker == "anndata":
+            group.attrs.update({"encoding-type": f"{layout}_matrix", "shape": (2, 2)})
+        elif maker == "h5sparse":
+            group.attrs.update(h5sparse_format=np.bytes_(layout), h5sparse_shape=(2, 2))
+        else:
+            group.update(format=layout, shape=[2, 2])
+    assert_same(read(path), WIDE[:, 1:])
+
+
+def test_a_sparse_group_that_names_no_layout_is_read_only_if_its_shape_tells(path):
+    with h5py.File(path, "w") as file:
+        for name, values in {"wide": WIDE, "square": WIDE[:, 1:]}.items():
+            matrix = sparse.csc_array(values)
+            parts = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
+            file.create_group(name).update(parts, shape=matrix.shape)
+    assert_same(read(path, "wide"), WIDE)
+    assert_refused(f"{path}:square", "by rows or by columns")
+
+
+@pytest.mark.parametrize("settings", [{}, {"chunks": (1, 1, 40, 50), "compression": "gzip"}])
+def test_part_of_a_stack_is_read_without_the_rest(path, settings):
+    stack = np.arange(20 * 10 * 40 * 50.0).reshape(20, 10, 40, 50)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("A", data=stack, **settings)
+    source = open_matrix(path)
+    tracemalloc.start()
+    part = source.read_members(8, 23)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_same(part, stack.reshape(-1, 40, 50)[8:23])
+    assert peak < stack.nbytes / 4
+
+
+def test_links_are_followed_once(path, tmp_path):
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["padding"], file["B"] = np.zeros(99), 2 * WIDE
+    with h5py.File(path, "w") as file:
+        file["g/A"] = WIDE
+        file["g/loop"], file["same"], file["nowhere"] = file["g"], h5py.SoftLink("/g/A"), h5py.SoftLink("/no")
+    assert_same(read(path), WIDE)
+    with h5py.File(path, "a") as file:
+        file["far"] = h5py.ExternalLink("other.h5", "/B")
+    assert_same(read(path, "far"), 2 * WIDE)
+    assert_refused(f"{path}:g", r"no array named 'g'. It holds far \(2 × 3\), g/A")
+
+
+def test_a_missing_filter_is_named(path):
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("A", (2, 3), "f8", compression=32999, allow_unknown_filter=True)
+        dataset.id.write_direct_chunk((0, 0), b"packed")
+    assert_refused(path, "compression filter 32999, which is missing.*hdf5plugin")
+
+
+def test_a_virtual_dataset_whose_file_is_gone_is_not_read_as_zeros(path, tmp_path):
+    with h5py.File(tmp_path / "part.h5", "w") as file:
+        file["A"] = WIDE
+    layout = h5py.VirtualLayout((2, 3), "f8")
+    layout[:] = h5py.VirtualSource("part.h5", "A", (2, 3))
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("A", layout)
+    assert_same(read(path), WIDE)
+    (tmp_path / "part.h5").unlink()
+    assert_refused(path, "'part.h5', which is missing")
+
+
+def test_a_compressed_file_is_read_and_a_cut_one_is_refused(path, tmp_path):
+    with h5py.File(path, "w") as file:
+        file["A"] = WIDE
+    assert_same(read(saved(tmp_path, gzip.compress(path.read_bytes()))), WIDE)
+    assert_refused(saved(tmp_path, path.read_bytes()[:-8]), "HDF5 file is damaged or cut short")
