@@ -70,7 +70,7 @@ class _Submission:
         self._waiting = deque(tasks[start : start + size] for start in range(0, len(tasks), size))
         self._most_pending = 2 * workers if request.fail_fast else _MOST_CALLS_PENDING
         self._pending: dict[Any, list[Task]] = {}
-        self._completed = distributed.as_completed()
+        self._completed = distributed.as_completed(loop=client.loop)
 
     def records(self) -> Iterator[Record]:
         stopped = False

@@ -72,7 +72,8 @@ def _roles(request: Request, count: int, typical: Header | None, device: str | N
     cores = usable_cores()
     if len(request.devices) > 1:
         gpus = request.devices[:count]
-        return [Role(max(cores // len(gpus), 1), 0, gpu) for gpu in gpus]
+        share = max(count // len(gpus), 1)
+        return [Role(max(cores // len(gpus), 1), 0, gpu, typical, share) for gpu in gpus]
     if device is None or request.options.method == "refactor" or not hasattr(os, "fork"):
         return []
     size = bytes_of(typical) if typical else 0
@@ -90,7 +91,8 @@ def _roles(request: Request, count: int, typical: Header | None, device: str | N
     workers = min(workers, count)
     if workers < 2:
         return []
-    return [Role(max(cores // workers, 1), max(free // (copies * workers), size))] * workers
+    most_bytes = max(free // (copies * workers), size)
+    return [Role(max(cores // workers, 1), most_bytes, typical=typical, count=count)] * workers
 
 
 def _is_sure_to_compute(request: Request, tasks: list[Task]) -> bool:

@@ -169,14 +169,13 @@ class Pool:
                 Channel(theirs, up, down),
                 self._request,
                 role,
-                self._session,
                 os.getpid(),
             )
             process = multiprocessing.get_context("fork").Process(target=_forked, args=arguments, daemon=True)
         else:
             # CUDA cannot be used in a fork of a process that has touched it.
             channel = Channel(ours, None, None)
-            fresh = (Channel(theirs, None, None), self._request, role, None, os.getpid())
+            fresh = (Channel(theirs, None, None), self._request, role, os.getpid())
             process = multiprocessing.get_context("spawn").Process(target=work, args=fresh, daemon=True)
         with warnings.catch_warnings():
             # The other threads draw the progress bar and listen for Ctrl-C. A child needs neither's locks.
@@ -200,14 +199,12 @@ class Pool:
             member.channel.connection.close()
 
 
-def _forked(
-    inherited: list[Connection], channel: Channel, request: Request, role: Role, session: Session, parent: int
-) -> None:
+def _forked(inherited: list[Connection], channel: Channel, request: Request, role: Role, parent: int) -> None:
     # Collecting the parent's objects would copy their pages, and could free its GPU arrays.
     gc.freeze()
     for connection in inherited:
         connection.close()
-    work(channel, request, role, session, parent)
+    work(channel, request, role, parent)
 
 
 def _on_host(outcome: Outcome) -> Outcome:

@@ -50,7 +50,7 @@ class Finished:
     records: dict[int, Record]
     """By task index."""
     put_off: list[int]
-    """Tasks for the main process to run afterwards: they need the whole GPU or all the memory."""
+    """Tasks for the main process to run afterwards: they need the GPU or the memory to themselves."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,12 @@ class Role:
     """The largest job that it may compute on the CPU while the other workers do the same."""
     gpu: str | None = None
     """A GPU of its own."""
+    typical: Header | None = None
+    count: int = 1
+    """The run has this many inputs like the typical one."""
 
 
-def work(channel: Channel, request: Request, role: Role, session: Session | None, parent: int) -> None:
+def work(channel: Channel, request: Request, role: Role, parent: int) -> None:
     _die_with(parent)
     # The main process hears Ctrl-C too, and ends the workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -71,11 +74,18 @@ def work(channel: Channel, request: Request, role: Role, session: Session | None
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(role.threads)))
     if role.gpu is not None:
         request = dataclasses.replace(request, options=dataclasses.replace(request.options, device=role.gpu))
-    runner = Runner(request, session or Session())
+    runner = Runner(request, Session() if role.gpu else _HelperSession())
     worker = _Worker(channel, runner, role)
     with contextlib.closing(runner), contextlib.suppress(EOFError, ConnectionError):
         while tasks := channel.receive():
             worker.take(tasks)
+
+
+class _HelperSession(Session):
+    """A plan is made again once a matrix is read. In a helper, that must not lead to a second context."""
+
+    def gpu(self, index: int | None) -> None:
+        return None
 
 
 class _Worker:
@@ -83,7 +93,11 @@ class _Worker:
         self._channel = channel
         self._runner = runner
         self._role = role
-        self._devices: dict[Hashable, str] = {}
+        self._devices: dict[Hashable, str | None] = {}
+        self._planner = Session()
+        if role.typical is not None:
+            for session in (self._planner, runner.session):
+                session.expect(role.typical, role.count, runner.request.options)
 
     def take(self, tasks: list[Task]) -> None:
         batch = next(self._runner.load_batches(tasks, SMALL_JOB_BYTES))
@@ -114,22 +128,23 @@ class _Worker:
         if self._role.gpu is not None:
             return "here"
         header = job.header
-        if header is None:  # Saved factors, which may go to a GPU under `auto` too.
-            on_cpu = self._runner.request.options.device == "cpu"
+        if self._runner.request.options.device == "cpu":
+            device: str | None = "cpu"
         else:
-            on_cpu = self._device_for(header) == "cpu"
-        if on_cpu:
+            device = None if header is None else self._device_for(header)
+        if device == "cpu":
             return "here" if job.nbytes <= self._role.most_bytes else "later"
-        travels = header is not None and not header.sparse and job.nbytes <= SMALL_JOB_BYTES
+        travels = device and header and not header.sparse and job.nbytes <= SMALL_JOB_BYTES
         return "main process" if travels else "later"
 
-    def _device_for(self, header: Header) -> str:
+    def _device_for(self, header: Header) -> str | None:
+        """None if it cannot run. The main process will then find out why, for the record."""
         kind = (header.shape, header.dtype, header.entries, header.symmetry)
         if kind not in self._devices:
             try:
-                self._devices[kind] = self._runner.session.device_for(header, self._runner.request.options)
+                self._devices[kind] = self._planner.device_for(header, self._runner.request.options)
             except CusolveError:
-                return "cpu"  # Computing it will raise the same error, with the record.
+                self._devices[kind] = None
         return self._devices[kind]
 
 

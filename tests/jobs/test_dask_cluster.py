@@ -76,8 +76,8 @@ def test_a_cluster_finishes_the_run_although_a_worker_is_killed(cluster):
     matrices = save_many("runs", 48)
     Path("runs/m5_bad.npy").write_text("broken")
     outcome = cusolve(f"svd runs -o out --scheduler {address}")
+    assert outcome.code == 4, outcome
     assert doomed.wait(10) == -9
-    assert outcome.code == 4
     assert sorted(record["input"]["path"] for record in outcome.records) == [
         f"runs/{n}" for n in names_in("runs")
     ]
