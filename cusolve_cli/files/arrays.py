@@ -22,6 +22,14 @@ def read_or_map(source: Source) -> Any:
     return np.memmap(raw.path, header.dtype, "r", raw.offset, header.shape, "F" if raw.fortran_order else "C")
 
 
+def members_of(stack: Array, start: int, stop: int) -> Array:
+    """Matrices start to stop in C order. A reshape would copy all of a stack that is in column order."""
+    members = math.prod(stack.shape[:-2])
+    if stack.flags.c_contiguous or stack.ndim <= 3:
+        return stack.reshape(members, *stack.shape[-2:])[start:stop]
+    return stack[np.unravel_index(np.arange(members)[start:stop], stack.shape[:-2])]
+
+
 def is_sparse(array: Any) -> bool:
     return hasattr(array, "nnz")
 

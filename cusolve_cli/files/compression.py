@@ -28,7 +28,7 @@ def unpacking(packed: IO[bytes], origin: Origin) -> Iterator[IO[bytes]]:
         origin.reading(str(origin.compression), _DAMAGE),
         _OPENERS[origin.compression](packed) as stream,
     ):
-        yield io.BufferedReader(_Bounded(stream, origin))
+        yield io.BufferedReader(_Bounded(stream, packed, origin))
 
 
 def pack(path: str, target: IO[bytes], compression: str) -> None:
@@ -42,16 +42,16 @@ def refuse_swelling(origin: Origin) -> None:
         produced = 0
         while block := stream.read(_STEP_BYTES):
             produced += len(block)
-            if produced > 4 * _STEP_BYTES and produced < packed.tell() * LARGEST_RATIO / 8:
+            if produced > 4 * _STEP_BYTES and produced < packed.tell() * LARGEST_RATIO / 2:
                 return
 
 
 class _Bounded(io.RawIOBase):
-    def __init__(self, stream: IO[bytes], origin: Origin) -> None:
+    def __init__(self, stream: IO[bytes], packed: IO[bytes], origin: Origin) -> None:
         self.stream = stream
+        self.packed = packed
         self.origin = origin
         self.produced = 0
-        self.limit = max(ALWAYS_UNPACKED_BYTES, LARGEST_RATIO * origin.size)
 
     def readable(self) -> bool:
         return True
@@ -59,10 +59,10 @@ class _Bounded(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         block = self.stream.read(min(len(buffer), _STEP_BYTES))
         self.produced += len(block)
-        if self.produced > self.limit:
+        if self.produced > max(ALWAYS_UNPACKED_BYTES, LARGEST_RATIO * self.packed.tell()):
             raise UnavailableError(
-                f"{self.origin.label}: its {format_bytes(self.origin.size)} unpack to more than "
-                f"{format_bytes(self.limit)}, the limit for a compressed file of that size. "
+                f"{self.origin.label}: its first {format_bytes(self.packed.tell())} unpack to more than "
+                f"{format_bytes(self.produced)}, past the limit of {LARGEST_RATIO} times. "
                 "If that is as it should be, unpack it first."
             )
         buffer[: len(block)] = block

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from cusolve_cli.files.arrays import members_of
 from cusolve_cli.sources import Header, Source
 
 
@@ -17,6 +18,9 @@ class DeferredSource(Source):
         if self.values is None:
             self.values = self.load(self.warnings)
         return self.values
+
+    def read_members(self, start: int, stop: int) -> Any:
+        return members_of(self.read(), start, stop)
 
 
 class PairedSource(Source):

@@ -6,6 +6,7 @@ import re
 from cusolve_cli.files.numbers import UNSIGNED, parse_real
 
 _SIGNED = rf"[+-]?{UNSIGNED}"
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?")
 _COMPLEX = re.compile(
     rf"(?:(?P<real>{_SIGNED})\s*(?=[+-]))?(?P<sign>\+-|[+-]?)\s*(?P<imag>{UNSIGNED})?\*?(?:im|[ij])",
     re.I | re.A,
@@ -31,12 +32,14 @@ def is_comment(line: str) -> bool:
 
 def split_cells(line: str, delimiter: str) -> list[str]:
     """A delimiter of " " stands for any run of spaces and tabs."""
-    if _LIKE_A_NUMBER.match(line):
+    if any(mark in line for mark in "#/%") and _LIKE_A_NUMBER.match(line):
         line = _END_COMMENT.sub("", line)
     if "(" in line and ";" not in line:
         line = _PAIR.sub(lambda pair: f"{pair[1]}{pair[2] or '+'}{pair[3]}j", line)
     if delimiter == " ":
-        line = _SPACED_SIGN.sub(r"\1", line.replace("\t", " ").strip())
+        line = line.replace("\t", " ").strip()
+        if " + " in line or " - " in line:
+            line = _SPACED_SIGN.sub(r"\1", line)
     if '"' in line:
         try:
             return [
@@ -49,6 +52,8 @@ def split_cells(line: str, delimiter: str) -> list[str]:
 
 def parse_cell(cell: str, decimal: str) -> float | complex | None:
     """The cell's value where `decimal` is the decimal mark, or None if it is then no number."""
+    if decimal == "." and _PLAIN.fullmatch(cell):
+        return float(cell)
     cell = cell.replace("−", "-")
     if is_grouped(cell, decimal):
         cell = re.sub(rf"[^\d+\-{decimal}]", "", cell)

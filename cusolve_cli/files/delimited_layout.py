@@ -13,8 +13,10 @@ from cusolve_cli.files.text import quoted
 _SAMPLE_LINES = 100
 _SAMPLE_CHARACTERS = 20_000
 _FEWEST_SAMPLE_LINES = 6
+_SAMPLE_CELLS = 64
 # Where two of them explain as many lines, the earlier wins: 1,5;2,5 has semicolons and decimal commas.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
+_WORD = re.compile(r'[^\s,;|"]+')
 _INDEX_HEADINGS = ("index", "idx", "id", "row", "no", "no.", "nr", "#")
 
 
@@ -81,17 +83,22 @@ def find_layout(origin: Origin, sample: list[tuple[int, str]]) -> Layout:
     notes += [f"skipped line {row.line}, a title or a header: {quoted(row.text.strip())}." for row in skipped]
     layout = _columns(delimiter, headings[-1].cells if headings else [], rows)
     layout.warnings[:0] = notes
+    under_one_name = delimiter == "," and bool(headings) and len(headings[-1].cells) == 1
+    if under_one_name and all(re.fullmatch(r"-?\d+,\d+", row.text) for row in rows):
+        layout.warnings.append(
+            "it is read as two columns. If they are one with decimal commas, write points."
+        )
     return layout
 
 
 def _splits_into_numbers(text: str, delimiter: str) -> bool:
     cells = split_cells(text, delimiter)
-    return (len(cells) > 1 or delimiter == " ") and _is_data(cells[:64])
+    return (len(cells) > 1 or delimiter == " ") and _is_data(cells)
 
 
 def _is_data(cells: list[str]) -> bool:
     """Numbers, with at most labels before and after them."""
-    inner = list(itertools.dropwhile(is_label, filter(None, cells)))
+    inner = list(itertools.dropwhile(is_label, filter(None, cells[:_SAMPLE_CELLS])))
     while inner and is_label(inner[-1]):
         inner.pop()
     return bool(inner) and all(map(is_number, inner))
@@ -103,7 +110,7 @@ def _count_headings(rows: list[Row]) -> int:
     for count, row in enumerate(rows):
         cells = _trimmed(row.cells)
         filled = [cell for cell in cells if cell]
-        if all(map(is_number, filter(None, re.split(r'[\s,;|"]+', row.text)))):
+        if all(map(is_number, _WORD.findall(row.text)[:_SAMPLE_CELLS])):
             return count
         if not any(map(is_number, filled)):
             spoilt = len(cells) == len(typical) and (
@@ -150,13 +157,16 @@ def _numbered_heading(rows: list[Row]) -> tuple[int, list[str]]:
 def _columns(delimiter: str, heading: list[str], rows: list[Row]) -> Layout:
     first = rows[0]
     width = len(_trimmed(first.cells))
-    columns = [[row.cells[at] for row in rows if at < len(row.cells)] for at in range(width)]
+
+    def column(at: int) -> list[str]:
+        return [row.cells[at] for row in rows if at < len(row.cells)]
+
     start, stop = 0, width
-    while start < width - 1 and (not any(columns[start]) or _holds_labels(columns[start])):
+    while start < width - 1 and (not any(column(start)) or _holds_labels(column(start))):
         start += 1
-    while stop - 1 > start and len(rows) > 1 and _holds_labels(columns[stop - 1]):
+    while stop - 1 > start and len(rows) > 1 and _holds_labels(column(stop - 1)):
         stop -= 1
-    if len(rows) == 1 and not heading and not any(columns[0]):
+    if len(rows) == 1 and not heading and not any(column(0)):
         start = 0  # In a lone row, nothing shows that an empty cell is a margin.
     layout = Layout(delimiter, first, start, stop, width)
     names = _trimmed(heading)
@@ -164,10 +174,10 @@ def _columns(delimiter: str, heading: list[str], rows: list[Row]) -> Layout:
         layout.stop = layout.width = len(names)  # A named column is no margin: its empty cells are errors.
     elif all(len(row.cells) > width and not any(row.cells[width:]) for row in rows):
         layout.warnings.append(f"skipped column {width + 1}, which is empty.")
-    if width - start > 1 and _is_index(names, columns[start], start, width):
+    if width - start > 1 and _is_index(names, column(start), start, width):
         layout.start += 1
     for at in (*range(layout.start), *range(layout.stop, layout.width)):
-        what = f"holds row labels such as {quoted(columns[at][0])}" if any(columns[at]) else "is empty"
+        what = f"holds row labels such as {quoted(column(at)[0])}" if any(column(at)) else "is empty"
         layout.warnings.append(f"skipped column {at + 1}, which {what}.")
     return layout
 

@@ -1,6 +1,7 @@
 """The numbers of a table whose layout is known, read with one decimal mark."""
 
 import itertools
+import re
 from array import array
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from cusolve_cli.files.delimited_layout import Layout
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.files.text import quoted, text_lines
 
+_LONE_J = re.compile(r"j(?<![\d.]j)")
 _VALUES_BETWEEN_MEMORY_CHECKS = 1 << 23
 
 
@@ -57,21 +59,43 @@ class Table:
         return itertools.islice(enumerate(text_lines(self.origin), 1), self.layout.first.line - 1, None)
 
     def _add_plain(self, text: str) -> bool:
-        """The quick way, for a row of real numbers and nothing else."""
+        """The quick way, for a row whose numbers Python reads as they stand."""
         layout = self.layout
-        if not text.isascii() or "_" in text or layout.stop - layout.start != layout.width:
+        cells = text.split(None if layout.delimiter == " " else layout.delimiter)
+        if len(cells) != layout.width or not self._has_plain_labels(text, cells):
+            return False
+        cells = cells[layout.start : layout.stop]
+        numbers = "\n".join(cells)
+        if not numbers.isascii() or "_" in numbers or "(" in numbers:
             return False
         if self.decimal == ",":
-            if "." in text or layout.delimiter in ", ":
+            if "." in numbers or layout.delimiter in ", ":
                 return False
-            text = text.replace(",", ".")
+            cells = numbers.replace(",", ".").split("\n")
         try:
-            row = list(map(float, text.split(None if layout.delimiter == " " else layout.delimiter)))
+            if "j" not in numbers:
+                self.real.fromlist(list(map(float, cells)))
+            elif _LONE_J.search(numbers):  # Python would take a lone j for a number.
+                return False
+            else:
+                self._add_complex(list(map(complex, cells)))
         except ValueError:
             return False
-        if len(row) == layout.width:
-            self.real.fromlist(row)
-        return len(row) == layout.width
+        return True
+
+    def _has_plain_labels(self, text: str, cells: list[str]) -> bool:
+        layout = self.layout
+        if layout.stop - layout.start == layout.width:
+            return True
+        labels = cells[: layout.start] + cells[layout.stop :]
+        has_margin = not all(layout.first.cells[: layout.start])
+        return not (has_margin or is_comment(text) or any(label.count('"') % 2 for label in labels))
+
+    def _add_complex(self, values: list[complex]) -> None:
+        self.imaginary = self.imaginary or array("d")
+        self.imaginary.frombytes(bytes(8 * (len(self.real) - len(self.imaginary))))
+        self.imaginary.fromlist([value.imag for value in values])
+        self.real.fromlist([value.real for value in values])
 
     def _add_cells(self, line: int, text: str) -> bool:
         if is_comment(text):
@@ -110,10 +134,9 @@ class Table:
         if self.grouped is None and is_grouped(cell, self.decimal):
             self.grouped = line, cell
         if isinstance(value, complex):
-            self.imaginary = self.imaginary or array("d")
-            self.imaginary.frombytes(bytes(8 * (len(self.real) - len(self.imaginary))))
-            self.imaginary.append(value.imag)
-        self.real.append(value.real)
+            self._add_complex([value])
+        else:
+            self.real.append(value)
 
     def _exact_integers(self, rounded: Array) -> Array:
         """A double cannot hold every integer past 2⁵³, so a table of integers that large stays integer."""

@@ -7,13 +7,13 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 
-from cusolve_cli.files.arrays import Array, dense_on_host, is_on_device
+from cusolve_cli.files.arrays import Array, dense_on_host, is_on_device, members_of
 from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.memory import format_bytes
+from cusolve_cli.memory import format_bytes, host_free_bytes
 from cusolve_cli.sources import Header, RawLayout, Source
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -31,6 +31,10 @@ class Layout(NamedTuple):
     offset: int
 
     @property
+    def order(self) -> Literal["C", "F"]:
+        return "F" if self.fortran_order else "C"
+
+    @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.stored.itemsize
 
@@ -38,31 +42,44 @@ class Layout(NamedTuple):
 class NpySource(Source):
     """A .npy file, or one member of a .npz."""
 
-    def __init__(self, header: Header, origin: Origin, layout: Layout, opener: Opener) -> None:
+    def __init__(
+        self, header: Header, origin: Origin, layout: Layout, opener: Opener, start: int | None
+    ) -> None:
+        """`opener` gives the .npy as a stream. `start` is its place in the file, unless it is compressed."""
         super().__init__(header)
         self.origin = origin
         self.layout = layout
         self.opener = opener
+        self.start = start
+        self.whole: Array | None = None
 
     def read(self) -> Array:
         values = self._values(0, math.prod(self.header.shape))
-        return values.reshape(self.header.shape, order="F" if self.layout.fortran_order else "C")
+        return values.reshape(self.header.shape, order=self.layout.order)
 
     def read_members(self, start: int, stop: int) -> Any:
-        rows, columns = self.header.shape[-2:]
+        layout, (rows, columns) = self.layout, self.header.shape[-2:]
         start, stop, _ = slice(start, stop).indices(self.header.members)
         count = max(stop - start, 0)
-        if not self.layout.fortran_order:
-            return self._values(start * rows * columns, count * rows * columns).reshape(count, rows, columns)
-        if self.header.raw is None or self.layout.nbytes <= _BLOCK_BYTES:
-            return super().read_members(start, stop)
-        # In column order a member's entries lie all over the file: let the system fetch them.
-        with self.origin.reading(".npy", (ValueError,)):
-            self.origin.require_memory(count * rows * columns * self.layout.stored.itemsize, "this part")
-            stack = np.memmap(
-                self.origin.path, self.layout.stored, "r", self.layout.offset, self.header.shape, "F"
-            )
-            return np.asarray(stack[np.unravel_index(np.arange(start, stop), self.header.shape[:-2])])
+        if layout.nbytes <= _BLOCK_BYTES or count == self.header.members:
+            return members_of(self.read(), start, stop)
+        if self.start is not None and (layout.fortran_order or self.header.format == "npz"):
+            # In column order a member's entries lie all over the file: let the system fetch them.
+            self.origin.require_memory(count * rows * columns * layout.stored.itemsize, "part of its stack")
+            with self.origin.reading("NumPy", (ValueError,)):
+                offset = self.start + layout.offset
+                stack = np.memmap(self.origin.path, layout.stored, "r", offset, layout.shape, layout.order)
+                return np.array(members_of(stack, start, stop), self.header.dtype)
+        # A compressed stream must be unpacked from its start for each part, so keep it all if there is room.
+        if (
+            self.start is None
+            and self.whole is None
+            and (layout.fortran_order or 4 * layout.nbytes < host_free_bytes())
+        ):
+            self.whole = self.read()
+        if self.whole is not None:
+            return members_of(self.whole, start, stop)
+        return self._values(start * rows * columns, count * rows * columns).reshape(count, rows, columns)
 
     def _values(self, first: int, count: int) -> Array:
         stored = self.layout.stored
@@ -104,7 +121,7 @@ def open_source(origin: Origin) -> Source:
     if layout.stored.isnative and not origin.compression:
         raw = RawLayout(origin.path, layout.offset, layout.fortran_order)
     header = Header(origin.name, "npy", layout.shape or (1, 1), layout.stored.newbyteorder("="), raw=raw)
-    return NpySource(header, origin, layout, origin.open)
+    return NpySource(header, origin, layout, origin.open, None if origin.compression else 0)
 
 
 def parse_header(head: bytes | bytearray, origin: Origin) -> Layout:

@@ -2,6 +2,7 @@
 
 import functools
 import lzma
+import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +19,7 @@ from cusolve_cli.files.sparse_parts import PART_NAMES, has_sparse_parts, parts_o
 from cusolve_cli.sources import Header, Source
 
 # RuntimeError is how zipfile refuses an encrypted member or an unknown method.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, KeyError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, LookupError)
 _LONGEST_TEXT_BYTES = 64_000_000
 
 
@@ -26,11 +27,13 @@ class NpzContainer(Container):
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin)
         self.layouts: dict[str, npy.Layout] = {}
+        self.starts: dict[str, int | None] = {}
         self.foreign: list[str] = []
         with self._archive() as archive:
             for member in archive.infolist():
                 if member.filename.endswith(".npy"):
                     self.layouts[member.filename[:-4]] = self._layout(archive, member)
+                    self.starts[member.filename[:-4]] = _start_of(archive, member)
                 elif not member.is_dir():
                     self.foreign.append(member.filename)
         if self.foreign and not self.layouts:
@@ -71,7 +74,9 @@ class NpzContainer(Container):
         header = Header(
             self.origin.name, "npz", layout.shape or (1, 1), layout.stored.newbyteorder("="), name
         )
-        return npy.NpySource(header, self.origin, layout, functools.partial(self._member, name))
+        return npy.NpySource(
+            header, self.origin, layout, functools.partial(self._member, name), self.starts[name]
+        )
 
     def _sparse(self, folder: str, members: dict[str, str]) -> Item:
         items = {leaf: self._dense(name) for leaf, name in members.items()}
@@ -121,6 +126,14 @@ def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None
                 _write_member(archive, f"{name}/{leaf}" if name else leaf, part)
         if report is not None:
             _write_member(archive, REPORT_NAME, np.array(report()))
+
+
+def _start_of(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int | None:
+    """Where a member that is not compressed lies: after 30 bytes that end in the lengths of two fields."""
+    if member.compress_type != zipfile.ZIP_STORED or archive.fp is None:
+        return None
+    archive.fp.seek(member.header_offset + 26)
+    return member.header_offset + 30 + int(sum(struct.unpack("<HH", archive.fp.read(4))))
 
 
 def _write_member(archive: zipfile.ZipFile, name: str, array: Any) -> None:

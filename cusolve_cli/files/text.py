@@ -62,8 +62,10 @@ def quoted(text: str) -> str:
 def _with_line_feeds(block: bytes) -> bytes:
     """Carriage returns at the very end stay, since their line feed may open the next block."""
     body = block.rstrip(b"\r")
-    # Python's csv module writes CR CR LF on Windows, unless the file was opened with newline="".
-    lines = body.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    lines = body.replace(b"\r\n", b"\n")
+    if b"\r" in lines:
+        # Python's csv module writes CR CR LF on Windows, unless the file was opened with newline="".
+        lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return lines + block[len(body) :]
 
 

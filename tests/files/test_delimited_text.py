@@ -155,6 +155,10 @@ def test_a_doubtful_table_is_read_the_plain_way_and_the_doubt_is_told(tmp_path, 
     assert [warning in told for told in source.warnings] == ([True] if warning else [])
 
 
+def test_one_name_above_two_columns_of_integers_raises_the_doubt_of_a_decimal_comma(tmp_path):
+    assert "one with decimal commas" in open_matrix(saved(tmp_path, "load\n1,5\n2,25\n")).warnings[-1]
+
+
 def test_a_row_of_totals_is_pointed_out(tmp_path):
     source = open_matrix(saved(tmp_path, "a,1,2\nb,3,4\nTotal,4,6\n"))
     assert "line 3 is read as a row, but may be a total" in source.warnings[-1]

@@ -44,7 +44,9 @@ def test_every_header_version_is_read(tmp_path, content):
 
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
-def test_part_of_a_stack_is_read_in_c_order(tmp_path, monkeypatch, order, save):
+@pytest.mark.parametrize("free_bytes", [0, 10**9])
+def test_part_of_a_stack_is_read_in_c_order(tmp_path, monkeypatch, order, save, free_bytes):
+    monkeypatch.setattr(npy, "host_free_bytes", lambda: free_bytes)
     monkeypatch.setattr(npy, "_BLOCK_BYTES", 1000)
     stack = np.array(np.random.default_rng(0).random((3, 4, 60, 50)), order=order)
     with open(tmp_path / "stack", "wb") as stream:
