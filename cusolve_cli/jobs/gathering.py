@@ -50,8 +50,8 @@ def compute_alone(
 def _together(stack: list[Inputs], options: Options, session: Session) -> list[Computed | None]:
     try:
         return compute_together(stack, options, session)
-    except (CusolveError, MemoryError):
-        # Alone, each gets an error that names it, or finds the room that the stack lacked.
+    except Exception:
+        # Alone, the guilty one gets an error that names it, and the others get their results.
         return [None] * len(stack)
 
 

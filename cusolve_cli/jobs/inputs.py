@@ -120,8 +120,10 @@ class Listing:
     def _descend(self, folder: str, root: str, dataset: str | None, in_directory: bool) -> None:
         if os.path.realpath(folder) == self._output or read_saved(folder) is not None:
             self.passed_over += 1
-        else:
+        elif os.access(folder, os.R_OK | os.X_OK):
             self._scan(folder, root, dataset, in_directory)
+        else:  # It gets a record, like any input that cannot be read, and the run goes on.
+            self.found.append(Found(folder, dataset, root, in_directory))
 
     def _take_if(self, wanted: bool, found: Found) -> None:
         if wanted:

@@ -117,7 +117,9 @@ class Loader:
         """A matrix is the common case, so a saved result is looked for only where one could be."""
         try:
             source = files.open_matrix(task.path, task.dataset)
-        except InvalidInputError:
+        except InvalidInputError as error:
+            if os.path.isdir(task.path) and not os.access(task.path, os.R_OK | os.X_OK):
+                raise InvalidInputError(f"{task.path}: no permission to look in this folder.") from error
             if (factors := self._saved_factors(task)) is None:
                 raise
             return factors

@@ -23,6 +23,9 @@ def pair(everything: list[Found], request: Request) -> Sequence[tuple[Found, str
     pairs = [(found, _expand(template, found.path, request) if expands else template) for found in everything]
     if len(pairs) == 1:
         return pairs
+    shared = files.split_spec(template)[0]
+    if pairs[0][1] == template and shared != "-" and not os.path.exists(shared):
+        raise InvalidInputError(f"{shared}: no such file. Check the path of {request.second_flag}.")
     paired = _paired_paths(pairs)
     inputs = [(found, second) for found, second in pairs if found.path not in paired]
     if not inputs:

@@ -18,6 +18,7 @@ REPORT_START = b'{\n  "schema"'
 
 _SECTION_TYPES = {"format": str, "options": dict, "input": dict, "arrays": dict}
 _FINGERPRINT_KEYS = {"path", "relative", "dataset", "digest"}
+_encode = json.JSONEncoder(allow_nan=False).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +89,9 @@ def report_text(record: Record, provenance: Provenance, format: str, arrays: dic
         "second": provenance.second,
         "arrays": arrays,
     }
-    return json.dumps({**record, "saved": section}, indent=2, allow_nan=False) + "\n"
+    # One key a line. `indent` would switch to the encoder that is written in Python, which is slower.
+    lines = [f'  "{key}": {_encode(value)}' for key, value in {**record, "saved": section}.items()]
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def read_saved(path: str) -> SavedResult | None:

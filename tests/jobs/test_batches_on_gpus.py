@@ -59,6 +59,18 @@ def test_with_no_gpu_every_input_says_so_and_none_falls_back(devices, monkeypatc
     assert (outcome.code, names_in()) == (5, ["runs"])
 
 
+def test_helpers_that_send_their_jobs_to_the_main_process_get_the_right_results_back(monkeypatch):
+    """The way that jobs take to a GPU, with the CPU computing at the end of it."""
+    monkeypatch.setattr("cusolve_cli.jobs.worker._Worker._place_of", lambda self, job: "main process")
+    matrices = save_many("runs", 90) | {"m40_wide": save("runs/m40_wide.npy", shape=(3, 90_000))}
+    np.save("runs/m20_nan.npy", np.full((6, 6), np.nan))
+    outcome = cusolve("svd runs -o out --jobs 3")
+    assert [r["input"]["path"] for r in outcome.records if r["status"] != "ok"] == ["runs/m20_nan.npy"]
+    assert names_in("out") == sorted(f"{name}.svd" for name in matrices)
+    for name, matrix in matrices.items():
+        assert_is_svd(f"out/{name}.svd", matrix)
+
+
 def test_arrays_cross_a_channel_in_any_layout():
     near, far = multiprocessing.Pipe()
     down, up = shared_room(), shared_room()

@@ -46,6 +46,15 @@ def test_recursion_mirrors_the_tree_and_survives_a_loop():
     assert placed("svd runs -r -o runs/out") == expected
 
 
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may look anywhere")
+def test_a_folder_that_cannot_be_listed_gets_a_record_and_the_run_goes_on():
+    save("runs/a.npy")
+    os.mkdir("runs/lost+found", 0)
+    good, closed = cusolve("svd runs -r").records
+    assert (good["status"], closed["status"]) == ("ok", "invalid")
+    assert "no permission" in closed["error"]
+
+
 def test_a_glob_mirrors_what_follows_its_fixed_part_and_stays_out_of_results():
     save("runs/x/A.npy"), save("runs/y/A.npy")
     expected = [("runs/x/A.npy", "runs/x/A.svd"), ("runs/y/A.npy", "runs/y/A.svd")]
@@ -142,6 +151,12 @@ def test_a_missing_pair_fails_only_its_own_matrix():
     first, second = cusolve("solve runs --rhs rhs/{stem}.npy").records
     assert (first["status"], second["status"]) == ("invalid", "ok")
     assert "rhs/a.npy" in first["error"]
+
+
+def test_a_missing_file_that_all_would_share_stops_the_run_with_one_error():
+    save("runs/a.npy"), save("runs/b.npy")
+    outcome = cusolve("solve runs --rhs typo.npy")
+    assert (outcome.code, outcome.stderr.count("typo.npy: no such file")) == (4, 1)
 
 
 def test_solve_alone_uses_the_files_own_right_hand_side_and_guesses_no_other():

@@ -18,7 +18,7 @@ from job_support import (
     wait_until,
 )
 
-from cusolve_cli.jobs import gathering, ordering
+from cusolve_cli.jobs import ordering
 
 # Runs a statement in whichever process is about to write the result of m7.
 BEFORE_WRITING_M7 = """
@@ -86,15 +86,11 @@ def test_each_gathered_matrix_gets_its_own_verdict(jobs, device):
         np.testing.assert_allclose(np.load(f"out/{name}.solve/X.npy"), expected)
 
 
-def test_small_matrices_of_one_shape_are_computed_as_one_stack(monkeypatch):
+def test_small_matrices_of_one_shape_are_computed_as_one_stack(device):
     for n in range(10):
         save(f"runs/m{n}.npy", n, (4, 4) if n % 3 else (5, 3))
-    sizes, together = [], gathering.compute_together
-    monkeypatch.setattr(
-        gathering, "compute_together", lambda stack, *rest: sizes.append(len(stack)) or together(stack, *rest)
-    )
-    assert cusolve("svd runs --jobs 1").code == 0
-    assert sorted(sizes) == [4, 6]
+    records = cusolve(f"svd runs --jobs 1 --device {device}").records
+    assert [record["details"]["stacked_with"] for record in records] == [5 if n % 3 else 3 for n in range(10)]
 
 
 def test_fail_fast_stops_at_the_first_failure():

@@ -26,6 +26,16 @@ def counted(function):
 for name in ("mkdir", "write", "rename", "unlink", "rmdir"):
     setattr(os, name, counted(getattr(os, name)))
 """
+# Root may write anywhere.
+AS_A_USER_WHO_MUST_NOT_COMPUTE = """
+import os
+from cusolve_cli.jobs import gathering
+gathering.compute = lambda *arguments: os._exit(98)
+if os.geteuid() == 0:
+    os.setuid(65534)
+"""
+
+pytestmark = pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
 
 
 def run_in_fork(line, prelude):
@@ -42,7 +52,6 @@ def run_in_fork(line, prelude):
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-@pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_signal_at_any_moment_leaves_the_earlier_result_or_the_new_one(number, code):
     survivors = set()
@@ -78,16 +87,17 @@ def test_a_write_that_runs_out_of_room_leaves_the_earlier_result(flags):
     assert contents() == before
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
 @pytest.mark.parametrize("locked", ["out", "out/A.svd"])
 def test_a_read_only_folder_fails_before_the_work(locked):
     save("A.npy")
     cusolve("svd A.npy -o out")
     before = contents()
+    for path in (".", "A.npy", "out", *Path("out").rglob("*")):
+        os.chmod(path, 0o777)
     os.chmod(locked, 0o555)
-    record = cusolve("svd A.npy -o out").record
+    code = run_in_fork("svd A.npy -o out", AS_A_USER_WHO_MUST_NOT_COMPUTE)
     os.chmod(locked, 0o755)
-    assert (record["status"], record["routines"]) == ("unavailable", [])
+    assert code == 5
     assert contents() == before
 
 
