@@ -12,7 +12,7 @@ from typing import IO, Any, Literal, NamedTuple
 import numpy as np
 
 from cusolve_cli.files.arrays import Array, dense_on_host, is_on_device, members_of
-from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.files.origin import HEAD_BYTES, Origin, shape_text
 from cusolve_cli.memory import format_bytes, host_free_bytes
 from cusolve_cli.sources import Header, RawLayout, Source
 
@@ -190,7 +190,8 @@ def _format_header(shape: tuple[int, ...], descr: str, fortran_order: bool) -> b
 
 
 def _skip(stream: IO[bytes], count: int) -> None:
-    if stream.seekable():
+    # After any seek, zipfile no longer compares the checksum. So a header is read past.
+    if count > HEAD_BYTES and stream.seekable():
         stream.seek(count, os.SEEK_SET)
         return
     while count and (block := stream.read(min(count, _BLOCK_BYTES))):

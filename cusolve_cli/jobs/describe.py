@@ -14,6 +14,7 @@ from cusolve_cli.jobs.inputs import Listing
 from cusolve_cli.jobs.request import Request
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record, json_value, new_record
+from cusolve_cli.results.saved import read_saved
 from cusolve_cli.sources import Source
 
 _FIELDS = ("schema", "version", "command", "status", "input", "details", "warnings", "error")
@@ -26,23 +27,23 @@ def describe(
     inputs: tuple[str, ...], dataset: str | None, transpose: bool, pattern: str | None, recursive: bool
 ) -> Iterator[Record]:
     """Failures are records too. Directories and globs expand as they do for `svd`."""
+    inputs = tuple(path for spec in inputs for path in _result_opened(spec))
     request = Request(Options("svd"), inputs, dataset=dataset, pattern=pattern, recursive=recursive)
     for found in Listing(request).found:
-        for path in _files_at(found.path):
-            try:
-                sources = files.list_matrices(path, found.dataset)
-            except CusolveError as error:
-                yield _blank_record(path) | {"status": error.status, "error": str(error)}
-                continue
-            while sources:  # Each is let go once it is described, with the values that it keeps.
-                yield _record(sources.pop(0), transpose)
+        try:
+            sources = files.list_matrices(found.path, found.dataset)
+        except CusolveError as error:
+            yield _blank_record(found.path) | {"status": error.status, "error": str(error)}
+            continue
+        while sources:  # Each is let go once it is described, with the values that it keeps.
+            yield _record(sources.pop(0), transpose)
 
 
-def _files_at(path: str) -> list[str]:
-    """The listing leaves a result's folder whole. Its arrays are what it holds."""
-    if path == "-" or not os.path.isdir(path):
-        return [path]
-    return [os.path.join(path, name) for name in sorted(os.listdir(path)) if files.format_of_suffix(name)]
+def _result_opened(spec: str) -> list[str]:
+    """A listing would pass over a result's folder. Its arrays are what it holds."""
+    if not os.path.isdir(spec) or read_saved(spec) is None:
+        return [spec]
+    return [os.path.join(spec, name) for name in os.listdir(spec) if files.format_of_suffix(name)]
 
 
 def _blank_record(path: str | None) -> Record:

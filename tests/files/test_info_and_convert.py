@@ -83,6 +83,12 @@ def test_info_on_a_directory_goes_on_past_a_bad_file(tmp_path):
     assert "line 2: column 2 is empty" in bad["error"]
 
 
+def test_info_on_a_result_lists_its_arrays():
+    assert cusolve("svd A.npy --device cpu").exit_code == 0
+    shapes = [record["input"]["shape"] for record in records_of("info A.npy A.svd")]
+    assert shapes == [[2, 3], [2], [2, 2], [2, 3]]
+
+
 def test_names_reach_the_terminal_as_text():
     with h5py.File("[red]odd.h5", "w") as file:
         file["\x1b[2J[bold]A"], file["B"] = WIDE, WIDE

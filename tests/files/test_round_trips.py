@@ -25,8 +25,8 @@ OWN_READERS = {
     "npy": np.load,
     "npz": lambda path: np.load(path)["A"],
     "h5": lambda path: h5py.File(io.BytesIO(path.read_bytes()))["A"][()],
-    "mat": lambda path: scipy.io.loadmat(path)["A"],
-    "mtx": scipy.io.mmread,
+    "mat": lambda path: scipy.io.loadmat(path, spmatrix=False)["A"],
+    "mtx": lambda path: scipy.io.mmread(path, spmatrix=False),
     "csv": lambda path: np.loadtxt(path, complex, delimiter=","),
 }
 
@@ -96,7 +96,7 @@ def test_each_formats_own_library_reads_what_is_written(tmp_path, format):
 
 
 def test_scipy_reads_a_sparse_matrix_from_each_of_its_formats(tmp_path):
-    for format, load in {"npz": sparse.load_npz, "mtx": scipy.io.mmread, "mat": OWN_READERS["mat"]}.items():
+    for format, load in (("npz", sparse.load_npz), ("mtx", OWN_READERS["mtx"]), ("mat", OWN_READERS["mat"])):
         files.write_array(tmp_path / f"A.{format}", format, sparse.csc_array(WIDE))
         assert_same(load(tmp_path / f"A.{format}").toarray(), WIDE)
 
