@@ -15,6 +15,8 @@ _STEPS = 5
 _MIXED_STEPS = 30
 # Refinement stops at this many ε: a further step would only trade one rounding error for another.
 _GOOD_ENOUGH = 2
+# A right-hand side is scaled to this size, which leaves its small entries far from underflow in single.
+_HEADROOM = 2.0**32
 
 
 class Factorization(ABC):
@@ -57,7 +59,7 @@ class Factorization(ABC):
             return backend.copy(x[:, :, count:], into=out, row_scale=1j, add=True)
         if first is None and last is None and result_type == self.dtype:
             return solve(backend.copy(b, self.dtype))
-        size = unit_scale(backend.magnitudes(b, "max", "column", first))
+        size = unit_scale(backend.magnitudes(b, "max", "column", first) / _HEADROOM)
         x = solve(backend.copy(b, self.dtype, row_scale=first, column_scale=size))
         return backend.copy(x, result_type, row_scale=last, column_scale=1 / size)
 

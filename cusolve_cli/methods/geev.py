@@ -1,21 +1,40 @@
-"""Eigenvalues and right eigenvectors of a general matrix, or of the product that --type 2 or 3 names."""
+"""Eigenvalues and right eigenvectors of a general matrix, or of the B⁻¹A, A·B or B·A that a mass makes."""
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, complex_type
+from cusolve_cli.backends.operand import random_block
 from cusolve_cli.methods.svd import not_converged
-from cusolve_cli.problem import Outcome, Problem
+from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 
 def eig(problem: Problem, method: str) -> Outcome:
     a, scale = scaled_matrix(problem)
+    faults = {}
+    if problem.second is not None and problem.options.type in (None, 1):
+        faults, scale = _divide_by_mass(problem, a), scale / problem.second.scale
     w, packed, info = problem.backend.geev(a, problem.wants_vectors or problem.second is not None)
     arrays = general_arrays(problem, w / scale, packed, np.sign(w.imag))
-    cause = (
-        "Balancing can spoil the vectors of a badly scaled matrix. On the CPU, --method auto then tries QZ."
+    cause = "geev loses accuracy on a badly scaled matrix or an ill-conditioned mass. QZ on the CPU does not."
+    return Outcome(arrays, faults=not_converged(info, "geev") | faults, likely_cause=cause)
+
+
+def _divide_by_mass(problem: Problem, a: Array) -> dict[int, Fault]:
+    """a ← B⁻¹a. cuSOLVER has no QZ, and this is as accurate while B is well conditioned."""
+    assert problem.second is not None
+    backend, (batch, n, _) = problem.backend, a.shape
+    b = backend.copy(problem.second_matrix, a.dtype, row_scale=problem.second.scale)
+    pivots, _ = backend.getrf(b)
+    probe = backend.copy(random_block(backend, (batch, n, 2), seed=6), a.dtype)
+    for columns in (probe, a):
+        backend.getrs(b, pivots, columns, adjoint=False)
+    usable = backend.magnitudes(probe, "max", "matrix") <= problem.epsilon**-0.5
+    backend.copy(a, into=a, row_scale=usable[:, None])
+    fault = Fault(
+        "The mass is singular or nearly so, and only QZ takes such a pencil. Use --device cpu or auto."
     )
-    return Outcome(arrays, faults=not_converged(info, "geev"), likely_cause=cause)
+    return faults_where(~usable, lambda _: fault)
 
 
 def scaled_matrix(problem: Problem) -> tuple[Array, Host]:

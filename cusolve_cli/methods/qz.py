@@ -52,7 +52,8 @@ def _as_definite(problem: Problem, values: Host, packed: Array, scale: Host) -> 
     """
     assert problem.second is not None
     backend = problem.backend
-    if not (np.abs(values.imag) <= problem.epsilon**0.5 * (np.abs(values) + 1 / scale)).all():
+    # QZ is accurate in the chordal metric, so a large value may stray further from the real axis.
+    if not (np.abs(values.imag) * scale <= problem.epsilon**0.5 * (1 + np.abs(values) * scale) ** 2).all():
         return None
     # The vectors of large values are the least accurate, so they are orthogonalized last.
     by_size = np.argsort(np.abs(values), axis=1, kind="stable")

@@ -105,8 +105,7 @@ def _why_not_on_this_device(facts: Facts, options: Options, machine: Machine) ->
     step = steps(facts, options, "gpu")[0]
     if "gpu" in step.devices:
         return f"{step.method} runs only on a GPU, and {machine.why_no_gpu(None)}"
-    what = "LDL of a complex Hermitian matrix" if step.method == "ldl" else "A general pencil"
-    return f"{what} has no routine in cuSOLVER. Use --device cpu or --device auto."
+    return "LDL of a complex Hermitian matrix has no routine in cuSOLVER. Use --device cpu, or --method lu."
 
 
 def _why_too_large(planned: list[Attempt], facts: Facts, options: Options, machine: Machine) -> str:

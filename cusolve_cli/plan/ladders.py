@@ -46,7 +46,8 @@ def steps(facts: Facts, options: Options, kind: str) -> list[Step]:
     ladder = _LADDERS[options.command](facts, options, structure, kind)
     ladder = [step for step in ladder if step.method in allowed]
     if options.method != "auto":
-        named = [step for step in ladder if step.variant == "qz" and options.mass][:1]
+        # A pencil's geev is QZ on the CPU, where it needs no inverse of the mass.
+        named = ladder if options.method == "geev" and options.mass else []
         ladder = [
             dataclasses.replace(step, reason="asked for") for step in named or [Step(options.method, "")]
         ]
@@ -137,6 +138,8 @@ def _eig(facts: Facts, options: Options, structure: Structure, kind: str) -> lis
     batch, _, n = facts.shape
     pencil = options.mass and options.type in (None, 1)
     general = [Step("geev", "QZ takes any pencil", "qz", CPU)]
+    if pencil and kind == "gpu":
+        general.insert(0, Step("geev", "a general pencil, as B⁻¹A"))
     if not pencil:
         general = [Step("geev", "a general matrix"), Step("geev", "QZ does not balance", "qz", CPU)]
     if not structure.hermitian or options.method == "geev":

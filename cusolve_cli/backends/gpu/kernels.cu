@@ -16,6 +16,7 @@ struct View {
 
 #define TILE 32
 #define WARPS 8
+#define EACH (TILE / WARPS)
 #define ALL_LANES 0xffffffffu
 #define INFINITE __longlong_as_double(0x7ff0000000000000LL)
 
@@ -26,39 +27,74 @@ __device__ __forceinline__ double2 pair(double x, double y) {
     return z;
 }
 
+// CuPy compiles with -ftz, under which a plain cast would turn subnormal floats into zeros.
+__device__ __forceinline__ double widened(float x) {
+    double y;
+    asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x));
+    return y;
+}
+
+__device__ __forceinline__ float narrowed(double x) {
+    float y;
+    asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x));
+    return y;
+}
+
+__device__ __forceinline__ Index offset(const View& v, Index b, Index i, Index j) {
+    return b * v.member + i * v.row + j * v.column;
+}
+
+// One branch on the type for several loads, so that they are in flight together.
+template <int count> __device__ __forceinline__ void load_at(const View& v, const Index* at, double2* z) {
+    if (v.type == REAL64) {
+        for (int k = 0; k < count; k++) z[k] = pair(((const double*)v.data)[at[k]], 0);
+    } else if (v.type == REAL32) {
+        for (int k = 0; k < count; k++) z[k] = pair(widened(((const float*)v.data)[at[k]]), 0);
+    } else if (v.type == COMPLEX128) {
+        for (int k = 0; k < count; k++) z[k] = ((const double2*)v.data)[at[k]];
+    } else {
+        for (int k = 0; k < count; k++) {
+            float2 narrow = ((const float2*)v.data)[at[k]];
+            z[k] = pair(widened(narrow.x), widened(narrow.y));
+        }
+    }
+}
+
 __device__ __forceinline__ double2 load(const View& v, Index b, Index i, Index j) {
-    Index at = b * v.member + i * v.row + j * v.column;
-    if (v.type == REAL64) return pair(((const double*)v.data)[at], 0);
-    if (v.type == REAL32) return pair(((const float*)v.data)[at], 0);
-    if (v.type == COMPLEX128) return ((const double2*)v.data)[at];
-    float2 z = ((const float2*)v.data)[at];
-    return pair(z.x, z.y);
+    Index at = offset(v, b, i, j);
+    double2 z;
+    load_at<1>(v, &at, &z);
+    return z;
 }
 
 __device__ __forceinline__ void store(const View& v, Index b, Index i, Index j, double2 z) {
-    Index at = b * v.member + i * v.row + j * v.column;
+    Index at = offset(v, b, i, j);
     if (v.type == REAL64) ((double*)v.data)[at] = z.x;
-    else if (v.type == REAL32) ((float*)v.data)[at] = z.x;
+    else if (v.type == REAL32) ((float*)v.data)[at] = narrowed(z.x);
     else if (v.type == COMPLEX128) ((double2*)v.data)[at] = z;
     else {
         float2 narrow;
-        narrow.x = z.x;
-        narrow.y = z.y;
+        narrow.x = narrowed(z.x);
+        narrow.y = narrowed(z.y);
         ((float2*)v.data)[at] = narrow;
     }
 }
 
 __device__ __forceinline__ Index picked(const View& table, Index b, Index i) {
-    return table.data ? ((const Index*)table.data)[b * table.member + i * table.row] : i;
+    return table.data ? ((const Index*)table.data)[offset(table, b, i, 0)] : i;
 }
 
 __device__ __forceinline__ double2 times(double2 z, double2 s) {
-    if (s.y == 0) return s.x == 0 ? pair(0, 0) : pair(z.x * s.x, z.y * s.x);
-    return pair(z.x * s.x - z.y * s.y, z.x * s.y + z.y * s.x);
+    double x = s.x == 0 ? 0 : z.x * s.x, y = s.x == 0 ? 0 : z.y * s.x;
+    return pair(s.y == 0 ? x : x - z.y * s.y, s.y == 0 ? y : y + z.x * s.y);
 }
 
 __device__ __forceinline__ double2 scaled(double2 z, const View& table, Index b, Index i) {
     return table.data ? times(z, load(table, b, i, 0)) : z;
+}
+
+__device__ __forceinline__ double real_factor(const View& table, Index b, Index i) {
+    return table.data ? ((const double*)table.data)[offset(table, b, i, 0)] : 1;
 }
 
 __device__ __noinline__ double complex_modulus(double2 z) { return hypot(z.x, z.y); }
@@ -80,30 +116,31 @@ extern "C" __global__ void __launch_bounds__(TILE* WARPS)
 
     bool all_mirrored = part == LOWER ? top < left : part == UPPER && top > left;
     bool read_down = n == 1 || (m > 1 && (llabs(a.row) <= llabs(a.column)) != all_mirrored);
-    double2 values[TILE / WARPS];
-#pragma unroll
-    for (int k = 0; k < TILE / WARPS; k++) {
+    Index at[EACH];
+    bool kept[EACH];
+    for (int k = 0; k < EACH; k++) {
         int slow = threadIdx.y + k * WARPS;
-        Index i = top + (read_down ? threadIdx.x : slow), j = left + (read_down ? slow : threadIdx.x);
-        bool kept = part == WHOLE || (part == LOWER ? i >= j : i <= j);
-        values[k] = pair(0, 0);
-        if (i < m && j < n && (kept || mirror != ZERO)) {
-            double2 z = load(a, source, kept ? picked(rows, b, i) : j, kept ? picked(columns, b, j) : i);
-            if (!kept && mirror != PLAIN) z = pair(mirror == SKEW ? -z.x : z.x, -z.y);
-            values[k] = z;
-        }
+        Index i = min(top + (read_down ? threadIdx.x : slow), m - 1);
+        Index j = min(left + (read_down ? slow : threadIdx.x), n - 1);
+        kept[k] = ((part != LOWER) | (i >= j)) & ((part != UPPER) | (i <= j));
+        Index own = offset(a, source, picked(rows, b, i), picked(columns, b, j));
+        at[k] = kept[k] ? own : mirror == ZERO ? 0 : offset(a, source, j, i);
     }
-#pragma unroll
-    for (int k = 0; k < TILE / WARPS; k++) {
+    double2 values[EACH];
+    load_at<EACH>(a, at, values);
+    double real_sign = mirror == SKEW ? -1 : 1, imaginary_sign = mirror == PLAIN ? 1 : -1, flip = conjugate ? -1 : 1;
+    for (int k = 0; k < EACH; k++) {
         int slow = threadIdx.y + k * WARPS, r = read_down ? threadIdx.x : slow, c = read_down ? slow : threadIdx.x;
-        real[r][c] = values[k].x;
-        if (a.type >= COMPLEX64) imaginary[r][c] = conjugate ? -values[k].y : values[k].y;
+        double2 z = values[k], mirrored = mirror == ZERO ? pair(0, 0) : pair(z.x * real_sign, z.y * imaginary_sign);
+        real[r][c] = kept[k] ? z.x : mirrored.x;
+        if (a.type >= COMPLEX64) imaginary[r][c] = flip * (kept[k] ? z.y : mirrored.y);
     }
     __syncthreads();
 
     bool write_down = n == 1 || (m > 1 && llabs(out.row) <= llabs(out.column));
-#pragma unroll
-    for (int k = 0; k < TILE / WARPS; k++) {
+    // Unrolled, the branches on types multiply until compiling takes minutes.
+#pragma unroll 1
+    for (int k = 0; k < EACH; k++) {
         int slow = threadIdx.y + k * WARPS, r = write_down ? threadIdx.x : slow, c = write_down ? slow : threadIdx.x;
         Index i = top + r, j = left + c;
         if (i >= m || j >= n) continue;
@@ -131,16 +168,21 @@ extern "C" __global__ void __launch_bounds__(TILE* WARPS)
 
     double total = 0;
     if (i < m) {
-        double factor = row_scale.data ? load(row_scale, b, i, 0).x : 1;
-        for (Index first = split * span + lane; first < stop; first += 4 * lanes) {
-            double2 values[4];
-#pragma unroll
-            for (int k = 0; k < 4; k++)
-                values[k] = first + k * lanes < stop ? load(a, b, i, first + k * lanes) : pair(0, 0);
-#pragma unroll
-            for (int k = 0; k < 4; k++) {
-                double2 z = times(pair(modulus(values[k]), 0), pair(factor, 0));
-                double size = modulus(scaled(z, column_scale, b, min(first + k * lanes, stop - 1)));
+        double factor = real_factor(row_scale, b, i);
+        for (Index first = split * span + lane; first < stop; first += EACH * lanes) {
+            Index j[EACH], at[EACH];
+            double factors[EACH];
+            for (int k = 0; k < EACH; k++) {
+                j[k] = min(first + k * lanes, stop - 1);
+                at[k] = offset(a, b, i, j[k]);
+                factors[k] = real_factor(column_scale, b, j[k]);
+            }
+            double2 values[EACH];
+            load_at<EACH>(a, at, values);
+            for (int k = 0; k < EACH; k++) {
+                bool counts = (first + k * lanes < stop) & (factor != 0) & (factors[k] != 0);
+                double size = counts ? modulus(values[k]) * factor * factors[k] : 0;
+                size = size == size ? size : INFINITE;
                 total = kind == MAX ? fmax(total, size) : total + (kind == SUM ? size : size * size);
             }
         }
@@ -166,25 +208,29 @@ extern "C" __global__ void __launch_bounds__(TILE* WARPS)
     if (top < left || __syncthreads_or(((volatile int*)broken)[b] == 15)) return;
 
     bool read_down = llabs(a.row) <= llabs(a.column);
-    double2 below[TILE / WARPS];
-#pragma unroll
-    for (int k = 0; k < TILE / WARPS; k++) {
+    Index at[2 * EACH];
+    for (int k = 0; k < EACH; k++) {
         int slow = threadIdx.y + k * WARPS, r = read_down ? threadIdx.x : slow, c = read_down ? slow : threadIdx.x;
-        below[k] = top + r < n && left + c < n ? load(a, b, top + r, left + c) : pair(0, 0);
-        double2 z = left + r < n && top + c < n ? load(a, b, left + r, top + c) : pair(0, 0);
-        real[r][c] = z.x;
-        imaginary[r][c] = z.y;
+        at[k] = offset(a, b, min(top + r, n - 1), min(left + c, n - 1));
+        at[EACH + k] = offset(a, b, min(left + r, n - 1), min(top + c, n - 1));
+    }
+    double2 values[2 * EACH];
+    load_at<2 * EACH>(a, at, values);
+    for (int k = 0; k < EACH; k++) {
+        int slow = threadIdx.y + k * WARPS, r = read_down ? threadIdx.x : slow, c = read_down ? slow : threadIdx.x;
+        real[r][c] = values[EACH + k].x;
+        imaginary[r][c] = values[EACH + k].y;
     }
     __syncthreads();
 
     int bits = 0;
 #pragma unroll
-    for (int k = 0; k < TILE / WARPS; k++) {
+    for (int k = 0; k < EACH; k++) {
         int slow = threadIdx.y + k * WARPS, r = read_down ? threadIdx.x : slow, c = read_down ? slow : threadIdx.x;
         Index i = top + r, j = left + c;
         if (i >= n || j > i) continue;
-        double2 z = below[k], above = pair(real[c][r], imaginary[c][r]);
-        double weight = load(weights, b, i, 0).x * load(weights, b, j, 0).x;
+        double2 z = values[k], above = pair(real[c][r], imaginary[c][r]);
+        double weight = real_factor(weights, b, i) * real_factor(weights, b, j);
         if (i > j && (above.x != 0 || above.y != 0)) bits |= 1;
         if (i > j && (z.x != 0 || z.y != 0)) bits |= 2;
         if (!(modulus(pair(z.x - above.x, z.y + above.y)) * weight <= tolerance)) bits |= 4;
@@ -201,10 +247,12 @@ extern "C" __global__ void __launch_bounds__(TILE* WARPS)
     if (b >= batch) return;
 
     double peak = 0;
+#pragma unroll 1
     for (Index i = threadIdx.x; i < m; i += TILE) peak = fmax(peak, modulus(load(v, b, i, j)));
     for (int step = 16; step; step /= 2) peak = fmax(peak, __shfl_xor_sync(ALL_LANES, peak, step));
 
     Index first = 0;
+#pragma unroll 1
     for (Index start = 0; start < m; start += TILE) {
         Index i = start + threadIdx.x;
         unsigned reached = __ballot_sync(ALL_LANES, i < m && modulus(load(v, b, i, j)) >= 0.9 * peak);
@@ -219,6 +267,7 @@ extern "C" __global__ void __launch_bounds__(TILE* WARPS)
     __syncwarp();
     if (threadIdx.x == 0) store(turns, b, j, 0, turn);
     if (turn.x == 1 && turn.y == 0) return;
+#pragma unroll 1
     for (Index i = threadIdx.x; i < m; i += TILE)
         store(v, b, i, j, i == first ? pair(size, 0) : times(load(v, b, i, j), turn));
 }

@@ -1,0 +1,78 @@
+"""Sparse products and substitution with SciPy."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from cusolve_cli.backends.arrays import Kind
+from cusolve_cli.backends.layout import Array, Host, double_type
+from cusolve_cli.backends.sparse import Csr, SparseOperand, triangle
+
+# SciPy sums a row from left to right, and a million like terms then drift by thousands of ε. So a long row is
+# cut into runs, whose sums NumPy adds pairwise.
+_RUN = 32
+
+
+class _Rows:
+    """A matrix whose products are accurate however long its rows are."""
+
+    def __init__(self, matrix: Csr) -> None:
+        self.matrix = self._runs = matrix
+        self._firsts: Host | None = None
+        lengths = np.diff(matrix.indptr)
+        if lengths.max(initial=0) > 2 * _RUN:
+            counts = np.maximum(-(-lengths // _RUN), 1)
+            self._firsts = np.cumsum(counts) - counts
+            within = np.arange(counts.sum()) - np.repeat(self._firsts, counts)
+            starts = np.append(np.repeat(matrix.indptr[:-1], counts) + _RUN * within, matrix.nnz)
+            self._runs = sparse.csr_array(
+                (matrix.data, matrix.indices, starts.astype(matrix.indptr.dtype)),
+                shape=(len(within), matrix.shape[1]),
+            )
+
+    def times(self, x: Host) -> Host:
+        """The transpose of A·x, in C order."""
+        sums = np.ascontiguousarray((self._runs @ x).T)
+        return sums if self._firsts is None else np.add.reduceat(sums, self._firsts, axis=1)
+
+
+class CpuSparse(SparseOperand):
+    def times(self, x: Array, adjoint: bool = False) -> Array:
+        columns = x[0].astype(double_type(self.dtype, x.dtype), copy=False)
+        return (self._adjoint if adjoint else self._plain).times(columns).T[None]
+
+    def substitute(self, b: Array, *, lower: bool, unit: bool, adjoint: bool) -> Array:
+        from scipy.sparse.linalg import spsolve_triangular
+
+        self.backend.routines["spsolve_triangular"] = None
+        lower = lower != adjoint
+        matrix = triangle((self._adjoint if adjoint else self._plain).matrix, lower)
+        x = spsolve_triangular(matrix, b[0], lower=lower, overwrite_A=True, unit_diagonal=unit)
+        return np.asfortranarray(x)[None]
+
+    def _reduce(self, kind: Kind, transposed: bool, own: Host | None, other: Host | None) -> Host:
+        matrix = self._adjoint.matrix if transposed else self.matrix
+        lengths, sizes = np.diff(matrix.indptr), np.abs(matrix.data)
+        # The scale of A's rows comes first, as it does where the scales are found: nothing then overflows.
+        factors = [
+            own if own is None or own.size == 1 else np.repeat(own, lengths),
+            other if other is None or other.size == 1 else other[matrix.indices],
+        ]
+        for factor in reversed(factors) if transposed else factors:
+            if factor is not None:
+                sizes *= factor
+        if kind == "squares":
+            sizes *= sizes
+        out, filled = np.zeros(len(lengths)), np.flatnonzero(lengths)
+        out[filled] = (np.maximum if kind == "max" else np.add).reduceat(sizes, matrix.indptr[filled])
+        return out
+
+    @cached_property
+    def _plain(self) -> _Rows:
+        return _Rows(self.matrix)
+
+    @cached_property
+    def _adjoint(self) -> _Rows:
+        pattern, places = self.pattern.transposed
+        return _Rows(pattern.filled(self.matrix.data[places].conj()))

@@ -1,0 +1,91 @@
+"""The one place that calls SuperLU."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import reverse_cuthill_mckee, structural_rank
+from scipy.sparse.linalg import splu
+
+from cusolve_cli.backends.base import Backend, TooLargeError
+from cusolve_cli.backends.layout import Array, Host, typed_name
+from cusolve_cli.backends.sparse import Csr, Refactorer, SparseOperand, canonical
+
+SYMMETRIC_ORDER, COLUMN_ORDER, GIVEN_ORDER = "MMD_AT_PLUS_A", "COLAMD", "NATURAL"
+# Seconds for each entry and for the cube of the front's width, as measured on 2-D and 3-D grids.
+_SECONDS_AN_ENTRY, _SECONDS_A_CUBE = 4e-7, 1.2e-8
+
+
+class Factors:
+    """A[perm][:, col_perm] = L·U."""
+
+    def __init__(self, backend: Backend, lu: Any, dtype: np.dtype[Any]) -> None:
+        self._backend, self._lu, self._dtype = backend, lu, dtype
+        self.entries = int(lu.nnz)
+        self.perm: Host = np.argsort(lu.perm_r)
+        self.col_perm: Host = np.argsort(lu.perm_c)
+
+    def solve(self, b: Host, adjoint: bool = False) -> Host:
+        self._backend.routines[f"SuperLU {typed_name('gstrs', self._dtype)}"] = None
+        return np.asfortranarray(self._lu.solve(b, "H" if adjoint else "N"))
+
+    def triangles(self) -> tuple[Csr, Csr]:
+        """L with its ones, and U. They leave out the entries that are zero."""
+        return canonical(self._lu.L), canonical(self._lu.U)
+
+    def pivots(self) -> Host:
+        return np.asarray(self._lu.U.diagonal())
+
+
+def gstrf(backend: Backend, matrix: Csr, order: str, threshold: float) -> Factors | None:
+    """None if it is exactly singular. A diagonal pivot is kept if it has `threshold` of its column's peak."""
+    # SuperLU can write outside its arrays when no choice of pivots exists.
+    if not matrix.diagonal().all() and structural_rank(matrix) < matrix.shape[0]:
+        return None
+    backend.routines[f"SuperLU {typed_name('gstrf', matrix.dtype)}"] = None
+    settings = {"SymmetricMode": order != COLUMN_ORDER, "Equil": False}
+    try:
+        lu = splu(matrix.tocsc(), permc_spec=order, diag_pivot_thresh=threshold, options=settings)
+    except (RuntimeError, MemoryError, SystemError) as error:
+        if "singular" in str(error) or "failed to factorize" in str(error):
+            return None
+        raise TooLargeError(
+            f"The sparse factors of this {matrix.shape[0]}×{matrix.shape[1]} matrix outgrew the memory that "
+            "SuperLU can use. If it is positive definite, use solve --method cg."
+        ) from error
+    return Factors(backend, lu, matrix.dtype)
+
+
+def order_for_diagonal_pivots(matrix: Csr) -> str:
+    """Minimum degree takes quadratic time on a dense row, which COLAMD sets aside."""
+    is_dense = np.diff(matrix.indptr).max() > 1000 + 10 * math.sqrt(matrix.shape[0])
+    return COLUMN_ORDER if is_dense else SYMMETRIC_ORDER
+
+
+def estimated_seconds(matrix: Csr) -> float:
+    """What gstrf would take on a symmetric pattern. The last separator dominates, and is about one front wide."""
+    n = matrix.shape[0]
+    position = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
+    filled = np.flatnonzero(np.diff(matrix.indptr))
+    leftmost = np.minimum.reduceat(position[matrix.indices], matrix.indptr[filled])
+    width = np.maximum(position[filled] - leftmost, 0).sum() / n
+    return float(_SECONDS_AN_ENTRY * matrix.nnz + _SECONDS_A_CUBE * width**3)
+
+
+class CpuRefactorer(Refactorer):
+    """SuperLU cannot keep its symbolic work, so this saves the ordering and the search for pivots alone."""
+
+    def __init__(self, backend: Backend, perm: Host, col_perm: Host) -> None:
+        self._backend, self._perm, self._col_perm = backend, perm, col_perm
+        self._factors: Factors | None = None
+
+    def refactor(self, a: SparseOperand) -> bool:
+        self._factors = None  # Free the last ones first.
+        self._factors = gstrf(self._backend, a.matrix[self._perm][:, self._col_perm], GIVEN_ORDER, 0)
+        # With no threshold, SuperLU leaves the diagonal only where that is exactly zero.
+        return self._factors is not None and np.array_equal(self._factors.perm, self._factors.col_perm)
+
+    def solve(self, b: Array) -> Array:
+        assert self._factors is not None
+        b[0, self._col_perm] = self._factors.solve(b[0, self._perm])
+        return b

@@ -1,0 +1,63 @@
+"""The recurrence of conjugate gradients for one right-hand side, which a device runs many steps at a time."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.operand import Operand
+
+
+class Recurrence(ABC):
+    """Starts from x = 0. `weights` (1, n) is the preconditioner, and `r`, in double, is overwritten."""
+
+    def __init__(self, a: Operand, weights: Host, r: Array, rho: float) -> None:
+        self.a, self.weights, self.r = a, weights, r
+        self.x = a.backend.zeros(r.shape, r.dtype)
+        self.p = a.backend.copy(r, row_scale=weights)
+        self.rhos = [rho]
+        """rᴴ·diag(weights)·r, at the start and after each step."""
+        self.curvatures: list[float] = []
+        """pᴴAp of each step."""
+        self.broke_down = False
+        """A curvature was not positive, and that step was not made."""
+
+    @abstractmethod
+    def advance(self, steps: int, target: float) -> None:
+        """Make so many steps, or fewer if rho falls to the target or a curvature is not positive."""
+
+
+class CpuRecurrence(Recurrence):
+    def advance(self, steps: int, target: float) -> None:
+        from scipy.linalg.blas import daxpy, ddot
+
+        # The scalars are real for a Hermitian matrix, so complex vectors can be taken as pairs of reals.
+        x, r, p = (_reals(vector) for vector in (self.x, self.r, self.p))
+        weights, z = np.repeat(self.weights[0], len(x) // self.x.shape[1]), np.empty_like(x)
+        for _ in range(steps):
+            rho = self.rhos[-1]
+            if not rho > target:
+                return
+            q = _reals(self.a.times(self.p))
+            curvature = ddot(p, q)
+            if not curvature > 0:
+                self.broke_down = True
+                return
+            daxpy(p, x, a=rho / curvature)
+            daxpy(q, r, a=-rho / curvature)
+            self.curvatures.append(curvature)
+            self.rhos.append(ddot(r, np.multiply(weights, r, out=z)))
+            p *= self.rhos[-1] / rho
+            daxpy(z, p)
+
+
+def _reals(vector: Array) -> Host:
+    return np.asarray(vector[0, :, 0].view(float))
+
+
+def start_recurrence(a: Operand, weights: Host, r: Array, rho: float) -> Recurrence:
+    if a.backend.is_gpu:
+        from cusolve_cli.backends.gpu.recurrence import GpuRecurrence
+
+        return GpuRecurrence(a, weights, r, rho)
+    return CpuRecurrence(a, weights, r, rho)

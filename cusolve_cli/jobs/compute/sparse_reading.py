@@ -1,0 +1,115 @@
+"""Bring a sparse matrix into the form that the options say, on the host, and measure its structure."""
+
+import numpy as np
+from scipy import sparse
+
+from cusolve_cli.backends.layout import DType, Host, epsilon
+from cusolve_cli.backends.sparse import (
+    Csr,
+    Pattern,
+    canonical,
+    entries_where,
+    joined,
+    offsets,
+    scaled,
+    triangle,
+)
+from cusolve_cli.errors import InvalidInputError
+from cusolve_cli.jobs.compute import reading
+from cusolve_cli.jobs.compute.shapes import stored_type
+from cusolve_cli.options import Options
+from cusolve_cli.problem import Structure
+from cusolve_cli.sources import Source
+
+
+def read_csr(source: Source) -> Csr:
+    values = source.read()
+    if not source.header.sparse:
+        values = values.get() if hasattr(values, "__cuda_array_interface__") else values
+        return sparse.csr_array(values.astype(stored_type(values.dtype), copy=False))
+    return values.astype(stored_type(values.dtype), copy=False)
+
+
+def load_matrix(source: Source, options: Options, dtype: DType, name: str) -> Csr:
+    """A or the mass: --transpose, then --fill, then a unit diagonal. Raises if it cannot be used."""
+    a = read_csr(source)
+    a = canonical(a.T) if options.transpose else a
+    a = triangle(a, options.fill == "lower") if options.fill else a
+    # Under auto, --unit-diagonal is refactor's unless the matrix is a triangle.
+    is_triangle = reading.is_triangular_job(options) and (options.method != "auto" or any(_triangles(a)))
+    if is_triangle and (options.unit_diagonal or "").startswith("assumed"):
+        a = joined(entries_where(a, offsets(a) != 0), sparse.eye_array(*a.shape, dtype=a.dtype))
+    _require_usable(a, dtype, name)
+    mirror = None if is_triangle else reading.mirror_of(source, options)
+    if mirror is None:
+        return a
+    other = entries_where(a, offsets(a) != 0).T
+    a = joined(a, other if mirror == "plain" else -other if mirror == "skew" else other.conj())
+    if mirror == "conjugate" and a.dtype.kind == "c":
+        _make_diagonal_real(a, dtype, name)
+    return a
+
+
+def _place(a: Csr, entry: int) -> tuple[int, int]:
+    return int(np.searchsorted(a.indptr, entry, side="right")) - 1, int(a.indices[entry])
+
+
+def _require_usable(a: Csr, dtype: DType, name: str) -> None:
+    sizes, limits = np.abs(a.data.astype("D") if a.dtype.char == "F" else a.data), np.finfo(dtype)
+    peak = sizes.max(initial=0)
+    if not np.isfinite(peak):
+        entry = int(np.isfinite(sizes).argmin())
+        raise InvalidInputError(f"{name} {reading.bad_entry(a.data[entry], *_place(a, entry))}")
+    if peak > limits.max or (epsilon(dtype) > epsilon(a.dtype) and 0 < peak < limits.tiny):
+        raise InvalidInputError(f"{name} {reading.out_of_range(peak)}")
+
+
+def _row_peaks(a: Csr) -> Host:
+    peaks, filled = np.zeros(a.shape[0]), np.flatnonzero(np.diff(a.indptr))
+    peaks[filled] = np.maximum.reduceat(np.abs(a.data), a.indptr[filled])
+    return peaks
+
+
+def _make_diagonal_real(a: Csr, dtype: DType, name: str) -> None:
+    diagonal = a.diagonal()
+    is_complex = np.abs(diagonal.imag) > reading.symmetry_tolerance(a.shape[0], dtype) * _row_peaks(a)
+    if is_complex.any():
+        entry = int(is_complex.argmax())
+        raise InvalidInputError(f"{name} {reading.complex_diagonal(diagonal[entry], entry)}")
+    a.data.imag[offsets(a) == 0] = 0
+
+
+def _triangles(a: Csr) -> tuple[bool, bool]:
+    """Whether it is lower triangular, and whether upper. Stored zeros do not count."""
+    where = offsets(a)[a.data != 0]
+    return bool(where.max(initial=0) <= 0), bool(where.min(initial=0) >= 0)
+
+
+def _asymmetry(a: Csr, pattern: Pattern, conjugate: bool) -> Csr:
+    """The gaps between mirrored entries, relative to the peaks of their two rows."""
+    transposed, places = pattern.transposed
+    mirrored = a.data[places].conj() if conjugate else a.data[places]
+    if pattern.is_symmetric and np.array_equal(a.data, mirrored):
+        return sparse.csr_array(a.shape)
+    gaps = abs(a - transposed.filled(mirrored)).astype(float)
+    weights = 1 / np.sqrt(np.maximum(_row_peaks(a), np.finfo(float).tiny))
+    return scaled(gaps, weights, weights)
+
+
+def measure_structure(a: Csr, pattern: Pattern, dtype: DType) -> Structure:
+    if a.shape[0] != a.shape[1]:
+        return Structure()
+
+    def mirrors(conjugate: bool) -> bool:
+        gap = _asymmetry(a, pattern, conjugate).data.max(initial=0)
+        return bool(gap <= reading.symmetry_tolerance(min(a.shape[0], pattern.lengths.max()), dtype))
+
+    symmetric = mirrors(False)
+    hermitian = mirrors(True) if a.dtype.kind == "c" else symmetric
+    return Structure(*_triangles(a), hermitian, symmetric, hermitian and bool((a.diagonal().real > 0).all()))
+
+
+def worst_asymmetry(a: Csr, pattern: Pattern) -> str:
+    gaps = _asymmetry(a, pattern, conjugate=True)
+    i, j = _place(gaps, int(gaps.data.argmax()))
+    return reading.unequal_mirrors(i, j, a[i, j], a[j, i])

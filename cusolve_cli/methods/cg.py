@@ -1,0 +1,142 @@
+"""Conjugate gradients with Jacobi's preconditioner, for a positive definite A, sparse or dense.
+
+It iterates in double, and stops at the same backward error as a direct solve.
+"""
+
+import math
+
+import numpy as np
+from scipy.linalg import eigvalsh_tridiagonal
+
+from cusolve_cli.backends.layout import Array, Host, double_type, unit_scale
+from cusolve_cli.backends.recurrence import Recurrence, start_recurrence
+from cusolve_cli.methods.effort import Effort
+from cusolve_cli.methods.factorization import Factorization, solved
+from cusolve_cli.methods.members import member_by_member
+from cusolve_cli.methods.settling import ScaledSystem, refine_only_above
+from cusolve_cli.problem import Fault, Outcome, Problem
+
+# In units of ε. The check allows 30, and the true residual drifts a little from the recurrence's.
+_GOAL, _GOOD_ENOUGH = 4, 15
+_FIRST_REDUCTION = 1e-4
+_STEPS_AT_ONCE = 32
+_LEAST_STEPS = 1000
+_STEPS_A_ROW = 20
+_MOST_STEPS = 200_000
+# With an rcond this close to the goal, an x that merely grows without bound would pass.
+_NEAR_SINGULAR = 16
+_VECTOR_PASSES = 5
+
+
+class ConjugateGradients(Factorization):
+    def __init__(self, problem: Problem) -> None:
+        a, tol = problem.a, problem.options.tol
+        super().__init__(a.backend, double_type(a.dtype))
+        self._a, self._system = a, ScaledSystem(a)
+        self.goal = tol / 2 if tol else _GOAL * problem.epsilon
+        self.iterations = 0
+        self.rcond = 1.0
+        """Of A scaled to a unit diagonal, from the extreme Ritz values."""
+        self.last_error = math.inf
+        self._most_steps = min(_LEAST_STEPS + _STEPS_A_ROW * a.shape[1], _MOST_STEPS)
+        self._effort = Effort(a, _VECTOR_PASSES, a.backend.is_gpu) if problem.variant == "bounded" else None
+        diagonal = a.diagonal.real
+        self._weights = 1 / diagonal.astype(float)
+        self._roots = np.sqrt(self._weights)
+        if not (diagonal > 0).all():
+            entry = int((diagonal[0] > 0).argmin())
+            self._give_up(_not_definite(f"its diagonal entry [{entry}, {entry}] is {diagonal[0, entry]:.6g}"))
+
+    def solve_scaled(self, b: Array, adjoint: bool) -> Array:
+        """A correction has only to make up for what X still lacks."""
+        reduction = None if math.isinf(self.last_error) else self.goal / self.last_error / 2
+        for index in range(b.shape[2]):
+            if not self.faults:
+                self._solve_column(b[:, :, index : index + 1], reduction)
+        return b
+
+    def _solve_column(self, column: Array, reduction: float | None) -> None:
+        backend = self.backend
+        length = backend.lengths(column, self._roots)
+        if length.item() == 0:
+            return
+        scale = unit_scale(length)
+        r = backend.copy(column, column_scale=scale)
+        size = self._system.of_right_side(r)
+        run = start_recurrence(self._a, self._weights, r, (length * scale).item() ** 2)
+        # rho is free at each step, and the backward error is not. So rho says when to look at it.
+        target = run.rhos[0] * (reduction or _FIRST_REDUCTION) ** 2
+        while self._reach(run, target) and reduction is None:
+            error = self._system.backward_errors(run.x, run.r, size).item()
+            if not error > self.goal:
+                break
+            target = run.rhos[-1] * max(self.goal / error / 1.5, _FIRST_REDUCTION) ** 2
+        self.rcond = min(self.rcond, _ritz_rcond(run))
+        backend.copy(run.x, into=column, column_scale=1 / scale)
+
+    def _reach(self, run: Recurrence, target: float) -> bool:
+        while run.rhos[-1] > target and not run.broke_down:
+            steps = len(run.curvatures)
+            if steps >= self._most_steps or (self._effort and self._effort.is_spent(self.iterations)):
+                left = math.sqrt(run.rhos[-1] / run.rhos[0])
+                self._give_up(
+                    f"Conjugate gradients had cut the residual only to {left:.1e} of b after {steps} steps. "
+                    "Use --method lu, or a looser --tol."
+                )
+                return False
+            run.advance(_STEPS_AT_ONCE, target)
+            self.iterations += len(run.curvatures) - steps
+        if run.broke_down or math.isnan(run.rhos[-1]):
+            self._give_up(
+                _not_definite(f"pᴴAp is not positive in step {len(run.rhos)} of conjugate gradients")
+            )
+        return not self.faults
+
+    def _give_up(self, message: str) -> None:
+        self.faults = {0: Fault(message)}
+
+
+def _not_definite(fact: str) -> str:
+    return f"The matrix is not positive definite: {fact}. Use --method lu."
+
+
+def _ritz_rcond(run: Recurrence) -> float:
+    """The steps' coefficients are those of Lanczos' tridiagonal matrix. Its ends are reached first."""
+    rhos, count = np.array(run.rhos), len(run.curvatures)
+    if count < 2 or not np.isfinite(rhos).all():
+        return 1.0
+    pivots, betas = np.array(run.curvatures) / rhos[:-1], rhos[1:-1] / rhos[:-2]
+    diagonal = pivots + np.append(0, betas * pivots[:-1])
+    low, high = (
+        eigvalsh_tridiagonal(diagonal, np.sqrt(betas) * pivots[:-1], select="i", select_range=(end, end))[0]
+        for end in (0, count - 1)
+    )
+    return float(max(low / high, 0))
+
+
+def solve(problem: Problem, method: str) -> Outcome:
+    return member_by_member(problem, _solve_one)
+
+
+def _solve_one(problem: Problem) -> Outcome:
+    cg = ConjugateGradients(problem)
+    outcome = solved(problem, cg)
+    if cg.faults:
+        return Outcome({}, faults=cg.faults)
+    shared = refine_only_above(outcome, problem.options.tol or _GOOD_ENOUGH * problem.epsilon)
+
+    def refine(errors: Host) -> bool:
+        cg.last_error = errors.item()
+        stepped = shared(errors)
+        outcome.details["iterations"] = np.array([cg.iterations])
+        return stepped
+
+    outcome.refine, outcome.inverse = refine, None
+    outcome.details |= {"iterations": np.array([cg.iterations]), "rcond": np.array([cg.rcond])}
+    outcome.details |= {"preconditioner": "jacobi", "rcond_from": "the Ritz values of conjugate gradients"}
+    outcome.details |= problem.phases(solve=problem.backend.name)
+    outcome.likely_cause = "Conjugate gradients can get no closer on this matrix. Use --method lu."
+    if cg.rcond < _NEAR_SINGULAR * min(cg.goal, _GOAL * problem.epsilon):
+        message = f"With rcond {cg.rcond:.1e}, the matrix is too near to singular for conjugate gradients."
+        outcome.faults = {0: Fault(f"{message} Use --method lu or svd.", status="inaccurate")}
+    return outcome

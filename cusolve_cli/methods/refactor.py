@@ -1,0 +1,146 @@
+"""A sequence of sparse matrices with one pattern: choose the pivots once, and keep them while they serve."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from cusolve_cli.backends.cpu import superlu
+from cusolve_cli.backends.layout import Array, Host, double_type
+from cusolve_cli.backends.sparse import (
+    Elimination,
+    Pattern,
+    Refactorer,
+    SparseOperand,
+    entries_where,
+    joined,
+    offsets,
+)
+from cusolve_cli.errors import UnavailableError
+from cusolve_cli.methods.factorization import Factorization, solved
+from cusolve_cli.methods.settling import ScaledSystem, refine_only_above
+from cusolve_cli.methods.sparse_lu import SparseLU, in_mode, sparse_of
+from cusolve_cli.problem import Fault, Outcome, Problem
+
+# In units of ε. The check allows 30, and a step of refinement costs a good part of a refactorization.
+_GOOD_ENOUGH = 10
+# An inherited rcond is not trusted this close to ε, or where X shows that it is this many times too high.
+_NEAR_SINGULAR = 100
+_STALE = 100
+_DOMINANCE = 1e-10
+
+
+class Pivots:
+    """What a fresh factorization leaves for the matrices after it."""
+
+    def __init__(self, pattern: Pattern, factors: superlu.Factors, details: dict[str, Any]) -> None:
+        self.pattern = pattern
+        self._orders = factors.perm, factors.col_perm
+        self._details = details
+        self._ready: tuple[tuple[str, str], Refactorer] | None = None
+
+    @property
+    def rcond(self) -> float | None:
+        """The checks add it to the details of the fresh solve, unless they are turned off."""
+        return float(self._details["rcond"][0]) if "rcond" in self._details else None
+
+    def refactorer(self, a: SparseOperand, mode: str) -> Refactorer:
+        if self._ready is None or self._ready[0] != (a.backend.name, mode):
+            self._ready = (a.backend.name, mode), self._set_up(a, mode)
+        return self._ready[1]
+
+    def _set_up(self, a: SparseOperand, mode: str) -> Refactorer:
+        if not a.backend.is_gpu:
+            return superlu.CpuRefactorer(a.backend, *self._orders)
+        from cusolve_cli.backends.gpu.rf import GpuRefactorer
+
+        return GpuRefactorer(a, full_pattern(a, *self._orders, mode))
+
+
+class Sequence:
+    """It outlives an input: the session keeps it."""
+
+    pivots: Pivots | None = None
+
+
+def full_pattern(a: SparseOperand, perm: Host, col_perm: Host, mode: str) -> Elimination:
+    """Factors with room for every matrix of A's pattern. Their values are those of a stand-in.
+
+    SciPy's own factors leave out each entry that happens to be zero. The stand-in is an M-matrix, in which
+    nothing cancels, and is only just diagonally dominant, so that its fill does not decay to an underflow.
+    """
+    links = a.pattern.filled(np.full(a.matrix.nnz, -1.0))[perm][:, col_perm]
+    links = entries_where(links, offsets(links) != 0)
+    stand_in = joined(links, sparse.diags_array(np.diff(links.indptr) * (1 + _DOMINANCE) + _DOMINANCE))
+    factors = superlu.gstrf(a.backend, stand_in, superlu.GIVEN_ORDER, 0)
+    assert factors is not None
+    lower, upper = in_mode(*factors.triangles(), mode)
+    return Elimination(lower, upper, perm[factors.perm], col_perm[factors.col_perm], mode)
+
+
+class Refactored(Factorization):
+    """With no search for pivots, scaling by powers of two would change no digit, so there is none."""
+
+    def __init__(self, a: SparseOperand, refactorer: Refactorer) -> None:
+        super().__init__(a.backend, double_type(a.dtype))
+        self._refactorer = refactorer
+        if not refactorer.refactor(a):
+            self.faults = {0: Fault("One of the earlier pivots is now exactly zero.")}
+
+    def solve_scaled(self, b: Array, adjoint: bool) -> Array:
+        assert not adjoint
+        return self._refactorer.solve(b)
+
+
+def solve(problem: Problem, method: str) -> Outcome:
+    mode = problem.options.unit_diagonal or "stored-l"
+    outcome = _refactored(problem, mode) if problem.variant == "reusing" else _afresh(problem, mode)
+    if problem.backend.is_gpu:
+        outcome.details["unit_diagonal"] = mode
+    elif problem.options.unit_diagonal:
+        outcome.warnings.append(
+            (0, "--unit-diagonal is a setting of cusolverRf, and has no effect on the CPU.")
+        )
+    return outcome
+
+
+def _afresh(problem: Problem, mode: str) -> Outcome:
+    a, sequence = sparse_of(problem), problem.carried
+    lu = SparseLU(problem, double_type(a.dtype))
+    outcome = solved(problem, lu)
+    outcome.details |= lu.details | {"refactored": False} | problem.phases(factor="cpu", solve="cpu")
+    if lu.factors is None:
+        return outcome
+    sequence.pivots = pivots = Pivots(a.pattern, lu.factors, outcome.details)
+    # Under auto the inputs may have nothing in common, so the set-up waits for a second one of this pattern.
+    if problem.options.method == "refactor":
+        try:
+            pivots.refactorer(a, mode)
+        except UnavailableError as error:
+            sequence.pivots = None
+            outcome.warnings.append((0, f"The next matrix will be factored afresh too: {error}"))
+    return outcome
+
+
+def _refactored(problem: Problem, mode: str) -> Outcome:
+    a, pivots = sparse_of(problem), problem.carried.pivots
+    factors = Refactored(a, pivots.refactorer(a, mode))
+    outcome = solved(problem, factors)
+    if outcome.faults:
+        return outcome
+    outcome.refine, outcome.inverse = refine_only_above(outcome, _GOOD_ENOUGH * problem.epsilon), None
+    outcome.details |= {"refactored": True} | problem.phases(factor=a.backend.name, solve=a.backend.name)
+    outcome.likely_cause = "The earlier pivots do not suit this matrix."
+    if pivots.rcond is not None:
+        rcond = min(pivots.rcond, _rcond_bound(problem, outcome.arrays["X"]))
+        if not rcond >= max(pivots.rcond / _STALE, _NEAR_SINGULAR * problem.epsilon):
+            return Outcome({}, faults={0: Fault(f"With rcond down to {rcond:.1e}, it needs a new estimate.")})
+        outcome.details |= {"rcond": np.array([rcond]), "rcond_from": "the last fresh factorization"}
+    return outcome
+
+
+def _rcond_bound(problem: Problem, x: Array) -> float:
+    """‖b‖ / (‖A‖‖x‖). A matrix that has become singular gives a huge x with a tiny residual."""
+    system = ScaledSystem(problem.a)
+    sizes = system.of_solution(x)
+    return float(np.where(sizes == 0, 1, system.of_right_side(problem.second_matrix) / sizes).min(initial=1))

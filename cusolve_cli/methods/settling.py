@@ -1,0 +1,38 @@
+"""For the solves whose every step is dear: the size of their errors, and refinement only where needed."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.operand import Operand
+from cusolve_cli.problem import Outcome
+
+
+class ScaledSystem:
+    """∞-norms in the equilibrated system, one for each column."""
+
+    def __init__(self, a: Operand) -> None:
+        self._a = a
+
+    @cached_property
+    def _solution_scale(self) -> Host:
+        rows, columns = self._a.equilibration
+        return np.asarray(self._a.magnitudes("sum", "row", rows, columns).max() / columns)
+
+    def of_right_side(self, b: Array) -> Host:
+        return self._a.backend.magnitudes(b, "max", "column", self._a.equilibration[0])
+
+    def of_solution(self, x: Array) -> Host:
+        """‖A‖‖x‖."""
+        return self._a.backend.magnitudes(x, "max", "column", self._solution_scale)
+
+    def backward_errors(self, x: Array, r: Array, right_side_sizes: Host) -> Host:
+        return np.asarray(self.of_right_side(r) / (self.of_solution(x) + right_side_sizes))
+
+
+def refine_only_above(outcome: Outcome, good_enough: float) -> Callable[[Host], bool]:
+    refine = outcome.refine
+    assert refine is not None
+    return lambda errors: not (errors <= good_enough).all() and refine(errors)

@@ -1,0 +1,102 @@
+"""A[perm][:, col_perm] = L·U of a sparse matrix, by SuperLU, which runs on the host."""
+
+import numpy as np
+from scipy import sparse
+
+from cusolve_cli.backends.cpu import superlu
+from cusolve_cli.backends.layout import Array, DType
+from cusolve_cli.backends.sparse import Csr, SparseOperand, entries_where, offsets, scaled
+from cusolve_cli.methods.factorization import (
+    SINGULAR_ADVICE,
+    Factorization,
+    factor_type,
+    is_well_scaled,
+    log_abs_product,
+    solved,
+)
+from cusolve_cli.problem import Fault, Outcome, Problem
+
+# A diagonal pivot with this share of its column's peak is kept, since any other would spoil the ordering.
+_DIAGONAL_THRESHOLD = 0.01
+_MIRRORED_SHARE = 0.5
+_USABLE_PIVOTS_SHARE = 0.9
+
+
+def sparse_of(problem: Problem) -> SparseOperand:
+    assert isinstance(problem.a, SparseOperand)
+    return problem.a
+
+
+def ordering_for(matrix: Csr) -> tuple[str, float]:
+    """The ordering and the pivot threshold that fit the structure.
+
+    Minimum degree on A + Aᵀ gives about half the fill of COLAMD, but only while the pivots stay on the
+    diagonal.
+    """
+    sizes, n = abs(matrix), matrix.shape[0]
+    stored = sparse.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), shape=matrix.shape)
+    mirrored = stored.multiply(stored.T).nnz >= _MIRRORED_SHARE * (matrix.nnz + n)
+    usable = sizes.diagonal() >= _DIAGONAL_THRESHOLD * sizes.max(axis=0).toarray().ravel()
+    if not (mirrored and usable.mean() >= _USABLE_PIVOTS_SHARE):
+        return superlu.COLUMN_ORDER, 1
+    return superlu.order_for_diagonal_pivots(matrix), _DIAGONAL_THRESHOLD
+
+
+class SparseLU(Factorization):
+    def __init__(self, problem: Problem, dtype: DType, equilibrate: bool = True) -> None:
+        a = sparse_of(problem)
+        scales = a.equilibration if equilibrate and not is_well_scaled(problem) else (None, None)
+        super().__init__(a.backend, dtype, *scales)
+        matrix = scaled(a.matrix, *scales).astype(dtype, copy=False)
+        pivoting = (superlu.COLUMN_ORDER, 1)
+        order, threshold = pivoting if problem.variant == "pivoting" else ordering_for(matrix)
+        self.factors = superlu.gstrf(a.backend, matrix, order, threshold)
+        self.details = {"ordering": order, "factor_entries": self.factors.entries} if self.factors else {}
+        if self.factors is None:
+            advice = (
+                SINGULAR_ADVICE if problem.options.command == "solve" else "--method qr factors any matrix."
+            )
+            self.faults = {0: Fault(f"The matrix is singular: {_why_singular(a)}. {advice}", final=True)}
+
+    def solve_scaled(self, b: Array, adjoint: bool) -> Array:
+        assert self.factors is not None
+        return self.backend.upload(self.factors.solve(self.backend.download(b)[0], adjoint)[None])
+
+
+def _why_singular(a: SparseOperand) -> str:
+    for name, peaks in (("row", a.row_peaks), ("column", a.magnitudes("max", "column"))):
+        if not peaks.all():
+            return f"its {name} {peaks.argmin()} is zero"
+    return "a pivot is exactly zero"
+
+
+def solve(problem: Problem, method: str) -> Outcome:
+    lu = SparseLU(problem, factor_type(problem))
+    outcome = solved(problem, lu)
+    outcome.details |= lu.details | problem.phases(factor="cpu", solve="cpu")
+    return outcome
+
+
+def factor(problem: Problem, method: str) -> Outcome:
+    lu = SparseLU(problem, problem.dtype, equilibrate=False)
+    if lu.factors is None:
+        return Outcome({}, faults=lu.faults)
+    lower, upper = lu.factors.triangles()
+    details = lu.details | {"log_abs_det": log_abs_product(upper.diagonal()[None])}
+    lower, upper = in_mode(lower, upper, problem.options.unit_diagonal or "stored-l")
+    arrays = {"L": lower, "U": upper, "perm": lu.factors.perm[None], "col_perm": lu.factors.col_perm[None]}
+    return Outcome(arrays, details | problem.phases(factor="cpu"))
+
+
+def in_mode(lower: Csr, upper: Csr, mode: str) -> tuple[Csr, Csr]:
+    """From the stored-l form to another: with D = diag(U), the U modes hold L·D and D⁻¹·U."""
+    if mode.endswith("u"):
+        pivots = upper.diagonal()
+        lower = scaled(lower, None, pivots)
+        values = np.where(offsets(upper) == 0, 1, upper.data / np.repeat(pivots, np.diff(upper.indptr)))
+        upper = sparse.csr_array((values, upper.indices, upper.indptr), shape=upper.shape)
+    if mode == "assumed-l":
+        lower = entries_where(lower, offsets(lower) != 0)
+    if mode == "assumed-u":
+        upper = entries_where(upper, offsets(upper) != 0)
+    return lower, upper

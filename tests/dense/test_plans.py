@@ -1,0 +1,106 @@
+"""Plans for machines that this one is not."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from cusolve_cli import plan
+from cusolve_cli.errors import UnavailableError
+from cusolve_cli.options import Options
+from cusolve_cli.plan.facts import Facts
+from cusolve_cli.problem import Structure
+
+GB = 10**9
+HERMITIAN = Structure(hermitian=True, positive_diagonal=True)
+
+
+@dataclasses.dataclass
+class Machine:
+    gpu_bytes: int = 80 * GB
+    host_bytes: int = 128 * GB
+    cores: int = 16
+    started: bool = False
+    asked: bool = False
+
+    def gpu(self, index):
+        self.asked = True
+        return f"gpu:{index or 0}" if self.gpu_bytes else None
+
+    def why_no_gpu(self, index):
+        return "no GPU was found."
+
+    def has_started_gpu(self):
+        return self.started
+
+    def free_bytes(self, device):
+        return self.host_bytes if device == "cpu" else self.gpu_bytes
+
+
+def facts(*shape, dtype="float64", **known):
+    return Facts(
+        (1, 1, *shape)[-3:] if len(shape) > 2 else (1, *shape), np.dtype(dtype), np.dtype(dtype), **known
+    )
+
+
+def ladder(known, command, machine=None, **options):
+    attempts = plan.attempts(known, Options(command, **options), machine or Machine())
+    return [f"{attempt.method} {attempt.device}" for attempt in attempts if not attempt.standby]
+
+
+def test_a_large_svd_takes_gram_and_then_gesvd_on_the_gpu():
+    assert ladder(facts(8192, 8192), "svd") == ["gram gpu:0", "gesvd gpu:0"]
+    assert ladder(facts(8192, 8192), "svd", Machine(gpu_bytes=0)) == ["gesdd cpu", "gesvd cpu"]
+
+
+def test_a_small_job_does_not_even_ask_for_a_gpu():
+    machine = Machine()
+    assert ladder(facts(100, 100), "svd", machine)[0] == "gesdd cpu"
+    assert not machine.asked
+
+
+def test_the_gpu_repays_sooner_for_many_inputs_or_once_it_has_started():
+    assert ladder(facts(512, 512), "svd")[0] == "gesdd cpu"
+    assert ladder(facts(512, 512, count=1000), "svd")[0] == "gram gpu:0"
+    assert ladder(facts(512, 512), "svd", Machine(started=True))[0] == "gram gpu:0"
+    assert ladder(facts(8, 8, resident="gpu:1"), "svd")[0] == "gram gpu:1"
+
+
+def test_a_method_or_flag_of_one_device_selects_it():
+    assert ladder(facts(8, 8), "svd", max_sweeps=3) == ["gesvdj gpu:0"]
+    assert ladder(facts(8192, 8192), "svd", method="gesdd") == ["gesdd cpu"]
+    assert ladder(facts(30000, 30000, dtype="complex64", structure=HERMITIAN), "factor", method="ldl") == [
+        "ldl cpu"
+    ]
+    with pytest.raises(UnavailableError, match="gesvdj runs only on a GPU, and no GPU was found"):
+        ladder(facts(8, 8), "svd", Machine(gpu_bytes=0), method="gesvdj")
+
+
+def test_a_job_too_large_for_the_gpu_goes_to_the_cpu_only_under_auto():
+    small_gpu = Machine(gpu_bytes=4 * GB)
+    first = plan.attempts(facts(16384, 16384), Options("svd"), small_gpu)[0]
+    assert (first.device, first.standby) == ("cpu", False) and "too large for gpu:0" in first.reason
+    with pytest.raises(UnavailableError, match=r"needs \d+ GB on gpu:0, which has 4 GB free.*--largest K"):
+        ladder(facts(16384, 16384), "svd", small_gpu, device="gpu")
+    with pytest.raises(UnavailableError, match=r"on gpu:0.* on cpu"):
+        ladder(facts(200_000, 200_000), "svd")
+
+
+def test_the_largest_jobs_of_an_80_gb_card_are_planned_on_it():
+    assert ladder(facts(32768, 32768), "eig")[0] == "syevd gpu:0"
+    assert ladder(facts(32768, 32768, second_columns=1), "solve")[0] == "lu gpu:0"
+
+
+def test_a_stack_is_split_to_fit():
+    known, machine = facts(100_000, 256, 256), Machine()
+    first = plan.attempts(known, Options("svd"), machine)[0]
+    assert first.device == "gpu:0"
+    assert 0.5 < plan.members_at_once(first, known, machine) * first.member_bytes / machine.gpu_bytes <= 1
+
+
+def test_a_named_gpu_never_falls_back():
+    known = facts(4096, 4096, structure=Structure())
+    assert ladder(known, "eig", mass=True) == ["geev gpu:0", "geev cpu"]
+    assert {
+        attempt.device for attempt in plan.attempts(known, Options("eig", mass=True, device="gpu"), Machine())
+    } == {"gpu:0"}
