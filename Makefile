@@ -8,8 +8,9 @@ CUDA_EXTRA = $(shell $(BIN)/python -c 'from cusolve_cli.doctor import cuda_extra
 
 .PHONY: demo test lint reference clean
 
+# The sample is so small that --device auto would keep it on the CPU.
 demo: $(VENV)/.installed
-	$(BIN)/cusolve svd sample_data/snapshots.h5 -o demo_results
+	$(BIN)/cusolve svd sample_data/snapshots.h5 -o demo_results $(if $(CUDA_EXTRA),--device gpu)
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)

@@ -26,13 +26,12 @@ class Style:
         return not self.quiet and not self.dry_run and is_terminal(sys.stderr)
 
 
-def show_record(record: Record, style: Style) -> None:
-    """In full: its JSON, its plan or its table."""
+def _show_in_full(record: Record, style: Style) -> None:
+    """Its JSON, its plan or its table."""
     if style.as_json:
         write_line(json_line(record), style.stream)
     elif not style.quiet and record["status"] in ("ok", "inaccurate"):
         write_line((plan_table if style.dry_run else result_table)(record, style.stream), style.stream)
-    _show_remarks(record)
 
 
 class OneDisplay:
@@ -50,7 +49,8 @@ class OneDisplay:
 
     def show(self, record: Record) -> None:
         self._line.close()
-        show_record(record, self._style)
+        _show_in_full(record, self._style)
+        _show_remarks(record, among_many=False)
 
     def close(self) -> None:
         self._line.close()
@@ -77,14 +77,15 @@ class ManyDisplay:
             self._bar.advance(record["status"] == "ok")
         if style.as_json or style.dry_run:
             with self._line.erased():
-                show_record(record, style)
+                _show_in_full(record, style)
+                _show_remarks(record, among_many=True)
         elif self._one_line_each or record["error"] or record["warnings"]:
             with self._line.erased():
                 if self._one_line_each and first:
                     write_line(heading_line(style.stream), style.stream)
                 if self._one_line_each:
                     write_line(record_line(record, style.stream), style.stream)
-                _show_remarks(record)
+                _show_remarks(record, among_many=True)
 
     def close(self) -> None:
         """Also after Ctrl-C, to say how far the run came."""
@@ -95,15 +96,15 @@ class ManyDisplay:
             write_line(("\n" if self._summary.statuses else "") + self._summary.table(stream), stream)
 
 
-def _show_remarks(record: Record) -> None:
+def _show_remarks(record: Record, among_many: bool) -> None:
     for warning in record["warnings"]:
         print_warning(_naming_input(record, warning))
     if record["error"]:
-        print_error(_naming_input(record, record["error"]))
+        # An error names its own subject, which may be B or the result: among many, that is not enough.
+        print_error(_naming_input(record, record["error"]) if among_many else record["error"])
 
 
 def _naming_input(record: Record, message: str) -> str:
-    """Among many inputs, a message that names no file is of no use."""
     path = record["input"]["path"]
-    named = path is None or ("standard input" if path == "-" else path) in message
+    named = ("standard input" if path == "-" else path).lower() in message.lower()
     return message if named else f"{input_name(record)}: {message}"

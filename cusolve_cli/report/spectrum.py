@@ -31,6 +31,7 @@ class SpectrumPlot:
         self.seen = 0
         self.inputs = 0
         self.subject = ""
+        self.energy: float | None = None
 
     def add(self, record: Record, values: Values) -> None:
         name = _shortened(input_name(record))
@@ -39,7 +40,8 @@ class SpectrumPlot:
         values = values.reshape(*stack, values.size // max(math.prod(stack), 1))
         self.inputs += 1
         self.subject = name if self.inputs == 1 else f"{self.inputs:,} inputs"
-        self.seen += math.prod(values.shape[:-1])
+        self.seen += math.prod(stack)
+        self.energy = record["details"].get("energy") if self.seen == 1 else None
         for index in np.ndindex(values.shape[:-1]):
             if len(self.spectra) == _MOST_SPECTRA:
                 break
@@ -50,7 +52,9 @@ class SpectrumPlot:
             axes = figure.subplots()
             everything = np.concatenate([values for _, values in self.spectra] or [np.empty(0)])
             finite = everything[np.isfinite(everything)]
-            remarks = []
+            remarks = (
+                [] if self.energy is None else [f"those kept hold {100 * self.energy:.5g}% of the energy"]
+            )
             if self.seen > len(self.spectra):
                 remarks.append(f"the first {len(self.spectra)} of {self.seen:,} matrices")
             if finite.size < everything.size:

@@ -1,5 +1,6 @@
 """Many inputs, for people: one line each, and a summary at the end."""
 
+import os
 import time
 from collections import Counter
 from typing import TextIO
@@ -34,7 +35,7 @@ def record_line(record: Record, stream: TextIO) -> str:
 
 
 class Summary:
-    """Running totals of a run. It keeps no records, so its memory stays flat."""
+    """Running totals of a run. It keeps no records."""
 
     def __init__(self, command: str, count: int, passed_over: int) -> None:
         self.command = command
@@ -44,12 +45,14 @@ class Summary:
         self.resumed = 0
         self.worst: tuple[float, str] | None = None
         self.failures: list[tuple[str, str]] = []
-        self.output: str | None = None
+        self.folders: set[str] = set()
         self.started = time.perf_counter()
 
     def add(self, record: Record) -> None:
         self.statuses[record["status"]] += 1
         self.resumed += bool(record.get("resumed"))
+        if record["output"] is not None:
+            self.folders.add(os.path.dirname(record["output"]))
         residual = record["residual"]
         if residual is not None and (self.worst is None or residual > self.worst[0]):
             self.worst = (residual, input_name(record))
@@ -71,6 +74,10 @@ class Summary:
         if self.worst is not None:
             rows.append(("worst", f"residual {self.worst[0]:.1e}, of {listed([self.worst[1]])}"))
         rows.append(("time", self._speed(done - self.resumed)))
+        if self.folders:
+            rows.append(
+                ("results", listed([os.path.join(os.path.commonpath(self.folders) or os.curdir, "")]))
+            )
         rows += [(status, listed([name])) for status, name in self.failures]
         unlisted = done - self.statuses["ok"] - len(self.failures)
         if unlisted:

@@ -5,12 +5,12 @@ from typing import Any, TextIO
 
 from cusolve_cli.memory import format_bytes
 from cusolve_cli.report.record import PHASES, Record
-from cusolve_cli.report.text import counted, labelled, listed, plain, seconds_text, shape_text, styled
+from cusolve_cli.report.text import labelled, listed, plain, seconds_text, shape_text, styled
 
 Rows = Iterator[tuple[str, str]]
 
-_SHOWN_ITEMS = 6
-_HAVE_OWN_ROWS = ("leading", "notes", "plan")
+_SHOWN_ITEMS = 4
+_HAVE_OWN_ROWS = ("leading", "notes", "attempts")
 _HOW = {"exact": "exact", "probes": "random probes", "invariants": "invariants only"}
 
 
@@ -25,7 +25,12 @@ def input_name(record: Record) -> str:
 
 
 def result_table(record: Record, stream: TextIO) -> str:
-    rows = [_input_row(record), *_method_rows(record), *_finding_rows(record), *_check_rows(record)]
+    rows = [
+        _input_row(record),
+        ("method", _method_text(record)),
+        *_finding_rows(record),
+        *_check_rows(record),
+    ]
     rows.append(("time", _time_text(record)))
     if record["output"] is not None:
         rows.append(("result", _place(record["output"])))
@@ -36,8 +41,7 @@ def result_table(record: Record, stream: TextIO) -> str:
 def plan_table(record: Record, stream: TextIO) -> str:
     rows = [_input_row(record)]
     for number, attempt in enumerate(record["details"].get("plan", [])):
-        label = "then" if number else "first"
-        rows.append((label, f"{attempt['method']} on {attempt['device']}: {attempt['reason']}"))
+        rows.append(("or else" if number else "method", _method_text(attempt)))
         memory = f"needs {format_bytes(attempt['bytes_needed'])}"
         if attempt["bytes_free"] is not None:
             memory += f" of the {format_bytes(attempt['bytes_free'])} that are free"
@@ -65,17 +69,18 @@ def _input_row(record: Record) -> tuple[str, str]:
     return "input", text
 
 
-def _method_rows(record: Record) -> Rows:
-    yield "method", f"{record['method']} on {record['device']}: {record['reason']}"
+def _method_text(attempt: Record) -> str:
+    return f"{attempt['method']} on {attempt['device']}: {attempt['reason']}"
 
 
 def _finding_rows(record: Record) -> Rows:
     details = record["details"]
     if details.get("leading"):
         values = [_spectral_value(value) for value in details["leading"]]
-        yield "values", listed(values + (["..."] if _has_more_values(record) else []))
+        text = listed(values + (["..."] if _has_more_values(record) else []))
+        yield "values", text + (" (of the first matrix)" if len(record["input"]["shape"]) > 2 else "")
     facts = [
-        f"{name.replace('_', ' ')} {_detail_text(value)}"
+        f"{name.replace('_', ' ')} {_first_few(value) if name == 'failed' else _detail_text(value)}"
         for name, value in details.items()
         if name not in _HAVE_OWN_ROWS and value not in (None, [])
     ]
@@ -128,8 +133,23 @@ def _detail_text(value: Any) -> str:
     if isinstance(value, dict):
         return "(" + ", ".join(f"{name} {_detail_text(item)}" for name, item in value.items()) + ")"
     if isinstance(value, list):
-        items = [_detail_text(item) for item in value[:_SHOWN_ITEMS]]
-        if len(value) > _SHOWN_ITEMS:
-            items.append(f"... {counted(len(value), 'value')}")
-        return items[0] if len(items) == 1 else f"[{', '.join(items)}]"
+        return _list_text(value)
     return "not finite" if value is None else str(value)
+
+
+def _list_text(values: list[Any]) -> str:
+    """A stack has a value for each matrix, and B one for each column. Many are shown as their range."""
+    values = [item[0] if isinstance(item, list) and len(item) == 1 else item for item in values]
+    known = [value for value in values if value is not None]
+    if len(values) == 1 or (len(values) > _SHOWN_ITEMS and known and known.count(known[0]) == len(known)):
+        return _detail_text(known[0] if known else None)
+    if len(values) > _SHOWN_ITEMS and known and all(isinstance(value, int | float) for value in known):
+        return f"{_detail_text(min(known))} to {_detail_text(max(known))}"
+    if any(isinstance(value, list) for value in values):
+        return "(for each matrix: see --json)"
+    return _first_few(values)
+
+
+def _first_few(values: list[Any]) -> str:
+    rest = [f"and {len(values) - _SHOWN_ITEMS:,} more"] if len(values) > _SHOWN_ITEMS else []
+    return f"[{', '.join([*map(_detail_text, values[:_SHOWN_ITEMS]), *rest])}]"

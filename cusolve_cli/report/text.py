@@ -55,24 +55,34 @@ def json_line(record: Any) -> str:
 
 
 def print_error(message: str) -> None:
-    write_line(f"{styled('Error:', 'red', sys.stderr)} {plain(message)}", sys.stderr)
+    _print_remark("Error:", "red", message)
 
 
 def print_warning(message: str) -> None:
-    write_line(f"{styled('Warning:', 'yellow', sys.stderr)} {plain(message)}", sys.stderr)
+    _print_remark("Warning:", "yellow", message)
+
+
+def _print_remark(label: str, style: str, message: str) -> None:
+    lines = _wrapped(f"{label} {plain(message)}", width_of(sys.stderr), indent="  ")
+    write_line(styled(label, style, sys.stderr) + "\n".join(lines).removeprefix(label), sys.stderr)
+
+
+def _wrapped(text: str, width: int | None, indent: str = "") -> list[str]:
+    """A word, such as a path, is never broken."""
+    if width is None:
+        return [text]
+    settings: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.wrap(text, width, subsequent_indent=indent, **settings) or [text]
 
 
 def labelled(rows: Iterable[tuple[str, str]], stream: TextIO, label_width: int = 8) -> str:
     """Indented rows of a label and its text, wrapped to the terminal with the text in one column."""
     width = width_of(stream)
+    room = width and width - label_width - 3
     lines = []
     for label, text in rows:
         text = GLUE.join(plain(part) for part in text.split(GLUE))
-        parts = [text]
-        if width is not None:
-            room = width - label_width - 3
-            parts = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False) or parts
-        for number, part in enumerate(parts):
+        for number, part in enumerate(_wrapped(text, room)):
             heading = styled(plain("" if number else label).ljust(label_width), "dim", stream)
             lines.append(f"  {heading} {part.replace(GLUE, ' ')}")
     return "\n".join(lines)

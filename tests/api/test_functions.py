@@ -76,9 +76,9 @@ def test_inputs_are_never_changed_or_shared(device, order):
 
 
 def test_a_sparse_input_keeps_its_unsorted_duplicates():
-    a = scipy.sparse.csr_array(([1.0, 3.0, 1.0, 5.0], [1, 0, 0, 1], [0, 3, 4]))
+    a = scipy.sparse.csr_array(([1.0, 3.0, 1.0, 5.0, 2.0], [1, 0, 0, 1, 0], [0, 3, 5]))
     cs.solve(a, [1, 1])
-    assert (a.data.tolist(), a.indices.tolist()) == ([1, 3, 1, 5], [1, 0, 0, 1])
+    assert (a.data.tolist(), a.indices.tolist()) == ([1, 3, 1, 5, 2], [1, 0, 0, 1, 0])
 
 
 @pytest.mark.parametrize("method", ["cholesky", "lu", "qr", "ldl"])

@@ -13,7 +13,7 @@ import cusolve_cli.jobs.run
 @pytest.fixture(autouse=True)
 def faulty_files(folder):
     for name, value in (("nan", np.nan), ("inf", -np.inf)):
-        a = np.eye(8)
+        a = np.eye(8) + 0.1
         a[5, 2] = value
         np.save(f"{name}.npy", a)
     np.save("indefinite.npy", np.diag([1.0, 2.0, -3.0, 4.0]))

@@ -58,6 +58,11 @@ def test_a_log_scale_says_what_it_cannot_show(drawn):
     assert drawn("eig signed.npy").get_yscale() == "linear"
 
 
+def test_a_truncated_svd_says_how_much_it_holds(drawn):
+    np.save("three.npy", np.diag([4.0, 2.0, 1.0, 2.0]))
+    assert "96% of the energy" in drawn("svd three.npy --energy 0.9").get_title()
+
+
 def test_stacks_and_resumed_results_get_a_line_for_each_matrix(drawn):
     np.save("stack.npy", np.random.default_rng(0).standard_normal((2, 3, 3)))
     cusolve("svd A.npy stack.npy")

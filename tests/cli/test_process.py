@@ -40,7 +40,7 @@ def test_many_inputs_get_a_bar_on_a_terminal_and_none_in_a_pipe():
 
 
 @pytest.mark.parametrize(
-    "line", ["--help", "svd A.npy", "svd A.npy P.npy --json -q", "solve A.npy P.npy -o -"]
+    "line", ["--help", "svd A.npy", "svd A.npy P.npy --json -q", "solve A.npy b.npy -o -"]
 )
 def test_a_closed_pipe_ends_quietly(line):
     reader, writer = os.pipe()

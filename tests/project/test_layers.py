@@ -6,20 +6,23 @@ from command_line import ROOT
 
 PACKAGE = ROOT / "cusolve_cli"
 SHARED = {"catalog", "errors", "memory", "options", "sources", "version"}
+NUMERICS = {"problem", "products", "backends"}
 MAY_IMPORT = {
     "__init__": {"api"},
     "__main__": {"cli"},
     "cli": {"api", "bench", "doctor", "jobs", "results", "files", "report"},
     "doctor": {"api", "backends"},
     "api": {"jobs", "files", "report"},
-    "bench": {"jobs", "files", "plan", "report", "backends"},
-    "jobs": {"results", "files", "plan", "sparse", "methods", "checks", "report", "backends"},
+    "bench": {"jobs", "files", "plan", "report", "problem", "backends"},
+    "jobs": {"results", "files", "plan", "sparse", "methods", "checks", "report", *NUMERICS},
     "results": {"files", "report"},
-    "sparse": {"methods", "checks", "backends"},
-    "methods": {"backends"},
-    "checks": {"backends"},
+    "sparse": {"methods", "checks", *NUMERICS},
+    "methods": NUMERICS,
+    "checks": NUMERICS,
+    "plan": {"problem", "backends"},
+    "problem": {"backends"},
+    "products": {"backends"},
     "files": set(),
-    "plan": set(),
     "report": set(),
     "backends": set(),
 }

@@ -53,6 +53,13 @@ def test_the_table_tells_the_whole_record():
     assert "\x1b" not in text
 
 
+def test_a_stack_shows_ranges_and_the_indices_that_failed():
+    record = finished(
+        details={"rank": [3] * 9, "sign": [[2.5], None, [1.0], [4.0], [3.0]], "failed": [*range(9)]}
+    )
+    assert "rank 3, sign 1 to 4, failed [0, 1, 2, 3, and 5 more]" in result_table(record, io.StringIO())
+
+
 def test_an_unchecked_result_says_so():
     assert "not checked" in result_table(finished(checks=[]), io.StringIO())
 
@@ -99,6 +106,7 @@ def test_the_summary_counts_and_names_the_worst_and_the_failures():
         "1.0e-14, of b.npy",
         "inputs a second",
         "bad9.npy",
+        "my results/",
         "and 2 more",
     ):
         assert fact in text
