@@ -58,7 +58,7 @@ def _run(request: Request, style: "Style", extras: "ExtraFiles") -> int:
 
     try:
         run = prepare(request)
-        extras.check(run.input_paths)
+        extras.check(run)
     except UsageError:
         raise
     except CusolveError as error:

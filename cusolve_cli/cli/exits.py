@@ -1,6 +1,7 @@
 """How the process ends: each error becomes one message and its exit code."""
 
 import contextlib
+import io
 import os
 import sys
 import traceback
@@ -16,6 +17,9 @@ EXIT_CLOSED_PIPE = 141  # What a shell shows for any Unix tool that SIGPIPE ende
 
 @contextlib.contextmanager
 def clean_exits() -> Iterator[None]:
+    # A stream that the caller closed, as `>&-` does, is None.
+    sys.stdout = sys.stdout or io.StringIO()
+    sys.stderr = sys.stderr or io.StringIO()
     try:
         yield
         sys.stdout.flush()

@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, UsageError
 from cusolve_cli.jobs.request import STANDARD_STREAM, Request
+from cusolve_cli.jobs.run import Run
 from cusolve_cli.report.destinations import for_shard, require_not_input
 from cusolve_cli.report.export import Add, check_report_path, is_csv_report, reporting
 from cusolve_cli.report.figures import check_plot_path
@@ -26,7 +27,7 @@ class ExtraFiles:
         self._report = None if report is None else for_shard(report, request.shard)
         self._plot = None if plot is None else for_shard(plot, request.shard)
 
-    def check(self, input_paths: Callable[[], Iterable[str]]) -> None:
+    def check(self, run: Run) -> None:
         """Raises unless both can be written without harm to an input or the result."""
         output = self._request.output
         for flag, path, check_path in (
@@ -35,14 +36,18 @@ class ExtraFiles:
         ):
             if path is None:
                 continue
-            require_not_input(flag, path, input_paths())
+            require_not_input(flag, path, run.input_paths())
             if output is not None and os.path.realpath(path) == os.path.realpath(output):
                 raise UsageError(f"{flag} and -o both name {path}. Give each its own file.")
+            if _is_in_result(path) or (not run.many and self._is_in_coming_result(path)):
+                raise UsageError(
+                    f"{flag} {path} lies inside a result, which is replaced as a whole. Put it elsewhere."
+                )
             check_path(path)
 
     def report_refusal(self, records: list[Record]) -> None:
         """For a run that never began. Its inputs are not known, so whatever may be one is left alone."""
-        if self._report is None or _may_be_input(os.path.realpath(self._report)):
+        if self._report is None or _may_be_input(self._report) or _is_in_result(self._report):
             return
         with contextlib.suppress(CusolveError), reporting(self._report) as add:
             for record in records:
@@ -71,6 +76,8 @@ class ExtraFiles:
         screen, printed = sys.stdout, io.StringIO()
 
         def add(record: Record) -> None:
+            if self._request.dry_run:
+                return
             if record["output"] == STANDARD_STREAM:
                 screen.write(printed.getvalue())
                 screen.flush()
@@ -86,6 +93,15 @@ class ExtraFiles:
             cause = "this is a dry run" if self._request.dry_run else "there is no result"
             print_warning(f"--plot {self._plot} was not drawn: {cause}.")
 
+    def _is_in_coming_result(self, path: str) -> bool:
+        above, folder = os.path.split(os.path.dirname(os.path.realpath(path)))
+        in_output = above == os.path.realpath(self._request.output or os.curdir)
+        return in_output and folder.endswith(f".{self._request.options.command}")
+
+
+def _is_in_result(path: str) -> bool:
+    return read_saved(os.path.dirname(os.path.realpath(path))) is not None
+
 
 def _saved_values(record: Record) -> Any:
     path, name = record["output"], "S" if record["command"] == "svd" else "W"
@@ -98,4 +114,6 @@ def _saved_values(record: Record) -> Any:
 
 
 def _may_be_input(path: str) -> bool:
-    return os.path.exists(path) and files.looks_like_matrix(path) and not is_csv_report(path)
+    return (
+        os.path.exists(path) and files.looks_like_matrix(os.path.realpath(path)) and not is_csv_report(path)
+    )

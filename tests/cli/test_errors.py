@@ -82,6 +82,8 @@ def test_an_inaccurate_result_is_written_and_exits_1(device):
         ("eig missing.npy --count 3", "--near"),
         ("factor missing.npy --plot s.png", "--plot"),
         ("solve A.npy P.npy b.npy", "--rhs"),
+        ("svd A.npy --plot A.svd/s.png", "inside a result"),
+        ("svd A.npy -o out --report out/A.svd/r.csv", "inside a result"),
         ("solve A.npy b.npy -o x.csv --report ./x.csv", "both name"),
     ],
 )
@@ -110,6 +112,14 @@ def test_a_report_or_a_plot_never_overwrites_an_input(folder, line):
     os.link(matrix, "link.png")
     assert cusolve(line).exit_code in (2, 5)
     assert matrix.read_text() == "1,2\n3,4\n"
+
+
+def test_a_report_never_overwrites_the_report_of_a_result(folder):
+    records_of("svd A.npy")
+    saved = (folder / "A.svd/report.json").read_text()
+    assert cusolve("eig P.npy --report A.svd/report.json").exit_code == 2
+    assert cusolve("eig 'gone*' --report A.svd/report.json").exit_code == 4
+    assert (folder / "A.svd/report.json").read_text() == saved
 
 
 def test_a_run_that_cannot_start_leaves_no_stale_report(folder):

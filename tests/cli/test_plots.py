@@ -71,6 +71,12 @@ def test_stacks_and_resumed_results_get_a_line_for_each_matrix(drawn):
     assert names == ["A.npy", "stack.npy[0]", "stack.npy[1]"]
 
 
+def test_a_dry_run_draws_nothing_even_from_an_earlier_result():
+    cusolve("svd A.npy")
+    result = cusolve("svd A.npy --resume --dry-run --plot s.png")
+    assert "already done" in result.stdout and not os.path.exists("s.png")
+
+
 def test_a_missing_matplotlib_is_named_before_the_work(monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(

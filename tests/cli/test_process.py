@@ -50,6 +50,12 @@ def test_a_closed_pipe_ends_quietly(line):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_closed_streams_do_not_stop_the_work():
+    command = ["sh", "-c", '"$@" >&- 2>&-', "sh", *PROGRAM, "svd", "A.npy"]
+    assert subprocess.run(command, env=environment()).returncode == 0
+    assert os.path.exists("A.svd/S.npy")
+
+
 def with_default_sigint():
     """A test run that was started in the background would pass on an ignored SIGINT."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
