@@ -1,0 +1,1 @@
+"""Time the same checked computation on each device, and compare."""
