@@ -26,6 +26,8 @@ class Command(click.Command):
     def __init__(self, *args: Any, examples: Examples = (), **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.examples = examples
+        # Click keeps the help option that it first builds, with or without the group above.
+        self.context_settings.setdefault("help_option_names", ["-h", "--help"])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Click lets the last of a repeated option win, and says nothing of the others."""
