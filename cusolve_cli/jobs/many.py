@@ -37,7 +37,11 @@ def run_here(runner: Runner, tasks: list[Task], one_at_a_time: bool) -> Iterator
     roles = [] if one_at_a_time or request.dry_run else _roles(request, len(tasks), typical, device)
     warm = device if _is_sure_to_compute(request, tasks) else None
     if not roles:
-        yield from run_in_process(runner, tasks, warm)
+        jobs_unused = (request.jobs or 1) > 1 and device not in (None, "cpu") and len(tasks) > 1
+        for position, record in enumerate(run_in_process(runner, tasks, warm)):
+            if jobs_unused and position == 0 and not request.dry_run:
+                record["warnings"].append("--jobs is not used: large or sparse inputs take the GPU in turn.")
+            yield record
         return
     if warm == "cpu":  # Once before the fork, and not in each worker.
         session.warm(warm)

@@ -9,11 +9,11 @@ import signal
 import warnings
 from collections import deque
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from cusolve_cli.files.arrays import on_host
 from cusolve_cli.jobs.channel import Channel, shared_room
@@ -152,9 +152,12 @@ class Pool:
 
     def _start(self, roles: list[Role]) -> None:
         # Set before the fork, since a child that sets it would first start a full pool of BLAS threads.
-        with threadpool_limits(roles[0].threads):
+        libraries = ThreadpoolController()
+        users_limit = min((library["num_threads"] for library in libraries.info()), default=roles[0].threads)
+        threads = min(roles[0].threads, users_limit)
+        with libraries.limit(limits=threads):
             for role in roles:
-                self._members.append(self._new_member(role))
+                self._members.append(self._new_member(replace(role, threads=threads)))
                 self._offer_tasks(self._members[-1])
 
     def _new_member(self, role: Role) -> _Member:

@@ -36,6 +36,14 @@ def test_a_run_may_resume_on_other_gpus():
 
 
 @pytest.mark.gpu
+def test_jobs_gets_a_warning_where_the_inputs_take_the_gpu_in_turn():
+    save_many("runs", 2, (30_000, 100))
+    first, second = cusolve("svd runs --values-only --device gpu --jobs 2").records
+    assert "--jobs is not used" in first["warnings"][0]
+    assert second["warnings"] == []
+
+
+@pytest.mark.gpu
 def test_a_sparse_sequence_is_factored_once_and_then_refactored_in_order():
     os.mkdir("steps")
     steps = [
