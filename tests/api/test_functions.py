@@ -89,6 +89,21 @@ def test_factors_solve_for_the_matrix_as_it_was_when_factored(device, method):
     assert_allclose(cs.solve(factors, B, device=device).arrays["X"], np.linalg.solve(P, B))
 
 
+@pytest.mark.parametrize("conjugate", [True, False])
+def test_ldl_factors_remember_whether_they_conjugate(conjugate):
+    z = A + 1j * P @ A
+    z = z + (z.conj().T if conjugate else z.T)
+    solved = cs.solve(cs.factor(z, method="ldl", device="cpu"), B, device="cpu")
+    assert_allclose(solved.arrays["X"], np.linalg.solve(z, B))
+
+
+def test_factors_remember_how_their_matrix_was_read(device):
+    factors = cs.factor(np.triu(P), transpose=True, fill="lower", device=device)
+    assert_allclose(cs.solve(factors, B, device=device).arrays["X"], np.linalg.solve(P, B))
+    tall = cs.factor(A[:4], transpose=True, device=device)
+    assert_allclose(cs.solve(tall, B, device=device).arrays["X"], np.linalg.lstsq(A[:4].T, B)[0])
+
+
 def test_sparse_factors_stay_sparse_and_solve():
     factors = cs.factor(scipy.sparse.csc_array(A), method="lu", device="cpu")
     assert scipy.sparse.issparse(factors.arrays["L"])
