@@ -39,7 +39,7 @@ METHODS = (
     Method("solve", "qr", BOTH, 3, 4, ("rcond",)),
     Method("solve", "svd", BOTH, 8, 60, ("rcond",)),
     Method("solve", "cg", BOTH, 2, 1, ("tol",), needs="hermitian"),
-    Method("solve", "refactor", GPU, 2, 2, ("unit_diagonal",), needs="square"),
+    Method("solve", "refactor", BOTH, 2, 2, ("unit_diagonal",), needs="square"),
     Method("svd", "gram", BOTH, 8, 30, ("full", "energy")),
     Method("svd", "gesvd", BOTH, 7, 400, ("full", "energy")),
     Method("svd", "gesvdj", GPU, 7, 400, ("full", "energy", *_JACOBI)),

@@ -60,6 +60,26 @@ class Problem:
     def wants_vectors(self) -> bool:
         return not self.options.values_only or self.options.check == "full"
 
+    def distance_from_wanted(self, eigenvalues: Host) -> Host:
+        """--largest, --smallest and --near keep the values for which this is least."""
+        if self.options.near is not None:
+            return np.asarray(np.abs(eigenvalues.astype("D") - self.options.near))
+        size = np.abs(eigenvalues) if eigenvalues.dtype.kind == "c" else eigenvalues
+        return np.asarray(-size if self.options.largest else size)
+
+    def phases(self, **devices: str) -> dict[str, Any]:
+        """The details that say where each phase of a sparse method ran."""
+        checked = {} if self.options.check == "none" else {"check": self.backend.name}
+        return {"phases": devices | checked}
+
+
+@dataclass
+class Sequence:
+    """What a session keeps of the last sparse matrix that `refactor` factored afresh."""
+
+    pattern: Any = None
+    pivots: Any = None
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -86,6 +106,9 @@ class Outcome:
     """Applies A⁻¹ or A⁻ᴴ, so that the checks can estimate `rcond`."""
     cutoff: Host | None = None
     """Set for a least-squares answer: each member's rank cutoff, or 0 where nothing was dropped."""
+    next_best: Callable[[Array], Host] | None = None
+    """Set for part of a spectrum. Searches afresh with the given vectors deflated, and gives the best value
+    that is left: a singular value, or an eigenvalue's distance from being wanted."""
 
 
 def faults_where(bad: Host, describe: Callable[[int], Fault]) -> dict[int, Fault]:

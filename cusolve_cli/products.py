@@ -5,13 +5,16 @@ This is the one statement of what the arrays mean. The checks multiply by it, an
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, transposed
 from cusolve_cli.backends.operand import Operand, product
+
+if TYPE_CHECKING:
+    from cusolve_cli.backends.sparse import SparseOperand
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,19 @@ class Input:
     adjoint: bool = False
 
     def times(self, backend: Backend, x: Array, adjoint: bool) -> Array:
-        return self.operand.times(x, adjoint != self.adjoint)
+        return self.operand.quick_times(x, adjoint != self.adjoint)
+
+
+@dataclass(frozen=True)
+class SparseTriangle:
+    operand: "SparseOperand"
+    lower: bool
+    unit: bool
+    """Its diagonal is taken as ones. As a factor, it then stores none."""
+
+    def times(self, backend: Backend, x: Array, adjoint: bool) -> Array:
+        out = self.operand.times(x, adjoint)
+        return backend.copy(x, into=out, add=True) if self.unit else out
 
 
 @dataclass(frozen=True)
@@ -70,7 +85,7 @@ class Band:
         return out
 
 
-Factor = Matrix | Input | Rows | Band
+Factor = Matrix | Input | SparseTriangle | Rows | Band
 
 
 def multiply(backend: Backend, factors: Sequence[Factor], x: Array, adjoint: bool = False) -> Array:
@@ -88,6 +103,8 @@ def factors_of(
         return [Matrix(arrays["L"], form="lower"), Matrix(arrays["L"], True, "lower")]
     if method == "cholesky":
         return [Matrix(arrays["U"], True, "upper"), Matrix(arrays["U"], form="upper")]
+    if "col_perm" in arrays:
+        return _sparse_lu_factors(backend, arrays, unit_diagonal)
     if method == "lu":
         return _lu_factors(backend, arrays, unit_diagonal)
     if method == "ldl":
@@ -130,6 +147,19 @@ def _lu_factors(backend: Backend, arrays: Mapping[str, Any], unit_diagonal: str 
         Rows(np.argsort(order, axis=1)),
         Matrix(lower, form="lower", plus_identity=unit_diagonal == "assumed-l"),
         Matrix(upper, form="upper", plus_identity=unit_diagonal == "assumed-u"),
+    ]
+
+
+def _sparse_lu_factors(
+    backend: Backend, arrays: Mapping[str, Any], unit_diagonal: str | None
+) -> list[Factor]:
+    from cusolve_cli.backends.sparse import sparse_operand
+
+    return [
+        Rows(np.argsort(arrays["perm"], axis=1)),
+        SparseTriangle(sparse_operand(backend, arrays["L"]), True, unit_diagonal == "assumed-l"),
+        SparseTriangle(sparse_operand(backend, arrays["U"]), False, unit_diagonal == "assumed-u"),
+        Rows(arrays["col_perm"]),
     ]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from cusolve_cli.backends.layout import Array, DType, Host, double_type, unit_sc
 
 # A sum of n terms drifts by about √n roundings. Summing in runs keeps that well below any limit.
 _RUN = 512
+# Drawing the probes costs as much as a check on the GPU, so small ones are kept.
+_KEPT_ENTRIES = 2**18
 
 
 class Operand(ABC):
@@ -23,9 +25,17 @@ class Operand(ABC):
     def times(self, x: Array, adjoint: bool = False) -> Array:
         """A·x or Aᴴ·x in double precision, as a new column-major stack."""
 
+    def quick_times(self, x: Array, adjoint: bool = False) -> Array:
+        """As `times`, for uses that can bear √n roundings."""
+        return self.times(x, adjoint)
+
     @abstractmethod
     def magnitudes(self, kind: Kind, per: Per, row_scale: Scale = None, column_scale: Scale = None) -> Host:
         """As `Arrays.magnitudes`."""
+
+    @property
+    @abstractmethod
+    def diagonal(self) -> Host: ...
 
     @cached_property
     def row_peaks(self) -> Host:
@@ -73,8 +83,15 @@ class DenseOperand(Operand):
     def times(self, x: Array, adjoint: bool = False) -> Array:
         return product(self.backend, self.array, x, adjoint)
 
+    def quick_times(self, x: Array, adjoint: bool = False) -> Array:
+        return product(self.backend, self.array, x, adjoint, in_runs=False)
+
     def magnitudes(self, kind: Kind, per: Per, row_scale: Scale = None, column_scale: Scale = None) -> Host:
         return self.backend.magnitudes(self.array, kind, per, row_scale, column_scale)
+
+    @property
+    def diagonal(self) -> Host:
+        return self.backend.diagonal(self.array)
 
 
 def product(backend: Backend, a: Array, x: Array, adjoint: bool = False, in_runs: bool = True) -> Array:
@@ -105,5 +122,14 @@ def residual(a: Operand, x: Array, b: Array) -> Array:
 def random_block(backend: Backend, shape: tuple[int, int, int], seed: int) -> Array:
     """Seeded Gaussian columns in double, the same for each member and on each device. Not to be changed."""
     batch, rows, columns = shape
+    draw = _gaussian if rows * columns > _KEPT_ENTRIES else _kept_gaussian
+    return backend.broadcast(backend.upload(draw(rows, columns, seed)), batch)
+
+
+def _gaussian(rows: int, columns: int, seed: int) -> Host:
     values = np.random.default_rng(seed).standard_normal((1, columns, rows)).swapaxes(1, 2)
-    return backend.broadcast(backend.upload(values), batch)
+    values.flags.writeable = False
+    return values
+
+
+_kept_gaussian = lru_cache(maxsize=8)(_gaussian)

@@ -109,9 +109,17 @@ class SparseOperand(Operand):
             return values
         return np.asarray(values.max(axis=1) if kind == "max" else values.sum(axis=1))
 
-    @cached_property
+    @property
     def diagonal(self) -> Host:
         return np.asarray(self.matrix.diagonal()[None])
+
+
+def prepare_device(backend: Backend) -> None:
+    """Compile what sparse operands need there, which their first use would otherwise do."""
+    if backend.is_gpu:
+        from cusolve_cli.backends.gpu.sparse_kernels import kernels
+
+        kernels(backend.name)
 
 
 def sparse_operand(backend: Backend, matrix: Csr, pattern: Pattern | None = None) -> SparseOperand:

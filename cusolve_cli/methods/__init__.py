@@ -1,7 +1,9 @@
 """One module a method, written once for both devices. Each turns a `Problem` into an `Outcome`."""
 
 import importlib
+from types import ModuleType
 
+from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.problem import Outcome, Problem
 
 # A method's module is named after it, and its function after the command. These are the exceptions.
@@ -16,14 +18,30 @@ _MODULES = {
     ("eig", "syevj"): "hermitian",
 }
 _VARIANT_MODULES = {"saved": "saved", "condensed": "condensed", "qz": "qz"}
+# By variant, or else by method.
+_SPARSE_MODULES = {
+    "lu": "sparse_lu",
+    "triangular": "substitution",
+    "saved": "substitution",
+    "augmented": "sparse_least_squares",
+    "lsmr": "sparse_least_squares",
+    "lanczos": "lanczos",
+}
+
+
+def load(command: str, method: str, variant: str | None, sparse: bool) -> ModuleType:
+    if sparse:
+        name = _SPARSE_MODULES.get(variant or "") or _SPARSE_MODULES.get(method, method)
+    else:
+        name = _VARIANT_MODULES.get(variant or "") or _MODULES.get((command, method), method)
+    return importlib.import_module(f"{__name__}.{name}")
 
 
 def run(method: str, problem: Problem) -> Outcome:
     command = problem.options.command
     if 0 in problem.a.shape:
-        name = "empty"
+        module = importlib.import_module(f"{__name__}.empty")
     else:
-        name = _VARIANT_MODULES.get(problem.variant or "") or _MODULES.get((command, method), method)
-    function = getattr(importlib.import_module(f"{__name__}.{name}"), command)
-    outcome: Outcome = function(problem, method)
+        module = load(command, method, problem.variant, not isinstance(problem.a, DenseOperand))
+    outcome: Outcome = getattr(module, command)(problem, method)
     return outcome

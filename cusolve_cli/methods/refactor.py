@@ -9,7 +9,6 @@ from cusolve_cli.backends.cpu import superlu
 from cusolve_cli.backends.layout import Array, Host, double_type
 from cusolve_cli.backends.sparse import (
     Elimination,
-    Pattern,
     Refactorer,
     SparseOperand,
     entries_where,
@@ -33,8 +32,7 @@ _DOMINANCE = 1e-10
 class Pivots:
     """What a fresh factorization leaves for the matrices after it."""
 
-    def __init__(self, pattern: Pattern, factors: superlu.Factors, details: dict[str, Any]) -> None:
-        self.pattern = pattern
+    def __init__(self, factors: superlu.Factors, details: dict[str, Any]) -> None:
         self._orders = factors.perm, factors.col_perm
         self._details = details
         self._ready: tuple[tuple[str, str], Refactorer] | None = None
@@ -55,12 +53,6 @@ class Pivots:
         from cusolve_cli.backends.gpu.rf import GpuRefactorer
 
         return GpuRefactorer(a, full_pattern(a, *self._orders, mode))
-
-
-class Sequence:
-    """It outlives an input: the session keeps it."""
-
-    pivots: Pivots | None = None
 
 
 def full_pattern(a: SparseOperand, perm: Host, col_perm: Host, mode: str) -> Elimination:
@@ -111,13 +103,13 @@ def _afresh(problem: Problem, mode: str) -> Outcome:
     outcome.details |= lu.details | {"refactored": False} | problem.phases(factor="cpu", solve="cpu")
     if lu.factors is None:
         return outcome
-    sequence.pivots = pivots = Pivots(a.pattern, lu.factors, outcome.details)
+    sequence.pattern, sequence.pivots = a.pattern, Pivots(lu.factors, outcome.details)
     # Under auto the inputs may have nothing in common, so the set-up waits for a second one of this pattern.
     if problem.options.method == "refactor":
         try:
-            pivots.refactorer(a, mode)
+            sequence.pivots.refactorer(a, mode)
         except UnavailableError as error:
-            sequence.pivots = None
+            sequence.pattern = sequence.pivots = None
             outcome.warnings.append((0, f"The next matrix will be factored afresh too: {error}"))
     return outcome
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Host, transposed
+from cusolve_cli.backends.layout import transposed
 from cusolve_cli.problem import Outcome, Problem
 
 
@@ -54,18 +54,9 @@ def _select_eigenpairs(problem: Problem, outcome: Outcome, wanted: int) -> None:
             (int(member), f"{wanted} eigenvalues were asked for, but only {finite[member]} are finite.")
             for member in np.flatnonzero(finite < wanted)
         ]
-    distance = np.where(np.isinf(values), np.inf, _distance(problem, values))
+    distance = np.where(np.isinf(values), np.inf, problem.distance_from_wanted(values))
     chosen = np.sort(np.argsort(distance, axis=1, kind="stable")[:, :count], axis=1)
     outcome.arrays["W"] = np.take_along_axis(values, chosen, 1)
     outcome.details["kept"] = np.minimum(finite, count)
     if "V" in outcome.arrays:
         outcome.arrays["V"] = problem.backend.copy(outcome.arrays["V"], columns=chosen)
-
-
-def _distance(problem: Problem, values: Host) -> Host:
-    """How far each value is from being wanted."""
-    options = problem.options
-    if options.near is not None:
-        return np.asarray(np.abs(values.astype("D") - options.near))
-    size = np.abs(values) if values.dtype.kind == "c" else values
-    return np.asarray(-size if options.largest else size)

@@ -5,7 +5,7 @@ from cusolve_cli.memory import format_bytes
 from cusolve_cli.options import Options
 from cusolve_cli.plan import costs
 from cusolve_cli.plan.facts import Attempt, Facts, Machine, Step
-from cusolve_cli.plan.ladders import steps
+from cusolve_cli.plan.sparse import sparse_ways, steps
 
 # A job this small is not worth asking how much memory is free.
 _SURELY_FITS = 64 << 20
@@ -68,7 +68,7 @@ def _gpu_to_use(facts: Facts, options: Options, machine: Machine) -> tuple[str |
     if facts.resident:
         return facts.resident, ""
     first = next((step for step in steps(facts, options, "cpu") if "cpu" in step.devices), None)
-    if first is None:
+    if first is None or options.method == "refactor":
         return machine.gpu(None), ""
     seconds = costs.cpu_seconds(facts, options, first, machine.cores)
     if not costs.gpu_repays(seconds, machine.has_started_gpu()):
@@ -91,10 +91,11 @@ def _placed(
         Attempt(
             step.method,
             device,
-            f"{step.reason}; {note}" if note else step.reason,
+            f"{step.reason}; {note}" if note and ("gpu" in step.devices or not step.sparse) else step.reason,
             step.variant,
             costs.member_bytes(facts, options, step),
             standby,
+            step.sparse,
         )
         for step in steps(facts, options, "gpu" if gpu else "cpu")
         if (device := device_of(step))
@@ -118,6 +119,8 @@ def _why_too_large(planned: list[Attempt], facts: Facts, options: Options, machi
     ways = ["--precision single"] if facts.dtype.char in "dD" else []
     if options.command == "svd" and not options.largest:
         ways.append("the thin SVD" if options.full else "--largest K")
+    if facts.entries is not None and not planned[0].sparse:
+        ways = sparse_ways(facts, options) + ways
     if options.device_kind == "gpu":
         ways.append("--device auto")
     advice = f" Try {' or '.join(ways)}." if ways else ""

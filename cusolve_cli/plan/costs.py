@@ -2,6 +2,7 @@
 
 from cusolve_cli.catalog import method_named
 from cusolve_cli.options import Options
+from cusolve_cli.plan import sparse_costs
 from cusolve_cli.plan.facts import Facts, Step
 
 GPU_START_SECONDS = 0.7
@@ -18,6 +19,8 @@ _QZ_COPIES = 2
 
 
 def member_bytes(facts: Facts, options: Options, step: Step) -> int:
+    if step.sparse:
+        return sparse_costs.member_bytes(facts, options, step)
     _, m, n = facts.shape
     size = min(m, n)
     copies = method_named(options.command, "lu" if step.variant == "saved" else step.method).copies
@@ -32,6 +35,8 @@ def member_bytes(facts: Facts, options: Options, step: Step) -> int:
 
 def cpu_seconds(facts: Facts, options: Options, step: Step, cores: int) -> float:
     """For the whole run, if it has many inputs like this one."""
+    if step.sparse:
+        return sparse_costs.cpu_seconds(facts, options, step)
     batch, m, n = facts.shape
     size, matrices = min(m, n), batch * facts.count
     work = 0 if step.variant == "saved" else method_named(options.command, step.method).cpu_work

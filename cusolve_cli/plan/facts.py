@@ -28,6 +28,8 @@ class Facts:
     """How many inputs like this one the run has."""
     saved: str | None = None
     """The method of saved factors that can be solved with."""
+    continues_sequence: bool = False
+    """A has the pattern of the sparse matrix that `refactor` last factored afresh."""
 
 
 class Machine(Protocol):
@@ -54,6 +56,7 @@ class Step:
     reason: str
     variant: str | None = None
     devices: tuple[str, ...] = BOTH
+    sparse: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,3 +69,4 @@ class Attempt:
     """The peak memory for one member of the stack."""
     standby: bool = False
     """It runs only if an earlier attempt could not run at all."""
+    sparse: bool = False

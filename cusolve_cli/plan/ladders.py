@@ -41,7 +41,7 @@ def fits(needs: str | None, square: bool, structure: Structure | None) -> bool:
 
 def steps(facts: Facts, options: Options, kind: str) -> list[Step]:
     """The ladder for a `kind` of device, cpu or gpu. A rung may still be for the other kind only."""
-    allowed = {method.name: method for method in _usable_methods(facts, options)}
+    allowed = {method.name: method for method in usable_methods(facts, options)}
     structure = facts.structure or _GUESSES.get(options.command, Structure())
     ladder = _LADDERS[options.command](facts, options, structure, kind)
     ladder = [step for step in ladder if step.method in allowed]
@@ -62,10 +62,10 @@ def steps(facts: Facts, options: Options, kind: str) -> list[Step]:
     return ladder
 
 
-def _usable_methods(facts: Facts, options: Options) -> list[Method]:
+def usable_methods(facts: Facts, options: Options, sparse: bool = False) -> list[Method]:
     _, m, n = facts.shape
     # Refactoring is for sparse matrices alone.
-    candidates = [method for method in options.candidates() if method.name != "refactor"]
+    candidates = [method for method in options.candidates() if sparse or method.name != "refactor"]
     if not candidates:
         raise InvalidInputError(
             "--method refactor is for sparse matrices, and this one is dense. Use --method lu."
@@ -145,9 +145,12 @@ def _eig(facts: Facts, options: Options, structure: Structure, kind: str) -> lis
     if not structure.hermitian or options.method == "geev":
         return general
     if not options.mass:
-        jacobi = [Step("syevj", "batched Jacobi is fastest for small matrices")] if kind == "gpu" else []
-        divide = [Step("syevd", "the matrix is Hermitian")]
-        return jacobi + divide if batch > 1 and n <= _BATCHED_JACOBI_UP_TO else divide
+        divide = Step("syevd", "the matrix is Hermitian")
+        if kind == "cpu":
+            return [divide]
+        if batch > 1 and n <= _BATCHED_JACOBI_UP_TO:
+            return [Step("syevj", "batched Jacobi is fastest for small matrices"), divide]
+        return [divide, Step("syevj", "Jacobi is the most robust")]
     definite = [Step("syevd", "a Hermitian pair with a definite mass")] if structure.positive_diagonal else []
     condensed = [Step("syevd", "the mass is condensed to its range", "condensed")] if pencil else []
     return definite + condensed + general

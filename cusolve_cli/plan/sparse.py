@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from cusolve_cli.catalog import BOTH, CPU
+from cusolve_cli.catalog import BOTH, CPU, GPU
 from cusolve_cli.errors import UnavailableError, UsageError
 from cusolve_cli.options import Options
 from cusolve_cli.plan import ladders
@@ -45,10 +45,23 @@ def stays_sparse(facts: Facts, options: Options) -> bool:
     return facts.entries is not None and not options.dense and not _why_dense(facts, options)
 
 
+def sparse_ways(facts: Facts, options: Options) -> list[str]:
+    """What would keep a matrix sparse whose dense form does not fit."""
+    if options.dense:
+        return ["leaving out --dense"]
+    if options.command in ("eig", "svd") and options.selected_count:
+        return ["--method auto"] * (options.method != "auto")
+    if options.command == "eig":
+        return ["--largest K", "--smallest K", "--near X"]
+    if options.command == "factor":
+        return ["--method lu"] * (facts.shape[1] == facts.shape[2] and options.method != "lu")
+    return ["--method auto"] * (options.command == "solve" and options.method != "auto")
+
+
 def _why_dense(facts: Facts, options: Options) -> str:
     _, m, n = facts.shape
     command, names = options.command, {method.name for method in options.candidates()}
-    if facts.saved or facts.of_sparse_factors:
+    if facts.saved:
         return ""
     if command in ("svd", "eig") and options.selected_count is None:
         return "made dense for the whole spectrum"
@@ -102,13 +115,12 @@ def _dense_can_help(facts: Facts, options: Options) -> bool:
 def _only_on_gpu(facts: Facts, options: Options, ladder: list[Step]) -> list[Step]:
     """--device gpu never falls back to the CPU, so a dense method takes the place of SuperLU."""
     own = [step for step in ladder if "gpu" in step.devices]
-    if options.method in ("cg", "refactor", "triangular", "lanczos", "subspace") or options.tol:
+    is_limited = options.tol or (options.command == "solve" and options.unit_diagonal)
+    if options.method not in ("auto", "lu") or is_limited:
         if not own:
             what = "cusolverRf is for real matrices" if options.command == "solve" else "It needs SuperLU"
             raise UnavailableError(f"{what}, so this sparse job has no GPU method. Use --device auto or cpu.")
         return own
-    if options.command == "solve" and options.unit_diagonal:
-        return own or ladder
     if options.command == "eig" and facts.shape[1] <= _DENSE_SPECTRUM_ON_GPU:
         own = []
     return own + _dense_steps(facts, options, "gpu", "made dense for the GPU")
@@ -123,6 +135,10 @@ def _has_superlu(options: Options) -> bool:
 
 
 def _factor(facts: Facts, options: Options, structure: Structure, allowed: set[str]) -> list[Step]:
+    return _superlu()
+
+
+def _superlu() -> list[Step]:
     return [
         Step("lu", "SuperLU keeps the factors sparse", devices=CPU),
         Step("lu", "SuperLU with partial pivoting", "pivoting", CPU),
@@ -150,7 +166,7 @@ def _solve(facts: Facts, options: Options, structure: Structure, allowed: set[st
         mixed = (
             [Step("lu", "SuperLU in single precision", "mixed", CPU)] if options.precision == "mixed" else []
         )
-        ladder += mixed + _factor(facts, options, structure, allowed)
+        ladder += mixed + _superlu()
     return ladder
 
 

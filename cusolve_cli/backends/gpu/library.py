@@ -24,7 +24,7 @@ BYTES = object()
 INFO = object()
 
 _MODULES = {"cusolverDn": cusolver, "cublas": cublas}
-_C_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_int64, "z": ctypes.c_size_t}
+C_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_int64, "z": ctypes.c_size_t}
 # Below this many entries an empty workspace is a true answer, and not an overflow.
 _LARGE = 2**26
 
@@ -171,7 +171,8 @@ def _place(item: Any, alive: list[Any]) -> tuple[int, int]:
         return item.ctypes.data, 0
     if isinstance(item, Pointers):
         table = cupy.empty(item.stack.shape[0], np.int64)
-        table.set(item.stack.data.ptr + item.stack.strides[0] * np.arange(table.size, dtype=np.int64))
+        addresses = item.stack.data.ptr + item.stack.strides[0] * np.arange(table.size, dtype=np.int64)
+        table.data.copy_from_host_async(addresses.ctypes.data, addresses.nbytes)
         alive.append(table)
         return table.data.ptr, 0
     return int(item), 0
@@ -186,7 +187,7 @@ class _Foreign:
             self._function = getattr(ctypes.CDLL(module.__file__), symbol)
         except AttributeError as error:
             raise MissingRoutineError(f"The installed CUDA libraries lack {symbol}.") from error
-        self._function.argtypes = [_C_TYPES[letter] for letter in signature]
+        self._function.argtypes = [C_TYPES[letter] for letter in signature]
 
     def __call__(self, handle: int, *arguments: int) -> None:
         self._module.setStream(handle, cupy.cuda.get_current_stream().ptr)

@@ -31,6 +31,15 @@ UNTYPED = {
     "cusolverDnXsytrs": "pilliplpiplpzpzp",
     "cusolverDnXsyevBatched_bufferSize": "ppiiliplipippl",
     "cusolverDnXsyevBatched": "ppiiliplipipzpzpl",
+    "cusolverRfCreate": "p",
+    "cusolverRfDestroy": "p",
+    "cusolverRfSetMatrixFormat": "pii",
+    "cusolverRfSetResetValuesFastMode": "pi",
+    "cusolverRfSetupHost": "iipppipppipppppp",
+    "cusolverRfAnalyze": "p",
+    "cusolverRfResetValues": "iipppppp",
+    "cusolverRfRefactor": "p",
+    "cusolverRfSolve": "pppipipi",
 }
 
 SYMBOL_SUFFIXES = {"syrk": "_v2"}

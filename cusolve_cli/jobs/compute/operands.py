@@ -17,6 +17,31 @@ from cusolve_cli.problem import Problem, Structure
 from cusolve_cli.sources import ArraySource
 
 _ROLES = {"solve": "The right-hand side", "eig": "The mass", "factor": "The matrix of --apply"}
+NOT_TRIANGULAR = "and this one has entries in both triangles. To use one of them, give --fill."
+
+
+def not_mirrored(error: StructureError, name: str, found: str) -> str:
+    return f"{error}, but in {name} {found}. If only one triangle is stored, give --fill lower or upper."
+
+
+def second_name(job: Job) -> str:
+    assert job.second is not None
+    return f"{_ROLES[job.options.command]} {job.second.header.path or ''}".strip()
+
+
+def load_columns(job: Job, backend: Backend, start: int, stop: int) -> Loaded:
+    """B or C, dense whatever its file holds."""
+    source, shape = job.second, job.second_shape
+    assert source is not None and shape is not None
+    if shape.is_vector:
+        values = source.read().toarray() if source.header.sparse else source.read()
+        array = reading.read_stack(
+            backend, ArraySource(values.reshape(shape.members, shape.rows, 1)), start, stop
+        )
+    else:
+        array = reading.read_stack(backend, source, start, stop)
+        array = transposed(array) if job.options.transpose else array
+    return reading.inspect(backend, array, job.facts.dtype)
 
 
 class DenseOperands:
@@ -80,13 +105,13 @@ class DenseOperands:
             if not fits(error.needs, True, self.structure(np.array([m]))) or m == members[-1]
         )
         if error.needs == "triangular":
-            return f"{error}, and this one has entries in both triangles. To use one of them, give --fill."
+            return f"{error}, {NOT_TRIANGULAR}"
         name, operand, local = "this one", self._a, int(index - self._start)
         with operand.backend.active():
             if self._job.options.mass and self._second and self._own_flags[local, 2]:
                 name, operand = "the mass", self._second
             found = reading.worst_asymmetry(operand, local)
-        return f"{error}, but in {name} {found}. If only one triangle is stored, give --fill lower or upper."
+        return not_mirrored(error, name, found)
 
     def _load_a(self, backend: Backend) -> Loaded:
         job = self._job
@@ -110,16 +135,8 @@ class DenseOperands:
         if job.options.mass:
             loaded = reading.load_matrix(backend, source, start, stop, job.options, job.facts.dtype)
         else:
-            if shape.is_vector:
-                values = source.read().toarray() if source.header.sparse else source.read()
-                array = reading.read_stack(
-                    backend, ArraySource(values.reshape(shape.members, shape.rows, 1)), start, stop
-                )
-            else:
-                array = reading.read_stack(backend, source, start, stop)
-                array = transposed(array) if job.options.transpose else array
-            loaded = reading.inspect(backend, array, job.facts.dtype)
-        name = f"{_ROLES[job.options.command]} {source.header.path or ''}".strip()
+            loaded = load_columns(job, backend, start, stop)
+        name = second_name(job)
         if shape.members > 1 or len(self.members) == 1:
             return self._usable(loaded, name)
         if loaded.defects:
@@ -144,12 +161,7 @@ class DenseOperands:
 
     def _warn_of_empty_triangles(self, flags: Host, name: str) -> None:
         for local in np.flatnonzero(flags[:, 0] != flags[:, 1]):
-            stored, empty = ("lower", "upper") if flags[local, 0] else ("upper", "lower")
-            message = (
-                f"{name} has an empty {empty} triangle, and is taken as triangular. If it is one half of a "
-                f"symmetric matrix, give --fill {stored}."
-            )
-            self.warnings.append((self._start + int(local), message))
+            self.warnings.append((self._start + int(local), reading.empty_triangle(name, flags[local, 0])))
 
     def _set_aside_misfits(self) -> None:
         """A member without the structure that a named method needs does not lose the others."""

@@ -34,9 +34,8 @@ def read_stack(backend: Backend, source: Source, start: int, stop: int) -> Array
 
 
 def is_triangular_job(options: Options) -> bool:
-    return options.command == "solve" and (
-        options.method == "triangular" or options.unit_diagonal is not None
-    )
+    limited = options.method == "auto" and options.unit_diagonal is not None
+    return options.command == "solve" and (options.method == "triangular" or limited)
 
 
 def load_matrix(
@@ -46,7 +45,7 @@ def load_matrix(
     a = read_stack(backend, source, start, stop)
     a = transposed(a) if options.transpose else a
     assumed_ones = is_triangular_job(options) and (options.unit_diagonal or "").startswith("assumed")
-    mirror = None if is_triangular_job(options) else _mirror(source, options)
+    mirror = None if is_triangular_job(options) else mirror_of(source, options)
     if options.fill or assumed_ones:
         a = backend.copy(a, part=options.fill, mirror=mirror)
     if assumed_ones:
@@ -64,16 +63,13 @@ def inspect(backend: Backend, a: Array, dtype: DType, triangle: str | None = Non
     narrowed = epsilon(dtype) > epsilon(a.dtype)
     for member in np.flatnonzero(~(peak <= limits.max) | (narrowed & (peak > 0) & (peak < limits.tiny))):
         if np.isfinite(peak[member]):
-            defects[int(member)] = (
-                f"has a largest entry of {peak[member]:.1e}, outside the range of single precision. "
-                "Use --precision double."
-            )
+            defects[int(member)] = out_of_range(peak[member])
         else:
             defects[int(member)] = _first_bad_entry(operand, int(member), triangle)
     return Loaded(operand, defects)
 
 
-def _mirror(source: Source, options: Options) -> str | None:
+def mirror_of(source: Source, options: Options) -> str | None:
     if not options.fill:
         return None
     return _DECLARED_MIRRORS.get(
@@ -86,10 +82,35 @@ def _first_bad_entry(a: DenseOperand, member: int, triangle: str | None) -> str:
     values = a.backend.download(a.array[member : member + 1, row : row + 1])[0, 0]
     column = int(np.isfinite(np.abs(values)).argmin())
     value = values[column]
-    what = "NaN" if np.isnan(value) else "Inf" if np.isinf(value) else "an entry whose modulus overflows"
     if triangle == "lower":
         row, column = max(row, column), min(row, column)
+    return bad_entry(value, row, column)
+
+
+def bad_entry(value: complex, row: int, column: int) -> str:
+    what = "NaN" if np.isnan(value) else "Inf" if np.isinf(value) else "an entry whose modulus overflows"
     return f"holds {what} at [{row}, {column}] (row, column, counted from 0)."
+
+
+def out_of_range(peak: float) -> str:
+    return (
+        f"has a largest entry of {peak:.1e}, outside the range of single precision. Use --precision double."
+    )
+
+
+def complex_diagonal(value: complex, entry: int) -> str:
+    return (
+        f"has {value:.6g} at [{entry}, {entry}], but a Hermitian diagonal is real. "
+        "For a complex symmetric matrix, add --no-conjugate."
+    )
+
+
+def empty_triangle(name: str, is_lower: bool) -> str:
+    stored, empty = ("lower", "upper") if is_lower else ("upper", "lower")
+    return (
+        f"{name} has an empty {empty} triangle, and is taken as triangular. If it is one half of a "
+        f"symmetric matrix, give --fill {stored}."
+    )
 
 
 def _make_diagonal_real(a: DenseOperand, dtype: DType) -> dict[int, str]:
@@ -99,10 +120,7 @@ def _make_diagonal_real(a: DenseOperand, dtype: DType) -> dict[int, str]:
     defects = {}
     for member in np.flatnonzero(complex_entries.any(axis=1)):
         entry = int(complex_entries[member].argmax())
-        defects[int(member)] = (
-            f"has {diagonal[member, entry]:.6g} at [{entry}, {entry}], but a Hermitian diagonal is real. "
-            "For a complex symmetric matrix, add --no-conjugate."
-        )
+        defects[int(member)] = complex_diagonal(diagonal[member, entry], entry)
     return defects
 
 
@@ -125,6 +143,10 @@ def worst_asymmetry(a: DenseOperand, member: int) -> str:
     i = int(backend.magnitudes(gap, "max", "row", weights, weights).argmax())
     j = int((np.abs(backend.download(gap[:, i : i + 1])[0]) * weights).argmax())
     first, second = (backend.download(one[:, r : r + 1, c : c + 1]).item() for r, c in ((i, j), (j, i)))
+    return unequal_mirrors(i, j, first, second)
+
+
+def unequal_mirrors(i: int, j: int, first: complex, second: complex) -> str:
     if i == j:
         return f"entry [{i}, {i}] is {first:.6g}, which is not real"
     return f"entry [{i}, {j}] is {first:.15g} and entry [{j}, {i}] is {second:.15g}"

@@ -14,7 +14,7 @@ from cusolve_cli.plan.facts import Facts
 from cusolve_cli.products import Factor, factors_of, multiply
 from cusolve_cli.sources import Header, SavedFactors
 
-_VECTORS = ("perm", "piv", "d", "e")
+_VECTORS = ("perm", "col_perm", "piv", "d", "e")
 
 
 def _factor_type(saved: SavedFactors) -> DType:
@@ -86,6 +86,8 @@ def load_factors(backend: Backend, saved: SavedFactors, members: Host) -> list[F
             values = source.read()
             values = values.get() if hasattr(values, "get") else values
             arrays[name] = values.reshape(batch, values.size // batch)[members]
+        elif source.header.sparse:
+            arrays[name] = source.read().astype(dtype, copy=False)
         else:
             stack = backend.load(source, start, stop, dtype)
             arrays[name] = (
@@ -102,9 +104,9 @@ def multiplied_out(backend: Backend, factors: list[Factor], batch: int, columns:
 
 def _require_orders(arrays: dict[str, Array]) -> None:
     """An order that is out of range would read outside a matrix. The members that failed hold -1."""
-    for name in ("perm", "piv"):
+    for name in ("perm", "col_perm", "piv"):
         if name in arrays:
-            rows = arrays["L" if name == "perm" else "LU"].shape[1]
+            rows = arrays["LU" if name == "piv" else "L"].shape[1]
             order = arrays[name].astype(np.int64)
             order[(order == -1).all(axis=1)] = np.arange(order.shape[1])
             is_order = name == "piv" or (np.sort(order, axis=1) == np.arange(rows)).all()

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,10 @@ from cusolve_cli.jobs.compute.ladder import Trial, climb
 from cusolve_cli.jobs.compute.operands import DenseOperands
 from cusolve_cli.plan.facts import Attempt
 from cusolve_cli.plan.ladders import StructureError
+from cusolve_cli.plan.sparse import stays_sparse
+
+if TYPE_CHECKING:
+    from cusolve_cli.jobs.compute.sparse_operands import SparseOperands
 
 # The methods that `factor` picks among, from the one that takes fewest matrices to the one that takes all.
 _BY_GENERALITY = ("cholesky", "lu", "qr")
@@ -61,13 +66,17 @@ def run_spans(job: Job, only: str | None = None, by_structure: bool = False) -> 
     return findings
 
 
-def _read_span(job: Job, start: int) -> DenseOperands:
+def _read_span(job: Job, start: int) -> "DenseOperands | SparseOperands":
     """On the first planned device that starts and has the room."""
     facts = dataclasses.replace(job.facts, shape=(job.facts.shape[0] - start, *job.facts.shape[1:]))
     with job.phase("startup"):
         attempts = plan.attempts(facts, job.reading, job.session)
     first, spare = attempts[0], next((one for one in attempts if one.standby), None)
     job.record.update(device=first.device)
+    if stays_sparse(facts, job.reading):
+        from cusolve_cli.jobs.compute.sparse_operands import SparseOperands
+
+        return SparseOperands(job)
 
     def read(attempt: Attempt) -> DenseOperands:
         backend = job.backend(attempt.device)
@@ -87,7 +96,9 @@ def _read_span(job: Job, start: int) -> DenseOperands:
     return read(spare)
 
 
-def _plan(job: Job, operands: DenseOperands, members: Host, only: str | None) -> list[Attempt]:
+def _plan(
+    job: Job, operands: "DenseOperands | SparseOperands", members: Host, only: str | None
+) -> list[Attempt]:
     shape = (len(members), *job.facts.shape[1:])
     facts = dataclasses.replace(
         job.facts, shape=shape, structure=operands.structure(members), held=operands.held
@@ -100,7 +111,7 @@ def _plan(job: Job, operands: DenseOperands, members: Host, only: str | None) ->
     return [attempt for attempt in attempts if only in (None, attempt.method)]
 
 
-def _finish(job: Job, trial: Trial, operands: DenseOperands, to_host: bool) -> None:
+def _finish(job: Job, trial: Trial, operands: "DenseOperands | SparseOperands", to_host: bool) -> None:
     arrays = trial.outcome.arrays
     if operands.means is not None and arrays:
         arrays["mean"] = operands.means[trial.members - operands.members[0]].astype(job.facts.dtype)

@@ -1,0 +1,141 @@
+"""The operands of a sparse input: read and measured once on the host, and sent where an attempt needs them."""
+
+import dataclasses
+
+import numpy as np
+from scipy import sparse
+
+from cusolve_cli import methods
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Host
+from cusolve_cli.backends.operand import Operand
+from cusolve_cli.backends.sparse import Csr, Pattern, canonical, prepare_device, sparse_operand
+from cusolve_cli.errors import InvalidInputError
+from cusolve_cli.jobs.compute import reading, saved, sparse_reading
+from cusolve_cli.jobs.compute.job import Job
+from cusolve_cli.jobs.compute.operands import (
+    NOT_TRIANGULAR,
+    DenseOperands,
+    load_columns,
+    not_mirrored,
+    second_name,
+)
+from cusolve_cli.methods.sparse_centering import CenteredOperand, sparse_means
+from cusolve_cli.plan.facts import Attempt
+from cusolve_cli.plan.ladders import StructureError
+from cusolve_cli.problem import Problem, Sequence, Structure
+from cusolve_cli.products import Rows, SparseTriangle
+
+
+@dataclasses.dataclass(frozen=True)
+class _Measured:
+    matrix: Csr
+    pattern: Pattern
+    structure: Structure
+
+
+class SparseOperands:
+    """A stack of one, with the attributes of `DenseOperands`. An input that cannot be used raises."""
+
+    held = None
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.members = self.usable = np.arange(1)
+        self.defects: dict[int, str] = {}
+        self.warnings: list[tuple[int, str]] = []
+        self._sequence: Sequence = job.session.carried.setdefault("sequence", Sequence())
+        self._placed: dict[str, tuple[Operand, Operand | None]] = {}
+        self._dense: DenseOperands | None = None
+        with job.phase("read"), np.errstate(all="ignore"):
+            self._a = self._measured(self._load_a(), "The matrix")
+            self._mass = None
+            if job.options.mass and job.second:
+                mass = sparse_reading.load_matrix(job.second, job.options, job.facts.dtype, second_name(job))
+                self._mass = self._measured(mass, "The mass")
+            self.means = sparse_means(self._a.matrix) if job.options.center else None
+        job.facts = dataclasses.replace(
+            job.facts, continues_sequence=self._a.pattern is self._sequence.pattern
+        )
+
+    def structure(self, members: Host) -> Structure:
+        if self._mass is None:
+            return self._a.structure
+        both = np.logical_and(*(dataclasses.astuple(one.structure) for one in (self._a, self._mass)))
+        return Structure(*both[:4].tolist(), positive_diagonal=self._mass.structure.positive_diagonal)
+
+    def structure_groups(self) -> list[Host]:
+        return [self.members]
+
+    def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
+        job = self._job
+        if not attempt.sparse:
+            return self._made_dense(backend).problem(attempt, backend, members)
+        with job.phase("startup"):
+            prepare_device(backend)
+            methods.load(job.options.command, attempt.method, attempt.variant, sparse=True)
+        with job.phase("read", backend):
+            if backend.name not in self._placed:
+                self._placed[backend.name] = self._place_a(backend), self._place_second(backend)
+            carried = saved.load_factors(backend, job.saved, members) if job.saved else self._sequence
+        a, second = self._placed[backend.name]
+        return Problem(
+            job.options, job.facts.dtype, a, second, self.structure(members), attempt.variant, carried
+        )
+
+    def explain(self, error: StructureError) -> str:
+        if error.needs == "triangular":
+            return f"{error}, {NOT_TRIANGULAR}"
+        return not_mirrored(
+            error, "this one", sparse_reading.worst_asymmetry(self._a.matrix, self._a.pattern)
+        )
+
+    def _load_a(self) -> Csr:
+        job = self._job
+        if job.source is not None:
+            a = sparse_reading.load_matrix(job.source, job.reading, job.facts.dtype, "The matrix")
+        else:
+            a = self._product_of_factors()
+        return canonical(a.conj().T) if job.options.adjoint else a
+
+    def _product_of_factors(self) -> Csr:
+        assert self._job.saved is not None
+        rows, lower, upper, columns = saved.load_factors(
+            self._job.backend("cpu"), self._job.saved, self.members
+        )
+        assert isinstance(rows, Rows) and isinstance(columns, Rows)
+        assert isinstance(lower, SparseTriangle) and isinstance(upper, SparseTriangle)
+        ones = sparse.eye_array(lower.operand.shape[1], format="csr")
+        left, right = (
+            one.operand.matrix + ones if one.unit else one.operand.matrix for one in (lower, upper)
+        )
+        return canonical((left @ right)[rows.order[0]][:, np.argsort(columns.order[0])])
+
+    def _measured(self, matrix: Csr, name: str) -> _Measured:
+        job, known = self._job, self._sequence.pattern
+        pattern = known if known and known.matches(matrix) else Pattern(matrix)
+        structure = sparse_reading.measure_structure(matrix, pattern, job.facts.dtype)
+        if structure.lower != structure.upper and not (job.saved or reading.is_triangular_job(job.options)):
+            self.warnings.append((0, reading.empty_triangle(name, structure.lower != job.options.adjoint)))
+        return _Measured(matrix, pattern, structure)
+
+    def _place_a(self, backend: Backend) -> Operand:
+        a = sparse_operand(backend, self._a.matrix, self._a.pattern)
+        return a if self.means is None else CenteredOperand(a, self.means)
+
+    def _place_second(self, backend: Backend) -> Operand | None:
+        if self._mass is not None:
+            return sparse_operand(backend, self._mass.matrix, self._mass.pattern)
+        if self._job.second is None:
+            return None
+        loaded = load_columns(self._job, backend, 0, 1)
+        if loaded.defects:
+            raise InvalidInputError(f"{second_name(self._job)} {loaded.defects[0]}")
+        return loaded.operand
+
+    def _made_dense(self, backend: Backend) -> DenseOperands:
+        if self._dense is None:
+            self._dense = DenseOperands(self._job, backend, 0, 1)
+        if self._dense.defects:
+            raise InvalidInputError(self._dense.defects[0])
+        return self._dense
