@@ -69,6 +69,10 @@ class Arrays(ABC):
         """A view that repeats a stack of one."""
 
     @abstractmethod
+    def ones(self, shape: tuple[int, int, int]) -> Array:
+        """A view of a single 1.0, for `copy` to read."""
+
+    @abstractmethod
     def diagonal_view(self, a: Array) -> Array:
         """The diagonals as a writable (batch, k, 1) view."""
 
@@ -80,10 +84,10 @@ class Arrays(ABC):
         """
 
     @abstractmethod
-    def normalize_phases(self, v: Array) -> Host:
+    def normalize_phases(self, v: Array, partner: Array = None) -> None:
         """Turn each column so that its first entry within 0.9 of the largest is real and positive.
 
-        Works in place on a column-major stack, and returns the unit factors that it applied.
+        Works in place on a column-major stack. The partner's columns turn with v's first ones.
         """
 
     @abstractmethod
@@ -178,13 +182,12 @@ class Arrays(ABC):
         return out
 
     def diagonal(self, a: Array) -> Host:
-        return np.array(self.download(self.diagonal_view(a))[:, :, 0])
+        return self.download(self.copy(self.diagonal_view(a)))[:, :, 0]
 
-    def set_diagonal(self, a: Array, values: Host | float, add: bool = False) -> None:
+    def set_diagonal(self, a: Array, values: Scale, add: bool = False) -> None:
         view = self.diagonal_view(a)
         if view.size:
-            values = np.broadcast_to(values, view.shape[:2]).astype(a.dtype)
-            self.copy(self.upload(values[:, :, None]), into=view, add=add)
+            self.copy(self.ones(view.shape), into=view, row_scale=values, add=add)
 
     def lengths(self, a: Array, row_scale: Scale = None) -> Host:
         """The 2-norm of each column, safe from overflow and underflow."""

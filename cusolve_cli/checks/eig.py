@@ -47,7 +47,7 @@ def pair_residuals(problem: Problem, w: Host, v: Array) -> Host:
 
     def times(operands: list[Operand], x: Array) -> Array:
         for operand in operands:
-            x = operand.times(backend.copy(x, row_scale=operand.scale))
+            x = operand.quick_times(backend.copy(x, row_scale=operand.scale))
         return x
 
     infinite = np.isinf(w)

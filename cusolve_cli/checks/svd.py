@@ -52,7 +52,9 @@ def _triplet_residuals(problem: Problem, u: Array, values: Host, vh: Array) -> H
     v, scaled = backend.adjoint(vh), values * a.scale
     worst = np.zeros(len(values))
     for source, target, adjoint in ((v, u, False), (u, v, True)):
-        gap = a.times(backend.copy(source, np.result_type(source.dtype, "d"), row_scale=a.scale), adjoint)
+        gap = a.quick_times(
+            backend.copy(source, np.result_type(source.dtype, "d"), row_scale=a.scale), adjoint
+        )
         backend.copy(target, into=gap, column_scale=-scaled, add=True)
         worst = np.maximum(worst, backend.lengths(gap).max(axis=1))
     return relative(worst, scaled.max(axis=1))
@@ -67,7 +69,7 @@ def _largest_left_out(problem: Problem, factors: list[Factor]) -> Host:
         x = backend.copy(x, row_scale=a.scale, column_scale=1 / np.where(lengths > 0, lengths, 1))
         adjoint = step % 2 == 1
         found = multiply(backend, factors, x, adjoint)
-        x = backend.copy(a.times(x, adjoint), into=found, row_scale=-1, add=True)
+        x = backend.copy(a.quick_times(x, adjoint), into=found, row_scale=-1, add=True)
     return np.asarray(backend.lengths(x).max(axis=1))
 
 

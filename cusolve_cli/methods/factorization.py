@@ -14,7 +14,7 @@ SINGULAR_ADVICE = "For a least-squares answer of minimum norm, use solve --metho
 _STEPS = 5
 _MIXED_STEPS = 30
 # Refinement stops at this many ε: a further step would only trade one rounding error for another.
-_GOOD_ENOUGH = 2
+_GOOD_ENOUGH = 4
 # A right-hand side is scaled to this size, which leaves its small entries far from underflow in single.
 _HEADROOM = 2.0**32
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from cusolve_cli.backends.base import Backend, Triplets
-from cusolve_cli.backends.layout import Array, Host, epsilon, transposed
+from cusolve_cli.backends.layout import Array, Host, epsilon, real_type, transposed, unit_scale
 from cusolve_cli.methods.qr import widened
 
 TAU = 16
@@ -17,72 +17,83 @@ TAU = 16
 MOST_ROUNDS = 6
 # Cholesky QR needs nearly orthogonal columns. This margin keeps their cosines near 1/100 or below.
 _CHOLESKY_MARGIN = 100
+_SHIFT = 2.0**-10
 
 
 def gram_svd(backend: Backend, a: Array, vectors: bool, full: bool) -> Triplets:
     """Of a tall column-major stack whose entries are at most about 1. `info` is 1 where it stalled."""
     batch, _, n = a.shape
-    eps = epsilon(a.dtype)
-    values, signs = np.zeros((batch, n)), np.ones((batch, n))
+    values, negative = np.zeros((batch, n)), np.zeros((batch, n), bool)
     finished, stalled = np.zeros(batch, int), np.zeros(batch, bool)
-    block, start, u, v = a, 0, None, None
+    block, start, active, u, v = a, 0, None, None, None
     for turn in range(MOST_ROUNDS):
-        active = np.arange(start, n) >= finished[:, None]
-        z, resolved, failed = _directions(backend, block, active)
-        q, r = _orthogonalize(
-            backend, _rotated(backend, block, z, active), resolved, vectors, full and turn == 0
-        )
-
-        diagonal = backend.diagonal(r).real.astype(float)
-        sigma = np.where(active, np.abs(diagonal), 0)
-        beta = sigma.max(axis=1, keepdims=True)
-        if turn == 0:
-            largest = beta
-        accepted = ~active | (TAU * largest * sigma >= beta**2) | (beta <= eps * largest)
-        accepted = np.logical_and.accumulate(accepted, axis=1)
-        values[:, start:] += np.where(accepted, sigma, 0)
-        signs[:, start:] *= np.where(accepted & (diagonal < 0), -1, 1)
+        z, resolved, failed = _directions(backend, block, active, rescale=turn > 0)
+        y = backend.matmul(block, z)
+        if active is not None:
+            backend.set_diagonal(y, ~active, add=True)
+        q, r = _orthogonalize(backend, y, resolved, vectors, full and turn == 0)
         if vectors:
             u, v = _accumulate(backend, u, q, start), _accumulate(backend, v, z, start)
 
-        reached = start + accepted.sum(axis=1)
-        stalled |= (finished < n) & (failed | (reached == finished))
-        finished = np.where(stalled, n, reached)
+        diagonal = backend.diagonal(r).real
+        sigma = np.abs(diagonal) if active is None else np.abs(diagonal) * active
+        beta = sigma.max(axis=1).astype(float)
+        if turn == 0:
+            largest = beta
+        run = _accepted_run(sigma, active, beta, largest, epsilon(a.dtype))
+        np.copyto(values[:, start:], sigma, where=True if active is None else active)
+        if diagonal.min() < 0:
+            negative[:, start:] ^= (diagonal < 0) & (np.arange(n - start) < run[:, None])
+
+        stalled |= (finished < n) & (failed | (start + run == finished))
+        finished = np.where(stalled, n, start + run)
         if finished.min() == n:
             break
         skip, start = finished.min() - start, finished.min()
-        left = None if (finished == start).all() else np.arange(start, n) >= finished[:, None]
-        block = backend.copy(r[:, skip:, skip:], row_scale=left, column_scale=left)
+        active = None if (finished == start).all() else np.arange(start, n) >= finished[:, None]
+        block = backend.copy(r[:, skip:, skip:], row_scale=active, column_scale=active)
 
     info = (stalled | (finished < n)).astype(int)
-    return _sorted(backend, Triplets(u, values.astype(a.dtype.char.lower()), v, info), signs)
+    return _sorted(backend, Triplets(u, values.astype(real_type(a.dtype), copy=False), v, info), negative)
 
 
-def _directions(backend: Backend, block: Array, active: Host) -> tuple[Array, bool, Host]:
+def _accepted_run(sigma: Host, active: Host | None, beta: Host, largest: Host, eps: float) -> Host:
+    """How many leading rows have σ ≥ β²/(τσ₁). If β is down to the rounding of σ₁, all are accepted."""
+    threshold = np.where(beta <= eps * largest, 0, beta**2 / (TAU * largest))
+    rejected = ~(sigma >= threshold[:, None])
+    if active is not None:
+        rejected &= active
+    first = rejected.argmax(axis=1)
+    return np.where(rejected[np.arange(len(first)), first], first, sigma.shape[1])
+
+
+def _directions(
+    backend: Backend, block: Array, active: Host | None, rescale: bool
+) -> tuple[Array, bool, Host]:
     """The Gram matrix's eigenvectors, largest first; whether it resolves them all; and where it failed."""
     _, m, width = block.shape
-    z, padded = backend.gram(block), not active.all()
-    if padded:
-        # A negative diagonal sorts the padding before every true eigenvalue.
-        peak = backend.diagonal(z).real.max(axis=1, keepdims=True)
-        backend.set_diagonal(z, np.where(active, 0, -np.where(peak > 0, peak, 1)), add=True)
+    z = backend.gram(block)
+    peak = backend.magnitudes(backend.diagonal_view(z), "max", "matrix")[:, None]
+    if rescale:
+        backend.copy(z, into=z, row_scale=unit_scale(peak))
+        peak = np.ones((1, 1))
+    # A shift moves no eigenvector. Without one, the rounding noise of a matrix such as all ones shrinks at each
+    # step of the reduction until it underflows, and cuSOLVER's vectors are no longer orthogonal.
+    # A negative diagonal sorts the padding before every true eigenvalue.
+    shift = _SHIFT * peak
+    backend.set_diagonal(z, shift if active is None else np.where(active, shift, -peak), add=True)
     eigenvalues, info = backend.syevd(z)
-    floor = _CHOLESKY_MARGIN * math.sqrt(m) * epsilon(block.dtype) * eigenvalues[:, -1:]
-    resolved = bool(((eigenvalues > floor) | ~active).all())
-    if not padded:
-        return backend.copy(z, columns=np.arange(width)[None, ::-1]), resolved, info > 0
-    steps, pads = np.arange(width), (~active).sum(axis=1, keepdims=True)
-    order = np.where(active, width - 1 + pads - steps, steps)
+    steps, members = np.arange(width), np.arange(len(info))
+    pads = 0 if active is None else width - active.sum(axis=1)
+    smallest, greatest = eigenvalues[members, np.minimum(pads, width - 1)], eigenvalues[:, -1]
+    floor = shift[:, 0] + _CHOLESKY_MARGIN * math.sqrt(m) * epsilon(block.dtype) * greatest
+    resolved = bool(((smallest > floor) | (pads == width)).all())
+    if active is None:
+        return backend.copy(z[:, :, ::-1]), resolved, info > 0
+    order = np.where(active, width - 1 + np.reshape(pads, (-1, 1)) - steps, steps)
     z = backend.copy(z, columns=order, row_scale=active, column_scale=active)
     backend.set_diagonal(z, ~active, add=True)
     return z, resolved, info > 0
-
-
-def _rotated(backend: Backend, block: Array, z: Array, active: Host) -> Array:
-    product = backend.matmul(block, z)
-    if not active.all():
-        backend.set_diagonal(product, ~active, add=True)
-    return product
 
 
 def _orthogonalize(
@@ -112,14 +123,14 @@ def _accumulate(backend: Backend, total: Array, factor: Array, start: int) -> Ar
     return total
 
 
-def _sorted(backend: Backend, triplets: Triplets, signs: Host) -> Triplets:
+def _sorted(backend: Backend, triplets: Triplets, negative: Host) -> Triplets:
     u, values, v = triplets.u, triplets.s, triplets.v
     in_order = (values[:, :-1] >= values[:, 1:]).all()
     order = None if in_order else np.argsort(-values, axis=1, kind="stable")
     if order is not None:
-        values, signs = np.take_along_axis(values, order, 1), np.take_along_axis(signs, order, 1)
-    if u is not None and (order is not None or (signs < 0).any()):
-        v = backend.copy(v, columns=order, column_scale=signs)
+        values, negative = np.take_along_axis(values, order, 1), np.take_along_axis(negative, order, 1)
+    if u is not None and (order is not None or negative.any()):
+        v = backend.copy(v, columns=order, column_scale=np.where(negative, -1, 1))
     if u is not None and order is not None:
         thin = u[:, :, : values.shape[1]]
         backend.copy(backend.copy(thin, columns=order), into=thin)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.layout import Array, Host, unit_scale
 from cusolve_cli.methods.factorization import (
     SINGULAR_ADVICE,
     Factorization,
@@ -44,7 +44,7 @@ def solve(problem: Problem, method: str) -> Outcome:
 
 
 def factor(problem: Problem, method: str) -> Outcome:
-    backend, lu = problem.backend, LU(problem)
+    backend, lu = problem.backend, _unscaled_lu(problem)
     _, m, n = lu.packed.shape
     mode = problem.options.unit_diagonal or "stored-l"
     diagonal = backend.diagonal(lu.packed)
@@ -62,6 +62,19 @@ def factor(problem: Problem, method: str) -> Outcome:
         lower, upper = _unpack(backend, lu.packed, diagonal, mode)
         outcome.arrays = {"L": lower, "U": upper, "perm": _permutation(backend, lu)}
     return outcome
+
+
+def _unscaled_lu(problem: Problem) -> LU:
+    """cuBLAS takes a complex pivot for zero when its square underflows. Scaled columns pivot just the same."""
+    peaks = problem.a.peak
+    if problem.dtype.kind != "c" or 2.0**-20 <= peaks.min() <= peaks.max() <= 2.0**20:
+        return LU(problem)
+    backend, scale = problem.backend, unit_scale(problem.a.magnitudes("max", "column"))
+    lu = LU(problem, columns=scale)
+    packed = backend.copy(lu.packed, part="upper", column_scale=1 / scale)
+    backend.copy(lu.packed[:, 1:], into=packed[:, 1:], part="lower", add=True)
+    lu.packed, lu.columns = packed, None
+    return lu
 
 
 def _unpack(backend: Backend, packed: Array, diagonal: Host, mode: str) -> tuple[Array, Array]:

@@ -29,7 +29,7 @@ def svd(problem: Problem, method: str) -> Outcome:
     budget = max(10, min(m, n) // width) if problem.variant == "bounded" else _MOST_STEPS
 
     def times(x: Array, adjoint: bool = False) -> Array:
-        product = problem.a.times(
+        product = problem.a.quick_times(
             backend.copy(x, np.result_type(x.dtype, "d"), row_scale=problem.a.scale), adjoint
         )
         return product if product.dtype == problem.dtype else backend.copy(product, problem.dtype)

@@ -22,10 +22,10 @@ def svd(problem: Problem, method: str) -> Outcome:
     if wide:
         triplets.u, triplets.v = triplets.v, triplets.u
 
-    values = triplets.s.astype(float)
-    largest = values.max(axis=1)
+    values = np.sort(triplets.s)[:, ::-1] if options.no_sort else triplets.s
+    largest = values[:, 0].astype(float)
     cutoff = max(a.shape[1:]) * problem.epsilon * largest
-    details = {"rank": (values > cutoff[:, None]).sum(axis=1), "condition": largest / values.min(axis=1)}
+    details = {"rank": (values > cutoff[:, None]).sum(axis=1), "condition": largest / values[:, -1]}
     details |= jacobi_details(jacobi, problem)
     return Outcome(svd_arrays(problem, triplets), details, not_converged(triplets.info, method, options))
 
@@ -40,12 +40,10 @@ def tall_copy(problem: Problem) -> tuple[Array, bool]:
 def svd_arrays(problem: Problem, triplets: Triplets) -> dict[str, Array]:
     """The result's arrays, from the triplets of the scaled A."""
     backend = problem.backend
-    values = (triplets.s / problem.a.scale).astype(triplets.s.dtype)
+    values = (triplets.s / problem.a.scale).astype(triplets.s.dtype, copy=False)
     if triplets.u is None:
         return {"S": values}
-    count = values.shape[1]
-    paired = triplets.u[:, :, :count]
-    backend.copy(paired, into=paired, column_scale=backend.normalize_phases(triplets.v)[:, :count])
+    backend.normalize_phases(triplets.v, triplets.u[:, :, : values.shape[1]])
     return {"U": triplets.u, "S": values, "Vh": backend.adjoint(triplets.v)}
 
 

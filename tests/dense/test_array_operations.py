@@ -139,7 +139,9 @@ def test_matmul_takes_any_layout_and_adjoint(backend, sizes, dtype):
 def test_normalize_phases_turns_the_first_large_entry(backend, dtype):
     a = gaussian((3, 100, 9), dtype) / 100
     a[:, 40], a[:, 70] = -1.9 * np.sign(a[:, 40]), 2
-    v = backend.copy(backend.upload(a))
-    turns = backend.normalize_phases(v)
-    np.testing.assert_allclose(backend.download(v), a * turns[:, None, :], atol=10 * eps(dtype))
+    v, partner = backend.copy(backend.upload(a)), backend.copy(backend.upload(a[:, :7, :5]))
+    backend.normalize_phases(v, partner)
+    turned = a * np.sign(a[:, 40:41]).conj()
+    np.testing.assert_allclose(backend.download(v), turned, atol=10 * eps(dtype))
+    np.testing.assert_allclose(backend.download(partner), turned[:, :7, :5], atol=10 * eps(dtype))
     np.testing.assert_allclose(backend.download(v)[:, 40], 1.9, rtol=10 * eps(dtype))

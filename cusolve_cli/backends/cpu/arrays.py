@@ -43,6 +43,9 @@ class CpuArrays(Arrays):
     def broadcast(self, a: Array, batch: int) -> Array:
         return np.broadcast_to(a, (batch, *a.shape[1:]))
 
+    def ones(self, shape: tuple[int, int, int]) -> Array:
+        return np.broadcast_to(1.0, shape)
+
     def diagonal_view(self, a: Array) -> Array:
         size = min(a.shape[1:])
         return np.einsum("bii->bi", a[:, :size, :size])[:, :, None]
@@ -63,7 +66,7 @@ class CpuArrays(Arrays):
             flags[members] &= np.stack([empty_above, empty_below, hermitian, symmetric], axis=1)
         return flags
 
-    def normalize_phases(self, v: Array) -> Host:
+    def normalize_phases(self, v: Array, partner: Array = None) -> None:
         turns = np.ones((v.shape[0], v.shape[2]), v.dtype)
         for start in range(0, v.shape[2] if v.size else 0, _EDGE):
             block = v[:, :, start : start + _EDGE]
@@ -74,7 +77,8 @@ class CpuArrays(Arrays):
             block *= turn
             np.put_along_axis(block, first, size, 1)
             turns[:, start : start + _EDGE] = turn[:, 0]
-        return turns
+        if partner is not None:
+            self.copy(partner, into=partner, column_scale=turns[:, : partner.shape[2]])
 
     def _copy(self, a: Array, out: Array, recipe: Recipe) -> None:
         def copy_tile(tile: Tile) -> None:

@@ -78,6 +78,7 @@ class GpuArrays(Arrays):
             names = ("copy", "magnitudes", "triangles", "normalize_phases")
             self._kernels = {name: module.get_function(name) for name in names}
             self.library = Library(lambda: self.routines)
+            self._one = self.upload(np.ones(1))
 
     def empty(self, shape: tuple[int, int, int], dtype: DType) -> Array:
         return transposed(cupy.empty((shape[0], shape[2], shape[1]), dtype))
@@ -92,7 +93,10 @@ class GpuArrays(Arrays):
             return transposed(self.upload(transposed(array)))
         out = cupy.empty(array.shape, array.dtype)
         if out.size:
-            out.set(np.ascontiguousarray(array))
+            # CUDA has staged pageable memory when this returns, so the stream need not drain. A caller's
+            # pinned array is read later, but it outlives the job.
+            array = np.ascontiguousarray(array)
+            out.data.copy_from_host_async(array.ctypes.data, array.nbytes)
         return out
 
     def download(self, a: Array) -> Host:
@@ -119,6 +123,9 @@ class GpuArrays(Arrays):
     def broadcast(self, a: Array, batch: int) -> Array:
         return a if a.shape[0] == batch else cupy.broadcast_to(a, (batch, *a.shape[1:]))
 
+    def ones(self, shape: tuple[int, int, int]) -> Array:
+        return cupy.ndarray(shape, np.float64, self._one.data, strides=(0, 0, 0))
+
     def diagonal_view(self, a: Array) -> Array:
         return a.diagonal(0, 1, 2)[:, :, None]
 
@@ -130,14 +137,15 @@ class GpuArrays(Arrays):
         self._launch("triangles", batch * _blocks(n, _TILE) ** 2, *arguments)
         return np.asarray(broken.get()[:, None] & np.array([1, 2, 4, 8]) == 0)
 
-    def normalize_phases(self, v: Array) -> Host:
+    def normalize_phases(self, v: Array, partner: Array = None) -> None:
         batch, m, n = v.shape
         if v.size == 0:
-            return np.ones((batch, n), v.dtype)
+            return
         turns = cupy.empty((batch, n, 1), v.dtype)
         sizes = np.int64(batch), np.int64(m), np.int64(n)
         self._launch("normalize_phases", _blocks(batch * n, _WARPS), _view(v), _view(turns), *sizes)
-        return np.asarray(turns.get()[:, :, 0])
+        if partner is not None:
+            self._launch_copy(partner, partner, [*[_ABSENT] * 4, _view(turns)], (0, 0, 0, 0))
 
     def gram(self, a: Array) -> Array:
         batch, m, n = a.shape
@@ -151,12 +159,20 @@ class GpuArrays(Arrays):
         return out
 
     def _copy(self, a: Array, out: Array, recipe: Recipe) -> None:
-        batch, m, n = out.shape
         alive: list[Any] = []
         members = None if recipe.members is None else recipe.members[None, :]
-        orders = [None if t is None else t.astype(np.int64) for t in (members, recipe.rows, recipe.columns)]
+        orders = [
+            None if t is None else t.astype(np.int64, copy=False)
+            for t in (members, recipe.rows, recipe.columns)
+        ]
         tables = [self._table(table, alive) for table in (*orders, recipe.row_scale, recipe.column_scale)]
         flags = recipe.conjugate, _PARTS[recipe.part], _MIRRORS[recipe.mirror], recipe.add
+        self._launch_copy(a, out, tables, flags)
+
+    def _launch_copy(
+        self, a: Array, out: Array, tables: list[Host], flags: tuple[int, int, int, int]
+    ) -> None:
+        batch, m, n = out.shape
         arguments = _view(a), _view(out), *tables, np.int64(m), np.int64(n), *map(np.int32, flags)
         self._launch("copy", batch * _blocks(m, _TILE) * _blocks(n, _TILE), *arguments)
 

@@ -13,6 +13,8 @@ LEFT, RIGHT = 0, 1
 TAIL = WORK, LENGTH, INFO
 _CUDA_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}
 _INT32 = np.dtype(np.int32)
+_PANEL = 32
+_UNBLOCKED_UP_TO = 96
 
 
 def matrix(a: Array) -> tuple[Array, int]:
@@ -118,10 +120,23 @@ class GpuFactorizations(GpuArrays, base.Backend):
         _require_32_bit("geqrf", a)
         tau = self.vectors(a, a.dtype)
         if _batching_wins(a, 8, 512):
-            self._batched_blas("geqrfBatched", a, m, n, Pointers(a), leading(a), Pointers(tau))
+            self._batched_geqrf(a, tau)
         else:
             self.library.solver("geqrf", a.dtype, m, n, *matrix(a), tau, *TAIL, query=(m, n, *matrix(a)))
         return tau
+
+    def _batched_geqrf(self, a: Array, tau: Array) -> None:
+        """cuBLAS's routine is unblocked, so it gets one panel at a time, and products do the rest."""
+        _, m, n = a.shape
+        width = _PANEL if n > _UNBLOCKED_UP_TO else n
+        for start in range(0, min(m, n), width):
+            stop = start + width
+            panel, scalars = a[:, start:, start:stop], tau[:, start:stop]
+            self._batched_blas(
+                "geqrfBatched", a, *panel.shape[1:], Pointers(panel), leading(a), Pointers(scalars)
+            )
+            if stop < n:
+                self._reflect(panel, scalars, a[:, start:, stop:], adjoint=True)
 
     def orgqr(self, a: Array, tau: Array) -> None:
         if _batching_wins(a, 64, 1024):
@@ -146,7 +161,10 @@ class GpuFactorizations(GpuArrays, base.Backend):
         v = self.copy(a[:, :, : tau.shape[1]], part="lower", column_scale=used)
         self.set_diagonal(v, used)
         inverse_t = self.matmul(v, v, adjoint_a=True)
-        self.set_diagonal(inverse_t, 1 / np.where(used, scalars, 1))
+        # Re 1/τ is ‖v‖²/2. Taken so, Q is unitary even where the norm of a negligible column underflowed.
+        inverses = 1 / np.where(used, scalars, 1)
+        halves = np.where(used, self.diagonal(inverse_t).real / 2, 1)
+        self.set_diagonal(inverse_t, halves + (inverses - inverses.real))
         weights = self.matmul(v, c, adjoint_a=True)
         self.trsm(inverse_t, weights, lower=False, adjoint=adjoint)
         self.matmul(v, weights, factor=-1, add_to=c)
