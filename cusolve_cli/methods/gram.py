@@ -77,8 +77,8 @@ def _directions(
     if rescale:
         backend.copy(z, into=z, row_scale=unit_scale(peak))
         peak = np.ones((1, 1))
-    # A shift moves no eigenvector. Without one, the rounding noise of a matrix such as all ones shrinks at each
-    # step of the reduction until it underflows, and cuSOLVER's vectors are no longer orthogonal.
+    # A shift moves no eigenvector. Without one, the rounding noise of a matrix such as all ones shrinks at
+    # each step of the reduction until it underflows, and cuSOLVER's vectors are no longer orthogonal.
     # A negative diagonal sorts the padding before every true eigenvalue.
     shift = _SHIFT * peak
     backend.set_diagonal(z, shift if active is None else np.where(active, shift, -peak), add=True)

@@ -65,7 +65,7 @@ def factor(problem: Problem, method: str) -> Outcome:
 
 
 def _unscaled_lu(problem: Problem) -> LU:
-    """cuBLAS takes a complex pivot for zero when its square underflows. Scaled columns pivot just the same."""
+    """cuBLAS takes a complex pivot for zero when its square underflows. Scaled columns pivot the same."""
     peaks = problem.a.peak
     if problem.dtype.kind != "c" or 2.0**-20 <= peaks.min() <= peaks.max() <= 2.0**20:
         return LU(problem)
