@@ -1,11 +1,16 @@
 """The recurrence of conjugate gradients for one right-hand side, which a device runs many steps at a time."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
+from cusolve_cli.backends.cpu.threads import one_thread
 from cusolve_cli.backends.layout import Array, Host
-from cusolve_cli.backends.operand import Operand
+from cusolve_cli.backends.operand import DenseOperand, Operand
+
+_WORTH_THREADS = 500_000
 
 
 class Recurrence(ABC):
@@ -29,6 +34,10 @@ class Recurrence(ABC):
 
 class CpuRecurrence(Recurrence):
     def advance(self, steps: int, target: float) -> None:
+        with threads_for_iterating(self.a):
+            self._advance(steps, target)
+
+    def _advance(self, steps: int, target: float) -> None:
         from scipy.linalg.blas import daxpy, ddot
 
         # The scalars are real for a Hermitian matrix, so complex vectors can be taken as pairs of reals.
@@ -49,6 +58,12 @@ class CpuRecurrence(Recurrence):
             self.rhos.append(ddot(r, np.multiply(weights, r, out=z)))
             p *= self.rhos[-1] / rho
             daxpy(z, p)
+
+
+def threads_for_iterating(a: Operand) -> AbstractContextManager[Any]:
+    """Only a dense product on the CPU, or a very long vector, has enough work for BLAS's threads."""
+    has_work = max(a.shape) >= _WORTH_THREADS or (isinstance(a, DenseOperand) and not a.backend.is_gpu)
+    return nullcontext() if has_work else one_thread()
 
 
 def _reals(vector: Array) -> Host:

@@ -80,7 +80,7 @@ class ConjugateGradients(Factorization):
             if steps >= self._most_steps or (self._effort and self._effort.is_spent(self.iterations)):
                 left = math.sqrt(run.rhos[-1] / run.rhos[0])
                 self._give_up(
-                    f"Conjugate gradients had cut the residual only to {left:.1e} of b after {steps} steps. "
+                    f"The residual of conjugate gradients was still {left:.1e} of b after {steps} steps. "
                     "Use --method lu, or a looser --tol."
                 )
                 return False

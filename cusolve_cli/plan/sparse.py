@@ -210,7 +210,7 @@ def _eig(facts: Facts, options: Options, structure: Structure, allowed: set[str]
 
 
 def _arpack(options: Options) -> tuple[str, ...]:
-    """ARPACK's own work on the host outweighs a sparse product, so a GPU gains nothing unless it is asked for."""
+    """ARPACK's own work on the host outweighs a sparse product, so a GPU is used only if it is asked for."""
     return BOTH if options.device_kind == "gpu" else CPU
 
 

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import reverse_cuthill_mckee, structural_rank
+from scipy import sparse
+from scipy.sparse.csgraph import maximum_flow, reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
 from cusolve_cli.backends.base import Backend, TooLargeError
@@ -40,7 +41,7 @@ class Factors:
 def gstrf(backend: Backend, matrix: Csr, order: str, threshold: float) -> Factors | None:
     """None if it is exactly singular. A diagonal pivot is kept if it has `threshold` of its column's peak."""
     # SuperLU can write outside its arrays when no choice of pivots exists.
-    if not matrix.diagonal().all() and structural_rank(matrix) < matrix.shape[0]:
+    if not _has_pivots(matrix):
         return None
     backend.routines[f"SuperLU {typed_name('gstrf', matrix.dtype)}"] = None
     settings = {"SymmetricMode": order != COLUMN_ORDER, "Equil": False}
@@ -56,6 +57,22 @@ def gstrf(backend: Backend, matrix: Csr, order: str, threshold: float) -> Factor
     return Factors(backend, lu, matrix.dtype)
 
 
+def _has_pivots(matrix: Csr) -> bool:
+    """Whether each row can be matched to a column of its own, as a flow from the rows to the columns.
+
+    SciPy's `structural_rank` answers the same, but takes minutes on some reordered grids of 10,000 points.
+    """
+    n = matrix.shape[0]
+    if matrix.diagonal().all():
+        return True
+    source, sink = 2 * n, 2 * n + 1
+    targets = np.concatenate([matrix.indices + n, np.full(n, sink), np.arange(n)]).astype(np.int32)
+    starts = np.concatenate([matrix.indptr, matrix.nnz + np.arange(1, n + 1), [len(targets)] * 2])
+    capacities = np.concatenate([matrix.data != 0, np.ones(2 * n, bool)]).astype(np.int32)
+    graph = sparse.csr_array((capacities, targets, starts.astype(np.int32)), shape=(sink + 1, sink + 1))
+    return bool(maximum_flow(graph, source, sink).flow_value == n)
+
+
 def order_for_diagonal_pivots(matrix: Csr) -> str:
     """Minimum degree takes quadratic time on a dense row, which COLAMD sets aside."""
     is_dense = np.diff(matrix.indptr).max() > 1000 + 10 * math.sqrt(matrix.shape[0])
@@ -63,7 +80,7 @@ def order_for_diagonal_pivots(matrix: Csr) -> str:
 
 
 def estimated_seconds(matrix: Csr) -> float:
-    """What gstrf would take on a symmetric pattern. The last separator dominates, and is about one front wide."""
+    """Of gstrf on a symmetric pattern. The last separator dominates, and is about one front wide."""
     n = matrix.shape[0]
     position = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
     filled = np.flatnonzero(np.diff(matrix.indptr))

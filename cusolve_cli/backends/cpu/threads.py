@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +22,12 @@ def _blas() -> Any:
 
 def thread_count() -> int:
     return int(min((library["num_threads"] for library in _blas().info()), default=1))
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """For long loops of vector operations, which spend more on waking BLAS's threads than they gain."""
+    limit: AbstractContextManager[Any] = _blas().limit(limits=1)
+    return limit
 
 
 def share(work: Callable[[Piece], Result], pieces: Sequence[Piece], worth_it: bool) -> list[Result]:

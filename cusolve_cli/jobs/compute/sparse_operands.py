@@ -1,4 +1,4 @@
-"""The operands of a sparse input: read and measured once on the host, and sent where an attempt needs them."""
+"""The operands of a sparse input: measured once on the host, and sent where an attempt needs them."""
 
 import dataclasses
 
@@ -61,8 +61,8 @@ class SparseOperands:
     def structure(self, members: Host) -> Structure:
         if self._mass is None:
             return self._a.structure
-        both = np.logical_and(*(dataclasses.astuple(one.structure) for one in (self._a, self._mass)))
-        return Structure(*both[:4].tolist(), positive_diagonal=self._mass.structure.positive_diagonal)
+        of_a, of_mass = (dataclasses.astuple(one.structure) for one in (self._a, self._mass))
+        return Structure(*np.logical_and(of_a[:4], of_mass[:4]).tolist(), *of_mass[4:])
 
     def structure_groups(self) -> list[Host]:
         return [self.members]
