@@ -165,6 +165,11 @@ def _sparse_lu_factors(
 
 def permutation_of(swaps: Host, rows: int) -> Host:
     """The order that results when row k is swapped with row swaps[k], for each k in turn."""
+    if len(swaps) == 1:
+        row_at = list(range(rows))
+        for row, other in enumerate(swaps[0].tolist()):
+            row_at[row], row_at[other] = row_at[other], row_at[row]
+        return np.array([row_at], np.int64)
     members = np.arange(len(swaps))
     order = np.tile(np.arange(rows, dtype=np.int64), (len(swaps), 1))
     for step, partner in enumerate(swaps.T):

@@ -52,6 +52,11 @@ class Operand(ABC):
         return unit_scale(self.peak)[:, None]
 
     @cached_property
+    def is_moderate(self) -> bool:
+        """Whether every member is so near 1 that nothing needs `scale`."""
+        return bool(2.0**-8 <= self.peak.min() <= self.peak.max() <= 2.0**8)
+
+    @cached_property
     def scaled_norm(self) -> Host:
         """The Frobenius norm of scale·A, which cannot overflow."""
         return np.sqrt(self.magnitudes("squares", "matrix", self.scale))
@@ -123,13 +128,13 @@ def random_block(backend: Backend, shape: tuple[int, int, int], seed: int) -> Ar
     """Seeded Gaussian columns in double, the same for each member and on each device. Not to be changed."""
     batch, rows, columns = shape
     draw = _gaussian if rows * columns > _KEPT_ENTRIES else _kept_gaussian
-    return backend.broadcast(backend.upload(draw(rows, columns, seed)), batch)
+    return backend.broadcast(draw(backend, rows, columns, seed), batch)
 
 
-def _gaussian(rows: int, columns: int, seed: int) -> Host:
+def _gaussian(backend: Backend, rows: int, columns: int, seed: int) -> Array:
     values = np.random.default_rng(seed).standard_normal((1, columns, rows)).swapaxes(1, 2)
     values.flags.writeable = False
-    return values
+    return backend.upload(values)
 
 
 _kept_gaussian = lru_cache(maxsize=8)(_gaussian)

@@ -74,7 +74,7 @@ def distance(
         if exact
         else [random_block(backend, (batch, width, PROBES), 0)]
     ):
-        x = backend.copy(x, row_scale=scale)
+        x = x if scale is None and not exact else backend.copy(x, row_scale=scale)
         first, second = multiply(backend, left, x, adjoint), multiply(backend, right, x, adjoint)
         if second.dtype.kind == "c":
             first, second = second, first
@@ -93,7 +93,8 @@ def _identity_blocks(problem: Problem, size: int, longest: int) -> Iterator[Arra
 def reconstruction(problem: Problem, factors: Sequence[Factor]) -> Check:
     """‖A − product‖_F / ‖A‖_F."""
     a = problem.a
-    error, how = distance(problem, [Input(a)], factors, a.shape[1:], a.scale)
+    error, how = distance(problem, [Input(a)], factors, a.shape[1:], None if a.is_moderate else a.scale)
+    error = error * a.scale[:, 0] if a.is_moderate else error
     return Check("reconstruction", relative(error, a.scaled_norm), usual_limit(problem), how)
 
 

@@ -71,7 +71,7 @@ def factor_type(problem: Problem) -> DType:
 def is_well_scaled(problem: Problem) -> bool:
     """Whether scaling would change neither the pivots much, nor the risk of overflow."""
     peaks = problem.a.row_peaks
-    low, high = peaks.min(), peaks.max()
+    low, high = peaks.min(), problem.a.peak.max()
     if problem.variant == "mixed" or not 2.0**-20 <= low <= high <= 2.0**20:
         return False
     return bool(high <= 16 * low or (problem.a.peak <= 16 * peaks.min(axis=1)).all())

@@ -4,12 +4,14 @@ The members of a stack finish their columns at different rates. A round works on
 has left. In a member with fewer left, the first columns of that block are padding, which each step skips.
 """
 
+import itertools
 import math
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend, Triplets
 from cusolve_cli.backends.layout import Array, Host, epsilon, real_type, transposed, unit_scale
+from cusolve_cli.backends.operand import random_block
 from cusolve_cli.methods.qr import widened
 
 TAU = 16
@@ -18,6 +20,7 @@ MOST_ROUNDS = 6
 # Cholesky QR needs nearly orthogonal columns. This margin keeps their cosines near 1/100 or below.
 _CHOLESKY_MARGIN = 100
 _SHIFT = 2.0**-10
+_PEELING_FROM = 512
 
 
 def gram_svd(backend: Backend, a: Array, vectors: bool, full: bool) -> Triplets:
@@ -27,7 +30,11 @@ def gram_svd(backend: Backend, a: Array, vectors: bool, full: bool) -> Triplets:
     finished, stalled = np.zeros(batch, int), np.zeros(batch, bool)
     block, start, active, u, v = a, 0, None, None, None
     for turn in range(MOST_ROUNDS):
-        z, resolved, failed = _directions(backend, block, active, rescale=turn > 0)
+        peeled = _dominant_basis(backend, block) if turn == 0 else None
+        if peeled is None:
+            z, resolved, failed = _directions(backend, block, active, rescale=turn > 0)
+        else:
+            z, resolved, failed = peeled, False, stalled
         y = backend.matmul(block, z)
         if active is not None:
             backend.set_diagonal(y, ~active, add=True)
@@ -41,6 +48,7 @@ def gram_svd(backend: Backend, a: Array, vectors: bool, full: bool) -> Triplets:
         if turn == 0:
             largest = beta
         run = _accepted_run(sigma, active, beta, largest, epsilon(a.dtype))
+        run = run if peeled is None else np.ones(batch, int)
         np.copyto(values[:, start:], sigma, where=True if active is None else active)
         if diagonal.min() < 0:
             negative[:, start:] ^= (diagonal < 0) & (np.arange(n - start) < run[:, None])
@@ -55,6 +63,34 @@ def gram_svd(backend: Backend, a: Array, vectors: bool, full: bool) -> Triplets:
 
     info = (stalled | (finished < n)).astype(int)
     return _sorted(backend, Triplets(u, values.astype(real_type(a.dtype), copy=False), v, info), negative)
+
+
+def _dominant_basis(backend: Backend, a: Array) -> Array | None:
+    """A unitary Z that starts with the first singular vector, if σ₁ > τσ₂, as for positive entries.
+
+    The first round would then accept that one value alone, and power iteration finds it far more cheaply.
+    Each step cuts the error by (σ₂/σ₁)², which is how the gap shows.
+    """
+    batch, _, n = a.shape
+    if n < _PEELING_FROM:
+        return None
+    v = backend.copy(random_block(backend, (batch, n, 1), seed=8), a.dtype)
+    before = np.full(batch, np.inf)
+    for step in itertools.count():
+        image = backend.matmul(a, backend.matmul(a, v), adjoint_a=True)
+        backend.copy(image, into=image, row_scale=backend.magnitudes(image, "squares", "column") ** -0.5)
+        backend.copy(image, into=v, row_scale=-1, add=True)
+        v, change = image, np.sqrt(backend.magnitudes(v, "squares", "matrix"))
+        settled = change <= max(TAU, math.sqrt(n)) * epsilon(a.dtype)
+        if settled.all():
+            break
+        if step >= 2 and not (settled | (TAU**2 * change < before)).all():
+            return None
+        before = change
+    tau = backend.geqrf(v)
+    z = widened(backend, v, n)
+    backend.orgqr(z, tau)
+    return z
 
 
 def _accepted_run(sigma: Host, active: Host | None, beta: Host, largest: Host, eps: float) -> Host:

@@ -15,13 +15,14 @@ def eig(problem: Problem, method: str) -> Outcome:
     jacobi = jacobi_controls(problem.options) if method == "syevj" else None
     outcome = _standard(problem, jacobi) if problem.second is None else _generalized(problem, jacobi)
     if jacobi:
-        outcome.details |= jacobi_details(jacobi, problem)
+        scaled = problem.second is not None or not problem.a.is_moderate
+        outcome.details |= jacobi_details(jacobi, problem.a.scale[:, 0] if scaled else 1)
     if "V" in outcome.arrays:
         problem.backend.normalize_phases(outcome.arrays["V"])
     return outcome
 
 
-def hermitian_copy(problem: Problem, a: Array, scale: Host) -> Array:
+def hermitian_copy(problem: Problem, a: Array, scale: Host | None) -> Array:
     """A C-ordered Hermitian matrix is the conjugate of a column-major one, so no transposing is needed."""
     flipped = not is_column_major(a)
     return problem.backend.copy(
@@ -36,9 +37,10 @@ def root_scale(mass: Operand) -> Host:
 
 def _standard(problem: Problem, jacobi: Jacobi | None) -> Outcome:
     backend, vectors, lower = problem.backend, problem.wants_vectors, problem.options.fill != "upper"
-    a = hermitian_copy(problem, problem.matrix, problem.a.scale)
+    scale = None if problem.a.is_moderate else problem.a.scale
+    a = hermitian_copy(problem, problem.matrix, scale)
     w, info = backend.syevj(a, vectors, lower, jacobi) if jacobi else backend.syevd(a, vectors, lower)
-    arrays = {"W": (w / problem.a.scale).astype(w.dtype)} | ({"V": a} if vectors else {})
+    arrays = {"W": w if scale is None else (w / scale).astype(w.dtype)} | ({"V": a} if vectors else {})
     return Outcome(arrays, faults=not_converged(info, "syevj" if jacobi else "syevd", problem.options))
 
 

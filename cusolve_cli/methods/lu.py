@@ -15,7 +15,8 @@ from cusolve_cli.methods.factorization import (
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 from cusolve_cli.products import permutation_of
 
-_EXACT_INTEGERS_IN_SINGLE = 2**24
+# laswp swaps one row after another. Past this the host is as quick, and can work while the GPU does.
+_LASWP_UP_TO = 4096
 
 
 class LU(Factorization):
@@ -56,11 +57,12 @@ def factor(problem: Problem, method: str) -> Outcome:
             (int(member), f"Pivot {lu.info[member]} is exactly zero, so U has a zero on its diagonal.")
             for member in np.flatnonzero(lu.info)
         ]
+    swaps = backend.read_vectors(lu.pivots) - 1
     if problem.options.packed:
-        outcome.arrays = {"LU": lu.packed, "piv": (backend.read_vectors(lu.pivots) - 1).astype(np.int32)}
+        outcome.arrays = {"LU": lu.packed, "piv": swaps.astype(np.int32)}
     else:
         lower, upper = _unpack(backend, lu.packed, diagonal, mode)
-        outcome.arrays = {"L": lower, "U": upper, "perm": _permutation(backend, lu)}
+        outcome.arrays = {"L": lower, "U": upper, "perm": _permutation(backend, lu, swaps)}
     return outcome
 
 
@@ -96,10 +98,10 @@ def _unpack(backend: Backend, packed: Array, diagonal: Host, mode: str) -> tuple
     return lower, upper
 
 
-def _permutation(backend: Backend, lu: LU) -> Host:
+def _permutation(backend: Backend, lu: LU, swaps: Host) -> Host:
     batch, m, _ = lu.packed.shape
-    if batch > 1 or m > _EXACT_INTEGERS_IN_SINGLE:
-        return permutation_of(backend.read_vectors(lu.pivots) - 1, m)
+    if batch > 1 or m > _LASWP_UP_TO:
+        return permutation_of(swaps, m)
     rows = backend.upload(np.arange(m).astype(lu.dtype).reshape(1, m, 1))
     backend.laswp(rows, lu.pivots)
     return np.asarray(backend.read_vectors(rows).real.astype(np.int64))

@@ -16,7 +16,8 @@ _GOAL = 100
 _ACCEPTABLE = 500
 _LEAST_SPARE = 24
 _MOST_STEPS = 1000
-_STEPS_TO_JUDGE = 4
+# Ritz triplets cost more than the products on a GPU, so they are formed once in this many steps.
+_CYCLE = 4
 
 
 def svd(problem: Problem, method: str) -> Outcome:
@@ -26,7 +27,7 @@ def svd(problem: Problem, method: str) -> Outcome:
     goal = problem.options.tol or _GOAL * problem.epsilon
     acceptable = max(goal, _ACCEPTABLE * problem.epsilon)
     # With the full SVD to fall back on, spend no more than a part of what that would cost.
-    budget = max(10, min(m, n) // width) if problem.variant == "bounded" else _MOST_STEPS
+    budget = max(3 * _CYCLE, min(m, n) // width) if problem.variant == "bounded" else _MOST_STEPS
 
     def times(x: Array, adjoint: bool = False) -> Array:
         product = problem.a.quick_times(
@@ -41,18 +42,27 @@ def svd(problem: Problem, method: str) -> Outcome:
         image = times(triplets.v)
         errors = _residuals(backend, image, triplets, count)
         history.append(float(errors.max()))
-        if history[-1] <= goal or not _worth_going_on(history, goal, acceptable, budget):
+        steps = 1 + _CYCLE * (len(history) - 1)
+        steps_left = budget - steps if problem.variant == "bounded" else math.inf
+        if (
+            history[-1] <= goal
+            or steps >= budget
+            or not _worth_going_on(history, goal, acceptable, steps_left)
+        ):
             break
+        for _ in range(_CYCLE - 1):
+            backend.orgqr(image, backend.geqrf(image))
+            image = times(times(image, True))
 
     def describe(member: int) -> Fault:
         return Fault(
-            f"Subspace iteration stalled at a residual of {errors[member]:.1e} after {len(history)} steps, "
+            f"Subspace iteration stalled at a residual of {errors[member]:.1e} after {steps} steps, "
             "since the spectrum has no gap there. Use --method auto, or a looser --tol."
         )
 
     kept = Triplets(triplets.u[:, :, :count], triplets.s[:, :count], triplets.v[:, :, :count], triplets.info)
     faults = faults_where(~(errors <= acceptable), describe)
-    return Outcome(svd_arrays(problem, kept), {"iterations": len(history)}, faults)
+    return Outcome(svd_arrays(problem, kept), {"iterations": steps}, faults)
 
 
 def _ritz_triplets(backend: Backend, image: Array, times: Callable[[Array, bool], Array]) -> Triplets:
@@ -72,12 +82,13 @@ def _residuals(backend: Backend, image: Array, triplets: Triplets, count: int) -
     )
 
 
-def _worth_going_on(history: list[float], goal: float, acceptable: float, budget: int) -> bool:
-    if len(history) >= budget or not math.isfinite(history[-1]):
+def _worth_going_on(history: list[float], goal: float, acceptable: float, steps_left: float) -> bool:
+    """Not once rounding stops the progress, or its rate shows that the steps left will not do."""
+    if not math.isfinite(history[-1]):
         return False
-    if len(history) > 1 and history[-2] <= history[-1] <= acceptable:
+    if len(history) > 1 and history[-2] / 2 <= history[-1] <= acceptable:
         return False
-    if len(history) <= _STEPS_TO_JUDGE or budget == _MOST_STEPS:
+    if len(history) < 3 or math.isinf(steps_left):
         return True
-    rate = math.sqrt(history[-1] / history[-3])
-    return rate < 1 and len(history) + math.log(goal / history[-1]) / math.log(rate) <= 1.5 * budget
+    rate = history[-1] / history[-2]
+    return rate < 1 and _CYCLE * math.log(goal / history[-1]) / math.log(rate) <= 1.5 * steps_left

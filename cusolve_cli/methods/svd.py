@@ -25,9 +25,15 @@ def svd(problem: Problem, method: str) -> Outcome:
     values = np.sort(triplets.s)[:, ::-1] if options.no_sort else triplets.s
     largest = values[:, 0].astype(float)
     cutoff = max(a.shape[1:]) * problem.epsilon * largest
-    details = {"rank": (values > cutoff[:, None]).sum(axis=1), "condition": largest / values[:, -1]}
-    details |= jacobi_details(jacobi, problem)
+    details = {"rank": _ranks(values, cutoff), "condition": largest / values[:, -1]}
+    details |= jacobi_details(jacobi, problem.a.scale[:, 0])
     return Outcome(svd_arrays(problem, triplets), details, not_converged(triplets.info, method, options))
+
+
+def _ranks(values: Host, cutoff: Host) -> Host:
+    if (values[:, -1] > cutoff).all():
+        return np.full(len(values), values.shape[1])
+    return np.asarray((values > cutoff[:, None]).sum(axis=1))
 
 
 def tall_copy(problem: Problem) -> tuple[Array, bool]:
@@ -56,12 +62,13 @@ def jacobi_controls(options: Options) -> Jacobi:
     return Jacobi(options.tol, options.max_sweeps, not options.no_sort)
 
 
-def jacobi_details(jacobi: Jacobi, problem: Problem) -> dict[str, Host]:
+def jacobi_details(jacobi: Jacobi, scale: Host | float) -> dict[str, Host]:
+    """`scale` is what A was multiplied by."""
     if not jacobi.sweeps:
         return {}
     return {
         "sweeps": np.array(jacobi.sweeps),
-        "jacobi_residual": np.array(jacobi.residuals) / problem.a.scale[:, 0],
+        "jacobi_residual": np.array(jacobi.residuals) / scale,
     }
 
 

@@ -72,7 +72,7 @@ def _gpu_to_use(facts: Facts, options: Options, machine: Machine) -> tuple[str |
         return machine.gpu(None), ""
     seconds = costs.cpu_seconds(facts, options, first, machine.cores)
     if not costs.gpu_repays(seconds, machine.has_started_gpu()):
-        return None, "too small to repay starting a GPU"
+        return None, "too small for a GPU" if machine.has_cupy else ""
     if all("gpu" not in step.devices for step in steps(facts, options, "gpu")):
         return None, ""
     gpu = machine.gpu(None)

@@ -5,14 +5,14 @@ from cusolve_cli.options import Options
 from cusolve_cli.plan import sparse_costs
 from cusolve_cli.plan.facts import Facts, Step
 
-GPU_START_SECONDS = 0.7
-"""Starting CUDA and its libraries, less the import of SciPy that a CPU job needs instead."""
+GPU_START_SECONDS = 0.25
+"""Starting and stopping CUDA and its libraries, less the import of SciPy that a CPU job needs instead."""
 _GPU_JOB_SECONDS = 0.002
 _GPU_SPEEDUP = 10
 _FLOPS_A_CORE = 2.3e10
 _COLUMNS_A_CORE = 128
 # Reading, scaling, checking and writing pass over the matrix about this fast, whatever the method.
-_PASSES_BYTES_A_SECOND = 1e9
+_PASSES_BYTES_A_SECOND = 4e8
 # A rectangular matrix is held this many times at most. The rest of a method's memory is min(m, n)².
 _RECTANGULAR_COPIES = 4.5
 _QZ_COPIES = 2

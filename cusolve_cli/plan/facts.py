@@ -38,6 +38,9 @@ class Machine(Protocol):
     @property
     def cores(self) -> int: ...
 
+    @property
+    def has_cupy(self) -> bool: ...
+
     def gpu(self, index: int | None) -> str | None:
         """The name of that GPU, or of the first, if it can be used."""
 

@@ -22,6 +22,7 @@ class Machine:
     cores: int = 16
     started: bool = False
     asked: bool = False
+    has_cupy: bool = True
 
     def gpu(self, index):
         self.asked = True

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from command_line import records_of
 from dense import judges
 from dense.matrices import DTYPES, adjoint, eps, gaussian, matrix, orthonormal, run, run_ok
 
@@ -30,6 +31,31 @@ def test_gram_is_backward_stable_on_spectra_aimed_at_its_thresholds(device, dtyp
     arrays = run_ok("svd", a, device=device, method="gram").arrays
     judges.judge_svd(a, arrays)
     assert np.abs(arrays["S"] - np.sort(values)[::-1]).max() <= 300 * eps(dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("values", "peeled"),
+    [
+        ([1, 0.05, 0.04], True),
+        ([1, 0, 0], True),
+        ([1, 0.1, 0.1], False),
+        ([1, 0.999, 0.01], False),
+        ([0, 0, 0], False),
+    ],
+)
+def test_gram_peels_off_a_dominant_value_without_an_eigenproblem(device, dtype, values, peeled, monkeypatch):
+    monkeypatch.setattr(gram, "_PEELING_FROM", 2)
+    directions, widths = gram._directions, []
+    monkeypatch.setattr(
+        gram,
+        "_directions",
+        lambda *given, **named: widths.append(given[1].shape[2]) or directions(*given, **named),
+    )
+    a = with_values(np.r_[values, np.linspace(values[-1], 0, 37)], 50, dtype)
+    for options in ({}, {"full": True}, {"values_only": True}):
+        judges.judge_svd(a, run_ok("svd", a, device=device, method="gram", **options).arrays)
+    assert widths[0] == 40 - peeled
 
 
 def test_gram_fails_when_its_rounds_run_out(monkeypatch):
@@ -103,6 +129,14 @@ def test_values_only_says_that_it_checks_invariants_unless_the_check_is_full(dev
         result = run_ok("svd", gaussian((9, 7)), device=device, values_only=True, check=check)
         assert (set(result.arrays), result.report["checks"][0]["how"]) == ({"S"}, how)
     assert run_ok("svd", gaussian((9, 7)), device=device, check="none").report["checks"] == []
+
+
+def test_a_table_of_one_column_is_a_matrix_and_a_saved_vector_is_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "column.csv").write_text("3\n4\n")
+    np.save("vector.npy", [3.0, 4.0])
+    assert records_of("svd column.csv")[0]["details"]["leading"] == pytest.approx([5])
+    assert "a vector of 2 entries" in records_of("svd vector.npy", 4)[0]["error"]
 
 
 def test_more_triplets_than_there_are_is_refused():

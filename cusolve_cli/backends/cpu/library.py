@@ -76,7 +76,7 @@ def call(name: str, dtype: DType, *arguments: Any) -> Host:
         for member in members:
             function(*[start + member * step for start, step in places])
 
-    share_members(run, batch, stacks[0][0].size)
+    share_members(run, batch, max(stack[0].size for stack in stacks))
     if (info < 0).any():
         raise RuntimeError(f"LAPACK's {name} refused its argument {-info.min()}.")
     return info[:, 0, 0]

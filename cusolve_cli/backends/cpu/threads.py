@@ -1,6 +1,7 @@
 """Share independent pieces of work among as many threads as BLAS has been given."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -10,6 +11,11 @@ import numpy as np
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
+
+# Sizes in entries. BLAS gains nothing from threads on a small matrix, and loses much on a busy machine.
+_NEVER_THREADED = 24**2
+_SMALL = 256**2
+_MIDDLING = 1024**2
 
 
 @functools.cache
@@ -30,6 +36,29 @@ def one_thread() -> AbstractContextManager[Any]:
     return limit
 
 
+class _OneBlasThread:
+    """The limit belongs to the whole process, so the last thread to leave puts it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._inside == 0:
+                self._limit = _blas().limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if self._inside == 0:
+                self._limit.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
+
+
 def share(work: Callable[[Piece], Result], pieces: Sequence[Piece], worth_it: bool) -> list[Result]:
     threads = min(thread_count(), len(pieces)) if worth_it else 1
     if threads <= 1:
@@ -46,10 +75,14 @@ def share(work: Callable[[Piece], Result], pieces: Sequence[Piece], worth_it: bo
 
 def share_members(work: Callable[[range], None], batch: int, member_size: int) -> None:
     """Small members go one to a thread. Large ones go in turn, each with all of BLAS's threads."""
-    if batch < 8 or not 24**2 <= member_size <= 1024**2 or (threads := thread_count()) == 1:
+    if member_size <= _NEVER_THREADED or member_size > (_SMALL if batch < 8 else _MIDDLING):
         work(range(batch))
+        return
+    if batch < 8 or (threads := thread_count()) == 1:
+        with _one_blas_thread:
+            work(range(batch))
         return
     step = -(-batch // (4 * threads))
     ranges = [range(start, min(start + step, batch)) for start in range(0, batch, step)]
-    with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+    with _one_blas_thread, ThreadPoolExecutor(threads) as pool:
         list(pool.map(work, ranges))

@@ -98,7 +98,7 @@ class GpuBackend(GpuFactorizations):
         while count > 1:
             try:
                 needed = self.library.workspace_size("XsyevBatched", a.dtype, (*arguments, count), 1)[0]
-                if needed <= _MOST_WORKSPACE and (needed < 2**28 or needed <= self.free_bytes() // 2):
+                if needed <= _MOST_WORKSPACE and self._has_room_for(needed):
                     return int(count)
             except MissingRoutineError:
                 break
@@ -106,6 +106,10 @@ class GpuBackend(GpuFactorizations):
                 pass
             count = -(-count // 2)
         return 0
+
+    def _has_room_for(self, size: int) -> bool:
+        """Asking the pool is far cheaper than asking the driver."""
+        return size <= cupy.get_default_memory_pool().free_bytes() or size <= self.free_bytes() // 2
 
     def syevj(self, a: Array, vectors: bool, lower: bool, jacobi: Jacobi) -> tuple[Host, Host]:
         batch, n, _ = a.shape

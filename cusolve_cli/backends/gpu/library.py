@@ -27,6 +27,7 @@ _MODULES = {"cusolverDn": cusolver, "cublas": cublas}
 C_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_int64, "z": ctypes.c_size_t}
 # Below this many entries an empty workspace is a true answer, and not an overflow.
 _LARGE = 2**26
+_MAJOR_VERSION = 0
 
 
 class MissingRoutineError(UnavailableError):
@@ -132,7 +133,8 @@ class Library:
         )
         if routine.startswith("X"):
             work = cupy.empty(max(sizes[0], 1), np.uint8)
-            if routine == "XsyevBatched":  # cuSOLVER 11.7.1 reads this workspace before it writes it.
+            # cuSOLVER 11.7.1 reads this workspace before it writes it.
+            if routine == "XsyevBatched" and cusolver.getProperty(_MAJOR_VERSION) < 12:
                 work.data.memset_async(0, work.nbytes)
             return {id(BYTES): [work, sizes[0], np.zeros(max(sizes[1], 1), np.uint8), sizes[1]]}
         if sizes[0] < 0 or (sizes[0] == 0 and first[0].size > _LARGE):

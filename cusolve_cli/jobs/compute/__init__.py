@@ -55,6 +55,7 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
         and len(set(job.facts.shape[1:])) == 1
     ):
         job.note("The method may change once the matrix is read and its symmetry is measured.")
+        record["reason"] = record["details"]["plan"][0]["reason"] = f"a guess: {record['reason']}"
     return record
 
 

@@ -51,6 +51,7 @@ class Job:
         record: Record,
         on_phase: Callable[[str], None] | None,
     ) -> None:
+        inputs = _with_a_column_as_a_matrix(inputs)
         self.options, self.session, self.record, self._on_phase = options, session, record, on_phase
         self.saved = inputs.a if isinstance(inputs.a, SavedFactors) else None
         self.source = inputs.a.original if isinstance(inputs.a, SavedFactors) else inputs.a
@@ -112,6 +113,16 @@ class Job:
     def member_name(self, member: int) -> str:
         """A member's index in the stack as it was given."""
         return "[" + ", ".join(str(index) for index in np.unravel_index(member, self.leading)) + "]"
+
+
+def _with_a_column_as_a_matrix(inputs: Inputs) -> Inputs:
+    """A table of one column is read as a vector, which suits B. As A it can only mean an m×1 matrix."""
+    a = inputs.a
+    if not isinstance(a, Source) or a.header.format != "csv" or len(a.header.shape) != 1:
+        return inputs
+    column = ArraySource(a.read()[:, None], dataclasses.replace(a.header, shape=(*a.header.shape, 1)))
+    column.warnings = a.warnings
+    return dataclasses.replace(inputs, a=column)
 
 
 def _resident(inputs: Inputs) -> str | None:

@@ -96,9 +96,9 @@ class DenseOperands:
             )
         return Problem(job.options, job.facts.dtype, a, second, structure, attempt.variant, factors)
 
-    def explain(self, error: StructureError, member: int | None = None) -> str:
+    def explain(self, error: StructureError) -> str:
         """Completes a plan's refusal with the entries that show it."""
-        members = self.usable if member is None else [member]
+        members = self.usable
         index = next(
             m
             for m in members
@@ -111,6 +111,8 @@ class DenseOperands:
             if self._job.options.mass and self._second and self._own_flags[local, 2]:
                 name, operand = "the mass", self._second
             found = reading.worst_asymmetry(operand, local)
+        if self._job.leading:
+            name = f"{'matrix' if operand is self._a else 'the mass of'} {self._job.member_name(index)}"
         return not_mirrored(error, name, found)
 
     def _load_a(self, backend: Backend) -> Loaded:

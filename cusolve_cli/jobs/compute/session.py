@@ -23,6 +23,7 @@ class Session:
 
     def __init__(self) -> None:
         self.cores = usable_cores()
+        self.has_cupy = importlib.util.find_spec("cupy") is not None
         self.expected_inputs = 1
         self.carried: dict[str, Any] = {}
         """What methods keep for the next input, such as a sequence's factorization."""
@@ -57,7 +58,7 @@ class Session:
         name = f"gpu:{index or 0}"
         if name in self._backends:
             return name
-        usable = name not in self._broken and _has_cupy() and (index or 0) < len(discovery.gpus())
+        usable = name not in self._broken and self.has_cupy and (index or 0) < len(discovery.gpus())
         return name if usable else None
 
     def why_no_gpu(self, index: int | None) -> str:
@@ -84,10 +85,6 @@ class Session:
         if device in self._backends:
             return self._backends[device].free_bytes()
         return discovery.gpus()[int(device[4:])].total_bytes - _CONTEXT_BYTES
-
-
-def _has_cupy() -> bool:
-    return importlib.util.find_spec("cupy") is not None
 
 
 def _start_cpu() -> Backend:
