@@ -32,6 +32,7 @@ from cusolve_cli.report.record import json_value
 
 SLOW_SECONDS = 1.0
 SAMPLING_SECONDS = 0.5
+LEAST_SAMPLES = 3
 WARM_ORDER, WARM_MEMBERS = 1100, 4
 """Just above 1024, where JAX changes its SVD routine."""
 WRONG_ABOVE = 1e-10
@@ -65,7 +66,9 @@ class Bench:
         """The first call is a warm-up, unless it is too slow to repeat."""
         samples: list[float] = []
         answer = None
-        while len(samples) < 2 or (len(samples) <= self.repeat and sum(samples[1:]) < SAMPLING_SECONDS):
+        while len(samples) <= max(self.repeat, 1):
+            if len(samples) > LEAST_SAMPLES and sum(samples[1:]) > SAMPLING_SECONDS:
+                break
             del answer
             self.wait()
             start = time.perf_counter()

@@ -11,6 +11,7 @@ auto:  --device auto against cpu and gpu, size by size.
 import argparse
 import compileall
 import json
+import signal
 import statistics
 import sys
 import tempfile
@@ -169,6 +170,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
+    # A run that is cut short still saves its figures and removes its gigabytes of files.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     # An installed package comes with its bytecode.
     compileall.compile_dir(ROOT / "cusolve_cli", quiet=1)
     runs: dict[str, list[Run]] = {}
@@ -177,10 +180,12 @@ def main() -> int:
         for name in arguments.parts:
             started = time.perf_counter()
             runs[name] = shop.runs = []
-            PARTS[name](shop, arguments)
+            try:
+                PARTS[name](shop, arguments)
+            finally:
+                if arguments.json:
+                    arguments.json.write_text(json.dumps(runs, indent=1, default=Run.as_dict))
             say(f"({name} took {time.perf_counter() - started:.0f} s)")
-            if arguments.json:
-                arguments.json.write_text(json.dumps(runs, indent=1, default=Run.as_dict))
     return 1 if any(run.failure for part in runs.values() for run in part) else 0
 
 
