@@ -21,4 +21,8 @@ def verify(method: str, problem: Problem, outcome: Outcome) -> list[Check]:
         return check_factors(method, problem, outcome.arrays)
     if command == "solve":
         return check_solution(problem, outcome)
+    if method == "lanczos":
+        from cusolve_cli.checks.partial import check_partial  # It loads SciPy.
+
+        return check_partial(problem, outcome)
     return check_svd(problem, outcome) if command == "svd" else check_eig(problem, outcome)

@@ -1,6 +1,7 @@
 """Checks of eigenvalues and eigenvectors."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -34,12 +35,14 @@ def check_eig(problem: Problem, outcome: Outcome) -> list[Check]:
         return [residual, orthogonality(problem, "V", v)]
     pairs = Check("pair residual", pair_residuals(problem, w, v), usual_limit(problem))
     if hermitian:
-        return [pairs, mass_orthogonality(problem, w, v)]
+        return [pairs, mass_orthogonality(problem, w, v, usual_limit(problem))]
     # General vectors are not orthogonal. The invariants show a value that was given twice.
     return [pairs, *(_invariants(problem, w, hermitian) if problem.second is None else [])]
 
 
-def pair_residuals(problem: Problem, w: Host, v: Array) -> Host:
+def pair_residuals(
+    problem: Problem, w: Host, v: Array, scaled_norm: Callable[[Operand], Host] = lambda a: a.scaled_norm
+) -> Host:
     """The worst ‖Av − λBv‖ / ((‖A‖ + |λ|‖B‖)‖v‖). For types 2 and 3, A is the product and B is I."""
     backend, a, b, kind = problem.backend, problem.a, problem.second, problem.options.type or 1
     left: list[Operand] = [a] if b is None or kind == 1 else [b, a] if kind == 2 else [a, b]
@@ -56,7 +59,7 @@ def pair_residuals(problem: Problem, w: Host, v: Array) -> Host:
     # As a pair (α, β) with λ = α/β, an infinite value needs no special case, and nothing overflows.
     beta = np.where(infinite, 0, 1 / np.maximum(np.abs(scaled), 1))
     alpha = np.where(infinite, 1, scaled * beta)
-    norms = [np.prod([operand.scaled_norm[:, None] for operand in side], axis=0) for side in (left, right)]
+    norms = [np.prod([scaled_norm(operand)[:, None] for operand in side], axis=0) for side in (left, right)]
     size = beta * norms[0] + np.abs(alpha) * norms[1]
 
     worst = np.zeros(len(w))
@@ -70,22 +73,20 @@ def pair_residuals(problem: Problem, w: Host, v: Array) -> Host:
     return worst
 
 
-def mass_orthogonality(problem: Problem, w: Host, v: Array) -> Check:
+def mass_orthogonality(problem: Problem, w: Host, v: Array, limit: float) -> Check:
     """‖VᴴBV − I‖_F / √n over the finite values. For type 3 it is ‖VVᴴ − B‖_F / ‖B‖_F."""
     assert problem.second is not None
     backend, b, count = problem.backend, problem.second, v.shape[2]
     if problem.options.type == 3:
         error, how = distance(problem, [Matrix(v), Matrix(v, True)], [Input(b)], b.shape[1:], b.scale)
-        return Check("B-orthogonality of V", relative(error, b.scaled_norm), usual_limit(problem), how)
+        return Check("B-orthogonality of V", relative(error, b.scaled_norm), limit, how)
     finite = Band((~np.isinf(w)).astype(float))
     products: list[Factor] = [finite, Matrix(v, True), Input(b), Matrix(v), finite]
     error, how = distance(problem, products, [finite], (count, count))
     # Rounding in vᴴBv grows with Σ bᵢᵢ|vᵢ|², which is at most the condition of B on a unit diagonal.
-    diagonal = np.abs(backend.diagonal(problem.second_matrix))
+    diagonal = np.abs(b.diagonal)
     growth = backend.magnitudes(v, "squares", "column", np.sqrt(diagonal), finite.diagonal).max(axis=1)
-    limits = np.fmin(
-        usual_limit(problem) * np.maximum(growth, 1), max(_LOOSEST_ORTHOGONALITY, usual_limit(problem))
-    )
+    limits = np.fmin(limit * np.maximum(growth, 1), max(_LOOSEST_ORTHOGONALITY, limit))
     return Check("B-orthogonality of V", error / math.sqrt(count), limits, how)
 
 

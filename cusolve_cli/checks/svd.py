@@ -38,7 +38,12 @@ def check_svd(problem: Problem, outcome: Outcome) -> list[Check]:
     limit = max(PARTIAL_LIMIT * problem.epsilon, problem.options.tol or 0)
     scaled = values * a.scale
     outcome.details["truncation_error"] = _truncation_error(problem, factors, scaled)
-    excess = np.maximum(_largest_left_out(problem, factors) - scaled.min(axis=1), 0)
+    if outcome.next_best:
+        shorter = u if a.shape[1] < a.shape[2] else problem.backend.adjoint(vh)
+        left_out = outcome.next_best(shorter) * a.scale[:, 0]
+    else:
+        left_out = _largest_left_out(problem, factors)
+    excess = np.maximum(left_out - scaled.min(axis=1), 0)
     return [
         Check("triplet residual", _triplet_residuals(problem, u, values, vh), limit),
         *(dataclasses.replace(check, limits=limit) for check in bases),

@@ -16,30 +16,10 @@ from cusolve_cli.methods.factorization import (
 )
 from cusolve_cli.problem import Fault, Outcome, Problem
 
-# A diagonal pivot with this share of its column's peak is kept, since any other would spoil the ordering.
-_DIAGONAL_THRESHOLD = 0.01
-_MIRRORED_SHARE = 0.5
-_USABLE_PIVOTS_SHARE = 0.9
-
 
 def sparse_of(problem: Problem) -> SparseOperand:
     assert isinstance(problem.a, SparseOperand)
     return problem.a
-
-
-def ordering_for(matrix: Csr) -> tuple[str, float]:
-    """The ordering and the pivot threshold that fit the structure.
-
-    Minimum degree on A + Aᵀ gives about half the fill of COLAMD, but only while the pivots stay on the
-    diagonal.
-    """
-    sizes, n = abs(matrix), matrix.shape[0]
-    stored = sparse.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), shape=matrix.shape)
-    mirrored = stored.multiply(stored.T).nnz >= _MIRRORED_SHARE * (matrix.nnz + n)
-    usable = sizes.diagonal() >= _DIAGONAL_THRESHOLD * sizes.max(axis=0).toarray().ravel()
-    if not (mirrored and usable.mean() >= _USABLE_PIVOTS_SHARE):
-        return superlu.COLUMN_ORDER, 1
-    return superlu.order_for_diagonal_pivots(matrix), _DIAGONAL_THRESHOLD
 
 
 class SparseLU(Factorization):
@@ -49,7 +29,7 @@ class SparseLU(Factorization):
         super().__init__(a.backend, dtype, *scales)
         matrix = scaled(a.matrix, *scales).astype(dtype, copy=False)
         pivoting = (superlu.COLUMN_ORDER, 1)
-        order, threshold = pivoting if problem.variant == "pivoting" else ordering_for(matrix)
+        order, threshold = pivoting if problem.variant == "pivoting" else superlu.ordering_for(matrix)
         self.factors = superlu.gstrf(a.backend, matrix, order, threshold)
         self.details = {"ordering": order, "factor_entries": self.factors.entries} if self.factors else {}
         if self.factors is None:

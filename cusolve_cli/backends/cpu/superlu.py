@@ -13,6 +13,10 @@ from cusolve_cli.backends.layout import Array, Host, typed_name
 from cusolve_cli.backends.sparse import Csr, Refactorer, SparseOperand, canonical
 
 SYMMETRIC_ORDER, COLUMN_ORDER, GIVEN_ORDER = "MMD_AT_PLUS_A", "COLAMD", "NATURAL"
+# A diagonal pivot with this share of its column's peak is kept, since any other would spoil the ordering.
+_DIAGONAL_THRESHOLD = 0.01
+_MIRRORED_SHARE = 0.5
+_USABLE_PIVOTS_SHARE = 0.9
 # Seconds for each entry and for the cube of the front's width, as measured on 2-D and 3-D grids.
 _SECONDS_AN_ENTRY, _SECONDS_A_CUBE = 4e-7, 1.2e-8
 
@@ -71,6 +75,21 @@ def _has_pivots(matrix: Csr) -> bool:
     capacities = np.concatenate([matrix.data != 0, np.ones(2 * n, bool)]).astype(np.int32)
     graph = sparse.csr_array((capacities, targets, starts.astype(np.int32)), shape=(sink + 1, sink + 1))
     return bool(maximum_flow(graph, source, sink).flow_value == n)
+
+
+def ordering_for(matrix: Csr) -> tuple[str, float]:
+    """The ordering and the pivot threshold that fit the structure.
+
+    Minimum degree on A + Aᵀ gives about half the fill of COLAMD, but only while the pivots stay on the
+    diagonal.
+    """
+    sizes, n = abs(matrix), matrix.shape[0]
+    stored = sparse.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), shape=matrix.shape)
+    mirrored = stored.multiply(stored.T).nnz >= _MIRRORED_SHARE * (matrix.nnz + n)
+    usable = sizes.diagonal() >= _DIAGONAL_THRESHOLD * sizes.max(axis=0).toarray().ravel()
+    if not (mirrored and usable.mean() >= _USABLE_PIVOTS_SHARE):
+        return COLUMN_ORDER, 1
+    return order_for_diagonal_pivots(matrix), _DIAGONAL_THRESHOLD
 
 
 def order_for_diagonal_pivots(matrix: Csr) -> str:
