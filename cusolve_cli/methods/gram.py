@@ -100,7 +100,7 @@ def _accepted_run(sigma: Host, active: Host | None, beta: Host, largest: Host, e
     if active is not None:
         rejected &= active
     first = rejected.argmax(axis=1)
-    return np.where(rejected[np.arange(len(first)), first], first, sigma.shape[1])
+    return np.asarray(np.where(rejected[np.arange(len(first)), first], first, sigma.shape[1]))
 
 
 def _directions(
