@@ -37,7 +37,8 @@ def triplets(a):
 def solution(a, method):
     b = cupy.ones(len(a))
     result = cusolve_cli.solve(a, b, method=method, device="gpu")
-    return result, a @ result.arrays["X"] - b, b
+    x = result.arrays["X"]
+    return result, a @ x - b, cupy.linalg.norm(a[0]) * cupy.linalg.norm(x)
 
 
 CASES = {
@@ -45,6 +46,7 @@ CASES = {
     "eig-mass-26000": lambda: eigenpairs(symmetric((26000, 26000)), symmetric((26000, 26000), 1000)),
     "eig-stack-100000": lambda: eigenpairs(symmetric((100_000, 48, 48))),
     "svd-stack-100000": lambda: triplets(symmetric((100_000, 48, 48))),
+    "lu-50000": lambda: solution(symmetric((50000, 50000)), "lu"),
     "cholesky-50000": lambda: solution(symmetric((50000, 50000), 1000), "cholesky"),
 }
 

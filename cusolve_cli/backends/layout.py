@@ -29,6 +29,11 @@ _COMPLEX_NAMES = {
 }
 
 
+# Indexed by the exponent bits of a double, which is far faster than frexp and ldexp. The ends are
+# clipped so that no scale or its inverse overflows, and Inf and NaN get 1.
+_SCALE_BY_EXPONENT = np.append(np.ldexp(1.0, np.clip(1022 - np.arange(2047), -1020, 1020)), 1.0)
+
+
 def typed_name(routine: str, dtype: DType) -> str:
     """`orgqr` in complex double is `zungqr`."""
     return LETTERS[dtype.char] + (_COMPLEX_NAMES.get(routine, routine) if dtype.kind == "c" else routine)
@@ -72,5 +77,6 @@ def leading(a: Array) -> int:
 
 def unit_scale(sizes: Host) -> Host:
     """The powers of two that bring these magnitudes into [½, 1). Multiplying by them is exact."""
-    exponents = np.frexp(sizes)[1]
-    return np.asarray(np.ldexp(1.0, np.clip(-exponents, -1020, 1020)))
+    sizes = np.asarray(sizes, np.float64)
+    scales = _SCALE_BY_EXPONENT.take(sizes.view(np.int64) >> 52, mode="wrap")
+    return np.asarray(scales if sizes.all() else np.where(sizes == 0, 1.0, scales))

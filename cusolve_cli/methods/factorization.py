@@ -110,6 +110,8 @@ class _Refinement:
 
     def __call__(self, errors: Host) -> bool:
         problem, backend, x = self._problem, self._problem.backend, self._x
+        if self._before is None and errors.max() <= _GOOD_ENOUGH * problem.epsilon:
+            return False
         worse = self._stepped & ~(errors <= self._errors) & (self._before is not None)
         if worse.any():
             backend.copy(x, into=x, row_scale=~worse[:, None])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from dense.matrices import DTYPES, adjoint, eps, gaussian, wide
 
+from cusolve_cli.backends.layout import unit_scale
 from cusolve_cli.jobs.compute import Session
 
 SHAPES = [
@@ -74,6 +75,11 @@ def test_copy_mirrors_one_triangle_and_never_reads_the_other(backend, n, part):
             assert np.array_equal(
                 backend.download(backend.copy(stack, part=part, mirror=mirror)), kept + other
             )
+
+
+def test_unit_scale_is_the_power_of_two_that_brings_a_size_near_one():
+    sizes = np.array([0.5, 0.99, 1, 3, 1e-300, 1e300, 0, np.inf, np.nan, -np.nan, 5e-324, 1.7e308])
+    assert np.log2(unit_scale(sizes)).tolist() == [0, 0, -1, -2, 996, -997, 0, 0, 0, 0, 1020, -1020]
 
 
 def test_a_zero_scale_removes_nan(backend):

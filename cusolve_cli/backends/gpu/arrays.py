@@ -23,6 +23,8 @@ _MIRRORS = {None: 0, "plain": 1, "conjugate": 2, "skew": 3}
 _KINDS = {"max": 0, "sum": 1, "squares": 2}
 _TILE, _WARPS = 32, 8
 _ENOUGH_BLOCKS = 2048
+# The host reduces this many partial results in less time than a launch takes.
+_FINISHED_ON_HOST = 4096
 # With fewer columns syrk cannot fill the GPU, and a full product is faster.
 _SYRK_FROM = 2048
 
@@ -181,10 +183,13 @@ class GpuArrays(Arrays):
         parts = self._reduce_rows(a, kind, self._table(rows, alive), self._table(columns, alive))
         if total:
             parts = parts.reshape(a.shape[0], -1, 1)
-        while parts.shape[1] > 1:
+        while parts.shape[1] > 1 and parts.size > _FINISHED_ON_HOST:
             parts = self._reduce_rows(transposed(parts), "max" if kind == "max" else "sum", _ABSENT, _ABSENT)
-        values: Host = parts.get()[:, 0, :]
-        return values[:, 0] if total else values
+        found: Host = parts.get()
+        values = (
+            found[:, 0] if found.shape[1] == 1 else found.max(axis=1) if kind == "max" else found.sum(axis=1)
+        )
+        return np.asarray(values[:, 0] if total else values)
 
     def _reduce_rows(self, a: Array, kind: Kind, row_scale: Host, column_scale: Host) -> Any:
         """(batch, splits, m): long rows are split until there is work for the whole GPU."""

@@ -95,7 +95,6 @@ class GpuFactorizations(GpuArrays, base.Backend):
 
     def getrf(self, a: Array) -> tuple[Array, Host]:
         batch, m, n = a.shape
-        _require_32_bit("getrf", a)
         pivots = self.vectors(a, _INT32)
         if _lu_is_batched(a):
             info = self.empty((batch, 1, 1), _INT32)

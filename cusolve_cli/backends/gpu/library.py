@@ -105,7 +105,7 @@ class Library:
         In C the answers come before the last `trailing` arguments.
         """
         name, function = _find("cusolverDn", routine, dtype, "_bufferSize")
-        places = [_place(item, [])[0] for item in query]
+        places = [_place(item)[0] for item in query]
         try:
             if not isinstance(function, _Foreign):
                 answer = function(self.solver_handle, *places)
@@ -150,8 +150,7 @@ class Library:
         members: int,
         after_each: Callable[[], None] | None = None,
     ) -> None:
-        alive: list[Any] = []
-        places = [_place(item, alive) for item in arguments]
+        places = [_place(item) for item in arguments]
         try:
             function(handle, *[start for start, _ in places])
             for member in range(1, members + 1):
@@ -163,7 +162,7 @@ class Library:
             raise UnavailableError(f"{name} could not run ({error}).") from error
 
 
-def _place(item: Any, alive: list[Any]) -> tuple[int, int]:
+def _place(item: Any) -> tuple[int, int]:
     """An argument's value for the first member, and how far it moves for each further one."""
     if type(item) is int:
         return item, 0
@@ -172,12 +171,18 @@ def _place(item: Any, alive: list[Any]) -> tuple[int, int]:
     if isinstance(item, np.ndarray):
         return item.ctypes.data, 0
     if isinstance(item, Pointers):
-        table = cupy.empty(item.stack.shape[0], np.int64)
-        addresses = item.stack.data.ptr + item.stack.strides[0] * np.arange(table.size, dtype=np.int64)
-        table.data.copy_from_host_async(addresses.ctypes.data, addresses.nbytes)
-        alive.append(table)
+        memory = item.stack.data
+        table = _pointer_table(memory.device_id, memory.ptr, item.stack.strides[0], item.stack.shape[0])
         return table.data.ptr, 0
     return int(item), 0
+
+
+@functools.lru_cache(maxsize=16)
+def _pointer_table(device: int, start: int, step: int, count: int) -> Any:
+    """Kept, because a stack goes through several routines in a row. That also keeps it alive for the call."""
+    table, addresses = cupy.empty(count, np.int64), start + step * np.arange(count, dtype=np.int64)
+    table.data.copy_from_host_async(addresses.ctypes.data, addresses.nbytes)
+    return table
 
 
 class _Foreign:

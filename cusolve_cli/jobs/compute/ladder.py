@@ -122,8 +122,10 @@ def _judge(job: Job, method: str, problem: Problem, outcome: Outcome) -> list[Ch
     while wanted or outcome.refine:
         with job.phase("check" if wanted else "compute", backend):
             checks = verify(method, problem, outcome)
+        if not checks or outcome.refine is None:
+            break
         with job.phase("compute", backend):
-            if not (checks and outcome.refine and outcome.refine(checks[0].values)):
+            if not outcome.refine(checks[0].values):
                 break
     if wanted and checks and problem.options.command == "solve":
         with job.phase("check", backend):
