@@ -49,9 +49,10 @@ class Trial:
 
 
 def climb(job: Job, operands: Operands, attempts: list[Attempt], members: Host) -> list[Trial]:
-    """Raises `UnavailableError` if no attempt could run."""
+    """Raises `UnavailableError` if there is no result and the last attempt could not run."""
     trials: list[Trial] = []
     refusal: UnavailableError | None = None
+    last_ran = False
     for attempt in attempts:
         if attempt.standby and refusal is None:
             continue
@@ -59,19 +60,20 @@ def climb(job: Job, operands: Operands, attempts: list[Attempt], members: Host) 
             trial = _try(job, operands, attempt, members)
         except UnavailableError as error:
             # The traceback would keep the attempt's memory alive through the next one.
-            refusal = UnavailableError(str(error))
+            refusal, last_ran = UnavailableError(str(error)), False
             _note_attempt(job, attempt, str(error))
             continue
         if attempt.standby:
             job.warn(f"It ran on the CPU, because: {refusal}")
         _supersede(trials, trial)
         trials.append(trial)
+        last_ran = True
         retry = sorted(local for local, fault in trial.outcome.faults.items() if not fault.final)
         if not retry:
             return trials
         _note_attempt(job, attempt, trial.outcome.faults[retry[0]].message)
         members = members[retry]
-    if refusal is not None and not trials:
+    if refusal is not None and not last_ran and not any(trial.answers.any() for trial in trials):
         raise refusal
     return trials
 
