@@ -14,6 +14,7 @@ from cusolve_cli.backends.sparse import SparseOperand, canonical, scaled
 
 INFINITE = 1e10
 """An eigenvalue this many times the typical one is taken to belong to the null space of the mass."""
+_LEAST_SCALE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ def row_sums(a: Operand) -> Host:
     return a.magnitudes("sum", "row", a.scale)
 
 
+def typical_values(a: Operand, b: Operand | None) -> Host:
+    """The size of an ordinary eigenvalue of each scaled member. A few penalty rows do not change it."""
+
+    def medians(operand: Operand) -> Host:
+        return np.array([np.median(sums[sums > 0]) if sums.any() else 1 for sums in row_sums(operand)])
+
+    return np.asarray(medians(a) / (medians(b) if b else 1))
+
+
 def value_scales(a: Operand, b: Operand | None, w: Host, v: Array) -> Host:
     """What rounding moves each eigenvalue by, over ε. Unlike ‖A‖, it ignores rows that the vector avoids."""
     backend = a.backend
@@ -45,11 +55,14 @@ def value_scales(a: Operand, b: Operand | None, w: Host, v: Array) -> Host:
         roots = np.sqrt(row_sums(operand)) / np.sqrt(operand.scale)
         return backend.magnitudes(v, "squares", "column", roots)
 
+    # A vector that lies in empty rows has no weight, but its value is still rounded as its neighbours are.
+    floor = _LEAST_SCALE * typical_values(a, b)[:, None] * (b.scale if b else 1) / a.scale
+    floor = floor + np.abs(w).max(axis=1, keepdims=True)
     if b is None:
-        return np.asarray(weight(a) + np.abs(w))
+        return np.asarray(weight(a) + floor)
     size = weight(a) + np.abs(w) * weight(b)
     # The vectors of a Hermitian pair have vᴴBv = 1, and the others have unit length.
-    return np.asarray(size / backend.lengths(b.times(v)) if w.dtype.kind == "c" else size)
+    return np.asarray(floor + (size / backend.lengths(b.times(v)) if w.dtype.kind == "c" else size))
 
 
 class Pencil:
@@ -76,10 +89,7 @@ class Pencil:
 
     @cached_property
     def typical(self) -> float:
-        """The size of an ordinary eigenvalue. A few penalty rows do not change it."""
-        sums = [row_sums(operand) if operand else np.ones(1) for operand in (self.a, self.b)]
-        of_a, of_b = (np.median(one[one > 0]) if one.any() else 1 for one in sums)
-        return float(of_a / of_b)
+        return float(typical_values(self.a, self.b)[0])
 
     @cached_property
     def gershgorin_floor(self) -> float:
@@ -99,7 +109,7 @@ class Pencil:
         return float(scales.max() / abs(self.unit))
 
     def factored(self, shift: complex, counting: bool = False, dtype: DType | None = None) -> Shifted | None:
-        """None if it is exactly singular. `counting` keeps the pivots on the diagonal, to read their signs."""
+        """None if it is exactly singular. `counting` keeps the pivots on the diagonal, for their signs."""
         shift = shift if shift.imag else shift.real
         dtype = np.result_type(dtype or self.dtype, shift)
         if isinstance(self.a, SparseOperand):

@@ -49,7 +49,7 @@ def _by_restart(outcome: Outcome, v: Array, distances: Host, scales: Host, limit
 
 
 def _missed_by_inertia(problem: Problem, w: Host, scale: float) -> int | None:
-    """How many eigenvalues are clearly better than the worst one given, and absent. None if it is not known."""
+    """How many absent eigenvalues are clearly better than the worst one given. None if it is not known."""
     options = problem.options
     pencil = Pencil(problem.a, problem.second, negated=bool(options.largest))
     center = None if options.near is None else complex(options.near).real / pencil.unit

@@ -1,5 +1,6 @@
 """The one place that calls ARPACK, and the operators that it is run on."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -11,7 +12,8 @@ from cusolve_cli.backends.pencil import Pencil
 from cusolve_cli.methods.effort import Effort
 
 _LEAST_BASIS = 32
-_MOST_RESTARTS = 5000
+_LEAST_RESTARTS, _MOST_RESTARTS = 200, 3000
+_WIDER = 4
 
 
 class NoConvergenceError(ArithmeticError):
@@ -43,7 +45,7 @@ class Operator(ABC):
     def dominant(
         self, start: Host, count: int, tolerance: float, project: Callable[[Host], Host] = lambda x: x
     ) -> tuple[Host, Host]:
-        """Some θ of the projected operator, largest first, and their vectors. Repeated ones may be missing."""
+        """Some θ of the projected operator, largest first, and their vectors. Repeats may be missing."""
         n = self.pencil.size
 
         def times(x: Host) -> Host:
@@ -70,15 +72,15 @@ class Operator(ABC):
         routine = "dsaupd" if symmetric else "znaupd" if self.dtype.kind == "c" else "dnaupd"
         self.pencil.a.backend.routines[f"ARPACK {routine}"] = None
         operator = linalg.LinearOperator((len(start), len(start)), times, dtype=self.dtype)
-        try:
-            thetas, vectors = (linalg.eigsh if symmetric else linalg.eigs)(
-                operator, count, v0=start, ncv=width, tol=tolerance, maxiter=_MOST_RESTARTS
-            )
-        except linalg.ArpackError as error:
-            raise NoConvergenceError(f"ARPACK had not converged after {self.products} products.") from error
-        if not (np.isfinite(thetas).all() and np.isfinite(vectors).all()):
-            raise NoConvergenceError("ARPACK's vectors overflowed.")
-        return thetas, vectors
+        iterate = linalg.eigsh if symmetric else linalg.eigs
+        restarts = min(max(len(start) // 4, _LEAST_RESTARTS), _MOST_RESTARTS)
+        # A narrow basis is the cheapest, but stalls where many values are about equally wanted.
+        for basis, most in ((width, restarts), (min(_WIDER * width, len(start) - 1), restarts // _WIDER)):
+            with contextlib.suppress(linalg.ArpackError):
+                thetas, vectors = iterate(operator, count, v0=start, ncv=basis, tol=tolerance, maxiter=most)
+                if np.isfinite(thetas).all() and np.isfinite(vectors).all():
+                    return thetas, vectors
+        raise NoConvergenceError(f"ARPACK had not converged after {self.products} products.")
 
     def random_vector(self, seed: int) -> Host:
         return np.random.default_rng(seed).standard_normal(self.pencil.size).astype(self.dtype)

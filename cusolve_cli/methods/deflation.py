@@ -15,6 +15,7 @@ from cusolve_cli.methods.spectral_transforms import Inverted
 
 _EPSILON = 2.0**-52
 _SPARE_ROUNDS = 30
+_MIXING_SEED = 2**30
 # A run gets each pair only to ε times its largest θ. Those further down than this wait for the next run.
 _RANGE_A_ROUND = 1e3
 _ROUGH_TOLERANCES = (1e-4, 1e-8)
@@ -22,11 +23,12 @@ _ROUGH_TOLERANCES = (1e-4, 1e-8)
 _SAFETY = 30
 # In units of ε, closer values count as equal.
 _TIE = 100
+_PARALLEL = 1e-4
 _INDEPENDENT = {True: 1e-2, False: 1e-13}
 
 
 class Deflation:
-    """The pairs found so far, best first. `distance` says how far the pencil's values are from being wanted."""
+    """The pairs found so far, best first. `distance` says how far a value is from being wanted."""
 
     def __init__(self, operator: Operator, distance: Callable[[Host], Host], tolerance: float) -> None:
         self.operator, self._distance, self._tolerance = operator, distance, tolerance
@@ -61,13 +63,15 @@ class Deflation:
     def best_left_out(self, vectors: Host, seed: int) -> float:
         """The distance of the best eigenvalue that is not among those of these vectors."""
         fresh = Deflation(self.operator, self._distance, self._tolerance)
-        fresh._set_basis(fresh._orthonormal(vectors))
+        # The vectors of a defective value are parallel, and only the basis that they came from deflates it.
+        are_parallel = not self.operator.hermitian and linalg.svdvals(vectors)[-1] < _PARALLEL
+        fresh._set_basis(self._basis if are_parallel else fresh._orthonormal(vectors))
         if fresh._basis.shape[1] >= len(vectors):
             return np.inf
         return fresh._search(self.operator.random_vector(seed), self._distance(self.values).max())[0]
 
     def _search(self, start: Host, goal: float) -> tuple[float, Host]:
-        """The best distance that is left, as exactly as it takes to compare it with the goal, and its vector."""
+        """The best distance left, as exactly as it takes to compare it with the goal, and a new start."""
         operator = self.operator
         for tolerance in (
             *(rough for rough in _ROUGH_TOLERANCES if rough > self._tolerance),
@@ -79,7 +83,10 @@ class Deflation:
             if operator.least_distance(modulus * (1 + _SAFETY * tolerance)) >= goal:
                 break
         # Mixing in a fresh vector lets a run that starts from here find more than this one pair.
-        start = start / np.linalg.norm(start) + operator.random_vector(-self.rounds % 997) / len(start) ** 0.5
+        start = (
+            start / np.linalg.norm(start)
+            + operator.random_vector(_MIXING_SEED + self.rounds) / len(start) ** 0.5
+        )
         return operator.least_distance(modulus * (1 - _TIE * _EPSILON)), start
 
     def _is_exhausted(self, theta: complex) -> bool:

@@ -1,4 +1,4 @@
-"""Turn the wanted part of a spectrum into the dominant part, with a shift that is found where none is given."""
+"""Turn the wanted part of a spectrum into the dominant part, and find a shift where none is given."""
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class Inverted(Operator):
 
 
 def near(pencil: Pencil, hermitian: bool, target: complex, count: int) -> Inverted:
-    """Deflation copes with a shift at a Hermitian eigenvalue. At a general one, the shift has to step aside."""
+    """Deflation copes with a shift at a Hermitian eigenvalue. At a general one, it has to step aside."""
     center = target.real if hermitian else target
     size, step = pencil.typical + abs(center), 0.0
     operator = None

@@ -21,6 +21,9 @@ from cusolve_cli.options import Options
 from cusolve_cli.problem import Structure
 from cusolve_cli.sources import Source
 
+# Most matrices show in their first rows that they are not triangular, or not symmetric.
+_FIRST_ROWS = 2000
+
 
 def read_csr(source: Source) -> Csr:
     values = source.read()
@@ -56,11 +59,11 @@ def _place(a: Csr, entry: int) -> tuple[int, int]:
 
 def _require_usable(a: Csr, dtype: DType, name: str) -> None:
     sizes, limits = np.abs(a.data.astype("D") if a.dtype.char == "F" else a.data), np.finfo(dtype)
-    peak = sizes.max(initial=0)
+    peak = float(sizes.max(initial=0))
     if not np.isfinite(peak):
         entry = int(np.isfinite(sizes).argmin())
         raise InvalidInputError(f"{name} {reading.bad_entry(a.data[entry], *_place(a, entry))}")
-    if peak > limits.max or (epsilon(dtype) > epsilon(a.dtype) and 0 < peak < limits.tiny):
+    if peak > float(limits.max) or (epsilon(dtype) > epsilon(a.dtype) and 0 < peak < limits.tiny):
         raise InvalidInputError(f"{name} {reading.out_of_range(peak)}")
 
 
@@ -81,8 +84,12 @@ def _make_diagonal_real(a: Csr, dtype: DType, name: str) -> None:
 
 def _triangles(a: Csr) -> tuple[bool, bool]:
     """Whether it is lower triangular, and whether upper. Stored zeros do not count."""
-    where = offsets(a)[a.data != 0]
-    return bool(where.max(initial=0) <= 0), bool(where.min(initial=0) >= 0)
+    for part in (a[:_FIRST_ROWS], a):
+        where = offsets(part)[part.data != 0]
+        lower, upper = bool(where.max(initial=0) <= 0), bool(where.min(initial=0) >= 0)
+        if not (lower or upper):
+            break
+    return lower, upper
 
 
 def _asymmetry(a: Csr, pattern: Pattern, conjugate: bool) -> Csr:
@@ -91,18 +98,26 @@ def _asymmetry(a: Csr, pattern: Pattern, conjugate: bool) -> Csr:
     mirrored = a.data[places].conj() if conjugate else a.data[places]
     if pattern.is_symmetric and np.array_equal(a.data, mirrored):
         return sparse.csr_array(a.shape)
-    gaps = abs(a - transposed.filled(mirrored)).astype(float)
-    weights = 1 / np.sqrt(np.maximum(_row_peaks(a), np.finfo(float).tiny))
-    return scaled(gaps, weights, weights)
+    return _weighted(a - transposed.filled(mirrored), a)
+
+
+def _weighted(gaps: Csr, rows: Csr) -> Csr:
+    weights = 1 / np.sqrt(np.maximum(_row_peaks(rows), np.finfo(float).tiny))
+    return scaled(abs(gaps).astype(float), weights, weights)
 
 
 def measure_structure(a: Csr, pattern: Pattern, dtype: DType) -> Structure:
     if a.shape[0] != a.shape[1]:
         return Structure()
+    tolerance = reading.symmetry_tolerance(int(pattern.lengths.max()), dtype)
+    first_rows = a[:_FIRST_ROWS]
+    corner = first_rows[:, :_FIRST_ROWS]
 
     def mirrors(conjugate: bool) -> bool:
-        gap = _asymmetry(a, pattern, conjugate).data.max(initial=0)
-        return bool(gap <= reading.symmetry_tolerance(min(a.shape[0], pattern.lengths.max()), dtype))
+        gaps = _weighted(corner - (corner.conj() if conjugate else corner).T, first_rows)
+        if gaps.data.max(initial=0) > tolerance:
+            return False
+        return bool(_asymmetry(a, pattern, conjugate).data.max(initial=0) <= tolerance)
 
     symmetric = mirrors(False)
     hermitian = mirrors(True) if a.dtype.kind == "c" else symmetric
