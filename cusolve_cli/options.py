@@ -114,6 +114,15 @@ class Options:
             return self.method == "cholesky"
         return self.command == "solve" or (self.values_only and not self.center)
 
+    @property
+    def limited_by(self) -> str:
+        """What narrows the choice of method, as the subject of a sentence."""
+        if self.method != "auto":
+            return f"--method {self.method}"
+        names = sorted({name for method in self.candidates() for name in method.options})
+        flags = " and ".join(_flag(name) for name in names if self.given(name))
+        return f"{self.command} with {flags}" if flags else self.command
+
     def given(self, name: str) -> bool:
         value = self.precision == "mixed" if name == "mixed" else getattr(self, name)
         return value is not None and value is not False

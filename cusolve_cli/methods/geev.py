@@ -16,7 +16,10 @@ def eig(problem: Problem, method: str) -> Outcome:
         faults, scale = _divide_by_mass(problem, a), scale / problem.second.scale
     w, packed, info = problem.backend.geev(a, problem.wants_vectors or problem.second is not None)
     arrays = general_arrays(problem, w / scale, packed, np.sign(w.imag))
-    cause = "geev loses accuracy on a badly scaled matrix or an ill-conditioned mass. QZ on the CPU does not."
+    cause = (
+        "geev loses accuracy on a badly scaled matrix or an ill-conditioned mass. "
+        "Leave --method and --device at auto, which go on to QZ on the CPU."
+    )
     return Outcome(arrays, faults=not_converged(info, "geev") | faults, likely_cause=cause)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host, real_type
 from cusolve_cli.methods.geev import general_arrays, scaled_matrix
-from cusolve_cli.methods.svd import not_converged
+from cusolve_cli.methods.svd import best_svd, not_converged
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 _SINGULAR_PENCIL = Fault(
@@ -42,7 +42,26 @@ def eig(problem: Problem, method: str) -> Outcome:
         arrays or general_arrays(problem, values, packed, halves),
         {"infinite": infinite.sum(axis=1)} if pencil else {},
         faults | not_converged(info, "QZ"),
+        _too_large_to_resolve(problem, infinite.sum(axis=1)) if pencil else [],
     )
+
+
+def _too_large_to_resolve(problem: Problem, counts: Host) -> list[tuple[int, str]]:
+    """Warns where values came out infinite though the mass is only badly scaled, and not singular."""
+    assert problem.second is not None
+    if not counts.any():
+        return []
+    rows, columns = problem.second.equilibration
+    mass = problem.backend.copy(problem.second_matrix, problem.dtype, row_scale=rows, column_scale=columns)
+    values = best_svd(problem.backend, mass).s
+    regular = values[:, -1] > max(values.shape[1], 10) * problem.epsilon * values[:, 0]
+    message = (
+        "The mass is not singular, but its entries differ so much in size that {} of the eigenvalues are too "
+        "large to resolve. They are given as inf, and selections leave them out."
+    )
+    return [
+        (int(member), message.format(counts[member])) for member in np.flatnonzero(regular & (counts > 0))
+    ]
 
 
 def _as_definite(problem: Problem, values: Host, packed: Array, scale: Host) -> dict[str, Array] | None:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cusolve_cli.backends.layout import transposed
+from cusolve_cli.backends.layout import Host, transposed
+from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.problem import Outcome, Problem
 
 
@@ -54,9 +55,21 @@ def _select_eigenpairs(problem: Problem, outcome: Outcome, wanted: int) -> None:
             (int(member), f"{wanted} eigenvalues were asked for, but only {finite[member]} are finite.")
             for member in np.flatnonzero(finite < wanted)
         ]
-    distance = np.where(np.isinf(values), np.inf, problem.distance_from_wanted(values))
+    distance = problem.distance_from_wanted(values)
+    if values.dtype.kind == "c" and problem.structure.hermitian and problem.options.near is None:
+        # geev gives a Hermitian problem complex values, but a method must not change which ones are kept.
+        distance = np.where(_is_definite(problem), problem.distance_from_wanted(values.real), distance)
+    distance = np.where(np.isinf(values), np.inf, distance)
     chosen = np.sort(np.argsort(distance, axis=1, kind="stable")[:, :count], axis=1)
     outcome.arrays["W"] = np.take_along_axis(values, chosen, 1)
     outcome.details["kept"] = np.minimum(finite, count)
     if "V" in outcome.arrays:
         outcome.arrays["V"] = problem.backend.copy(outcome.arrays["V"], columns=chosen)
+
+
+def _is_definite(problem: Problem) -> Host:
+    """(batch, 1): whether each member's mass is positive definite, as no mass at all is."""
+    if not isinstance(problem.second, DenseOperand):
+        return np.array([[problem.second is None]])
+    mass = problem.backend.copy(problem.second_matrix, problem.dtype, row_scale=problem.second.scale)
+    return np.asarray(problem.backend.potrf(mass) == 0)[:, None]

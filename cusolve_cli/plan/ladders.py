@@ -13,7 +13,7 @@ _GUESSES = {"eig": Structure(hermitian=True, symmetric=True, positive_diagonal=T
 _BATCHED_JACOBI_UP_TO = 32
 _SUBSPACE_FROM = 512
 _SUBSPACE_SHARE = 16
-_NEEDS = {
+NEEDS = {
     "square": "a square matrix",
     "triangular": "a triangular matrix",
     "symmetric": "a symmetric or Hermitian matrix",
@@ -74,14 +74,12 @@ def usable_methods(facts: Facts, options: Options, sparse: bool = False) -> list
     if usable:
         return usable
     needs = method_named(options.command, candidates[-1].name).needs or "square"
-    asker = (
-        f"--method {options.method}" if options.method != "auto" else f"With these flags, {options.command}"
-    )
+    asker = options.limited_by
     if m != n:
         advice = "svd takes any shape." if options.command == "eig" else "--method qr takes any shape."
         asker = "eig" if options.command == "eig" else asker
         raise InvalidInputError(f"{asker} needs a square matrix, and this one is {m}×{n}. {advice}")
-    raise StructureError(f"{asker} needs {_NEEDS[needs]}", needs)
+    raise StructureError(f"{asker} needs {NEEDS[needs]}", needs)
 
 
 def _on_its_devices(step: Step, method: Method, facts: Facts, structure: Structure) -> Step:

@@ -160,3 +160,19 @@ def test_selections_are_algebraic_for_hermitian_matrices_and_by_modulus_otherwis
     arrays = run_ok("eig", a, device=device, **options).arrays
     np.testing.assert_allclose(arrays["W"], expected, atol=1e-13)
     np.testing.assert_allclose(a @ arrays["V"], arrays["V"] * expected, atol=1e-13)
+
+
+@pytest.mark.parametrize(("masses", "expected"), [(None, 2), ([1.0, 1, 4], 1), ([1.0, -1, 4], -5)])
+def test_geev_selects_algebraically_where_the_problem_is_hermitian(device, masses, expected):
+    mass = masses and np.diag(masses)
+    result = run_ok("eig", np.diag([-5.0, 1, 2]), mass=mass, method="geev", largest=1, device=device)
+    np.testing.assert_allclose(result.arrays["W"], [expected])
+
+
+@pytest.mark.parametrize("form", ["general", "definite"])
+@pytest.mark.parametrize("last_mass", [0, 1e-18])
+def test_inf_from_a_mass_that_is_not_singular_comes_with_a_warning(form, last_mass):
+    a = matrix("gaussian", 4, 4, "float64", form)
+    result = run_ok("eig", a, mass=np.diag([1, 1, 1, last_mass]), method="geev", device="cpu")
+    assert np.isinf(result.arrays["W"]).sum() == 1
+    assert any("too large to resolve" in text for text in result.report["warnings"]) == (last_mass > 0)

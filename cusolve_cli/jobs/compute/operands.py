@@ -5,14 +5,13 @@ import numpy as np
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Host, double_type, transposed
 from cusolve_cli.backends.operand import DenseOperand
-from cusolve_cli.catalog import method_named
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.jobs.compute import reading, saved
 from cusolve_cli.jobs.compute.job import Job
 from cusolve_cli.jobs.compute.reading import Loaded
 from cusolve_cli.methods.centering import centered
 from cusolve_cli.plan.facts import Attempt
-from cusolve_cli.plan.ladders import StructureError, fits
+from cusolve_cli.plan.ladders import NEEDS, StructureError, fits
 from cusolve_cli.problem import Problem, Structure
 from cusolve_cli.sources import ArraySource
 
@@ -83,6 +82,16 @@ class DenseOperands:
         members = self.usable
         codes = self._flags[members - self._start] @ (1 << np.arange(5))
         return [members[codes == code] for code in np.unique(codes)]
+
+    def kinds(self) -> list[Host]:
+        """The usable members, parted only where one plan for all would change an answer or refuse it."""
+        members, needs = self.usable, self._needs()
+        command = self._job.options.command
+        if command != "eig" and (command != "solve" or fits(needs, True, self.structure(members))):
+            return [members]
+        lower, _, hermitian, *_ = self._flags[members - self._start].T
+        first = lower if needs == "triangular" else hermitian
+        return [members[first], members[~first]]
 
     def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
         job, structure = self._job, self.structure(members)
@@ -165,18 +174,28 @@ class DenseOperands:
         for local in np.flatnonzero(flags[:, 0] != flags[:, 1]):
             self.warnings.append((self._start + int(local), reading.empty_triangle(name, flags[local, 0])))
 
+    def _needs(self) -> str | None:
+        """The structure that the flags demand of every member, if they leave just one method."""
+        if self._job.saved:
+            return None
+        if reading.is_triangular_job(self._job.options):
+            return "triangular"
+        first, *others = self._job.options.candidates()
+        return None if others or first.needs == "square" else first.needs
+
     def _set_aside_misfits(self) -> None:
-        """A member without the structure that a named method needs does not lose the others."""
-        options = self._job.options
-        needs = options.method != "auto" and method_named(options.command, options.method).needs
-        if needs not in ("hermitian", "symmetric", "triangular") or not self._job.leading or self._job.saved:
+        """A member without the structure that the flags demand does not lose the others."""
+        needs = self._needs()
+        if needs is None or not self._job.leading:
             return
         groups = [
             (members, fits(needs, True, self.structure(members))) for members in self.structure_groups()
         ]
         if any(fitting for _, fitting in groups):
             for member in (member for members, fitting in groups if not fitting for member in members):
-                self.defects[int(member)] = f"It is not {needs}, as --method {options.method} needs."
+                self.defects[int(member)] = (
+                    f"It is not {NEEDS[needs]}, as {self._job.options.limited_by} needs."
+                )
 
     def _part(self, operand: DenseOperand, backend: Backend, members: Host) -> DenseOperand:
         home, array = operand.backend, operand.array

@@ -51,7 +51,9 @@ def run_spans(job: Job, only: str | None = None, by_structure: bool = False) -> 
         operands = _read_span(job, start)
         findings.defects |= operands.defects
         findings.warnings += operands.warnings
-        groups = operands.structure_groups() if by_structure else [operands.usable]
+        groups = [operands.usable]
+        if isinstance(operands, DenseOperands):
+            groups = operands.structure_groups() if by_structure else operands.kinds()
         trials = [
             trial
             for members in groups

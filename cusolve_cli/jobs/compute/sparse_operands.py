@@ -64,9 +64,6 @@ class SparseOperands:
         of_a, of_mass = (dataclasses.astuple(one.structure) for one in (self._a, self._mass))
         return Structure(*np.logical_and(of_a[:4], of_mass[:4]).tolist(), *of_mass[4:])
 
-    def structure_groups(self) -> list[Host]:
-        return [self.members]
-
     def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
         job = self._job
         if not attempt.sparse:
