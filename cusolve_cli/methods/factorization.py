@@ -30,6 +30,7 @@ class Factorization(ABC):
         self.rows = rows
         self.columns = columns
         self.faults: dict[int, Fault] = {}
+        self.headroom: Host | float = _HEADROOM
 
     @abstractmethod
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:
@@ -59,7 +60,7 @@ class Factorization(ABC):
             return backend.copy(x[:, :, count:], into=out, row_scale=1j, add=True)
         if first is None and last is None and result_type == self.dtype:
             return solve(backend.copy(b, self.dtype))
-        size = unit_scale(backend.magnitudes(b, "max", "column", first) / _HEADROOM)
+        size = unit_scale(backend.magnitudes(b, "max", "column", first) / self.headroom)
         x = solve(backend.copy(b, self.dtype, row_scale=first, column_scale=size))
         return backend.copy(x, result_type, row_scale=last, column_scale=1 / size)
 

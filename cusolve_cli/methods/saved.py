@@ -11,14 +11,18 @@ from cusolve_cli.methods.least_squares import TallQR, solved_if_full_rank
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 from cusolve_cli.products import Band, Factor, Matrix, Rows
 
+_NO_ANSWER = Fault(f"The saved factors give no finite answer. {SINGULAR_ADVICE}")
+
 
 class SavedProduct(Factorization):
     """Undoes the factors of a square matrix one after another."""
 
-    def __init__(self, backend: Backend, dtype: DType, factors: list[Factor], of_adjoint: bool) -> None:
-        super().__init__(backend, dtype)
-        self._factors = [self._ready(factor) for factor in factors]
-        self._of_adjoint = of_adjoint
+    def __init__(self, problem: Problem, dtype: DType) -> None:
+        super().__init__(problem.backend, dtype)
+        self._factors = [self._ready(factor) for factor in problem.carried]
+        self._of_adjoint = problem.options.adjoint
+        # These factors are not scaled, so a tiny matrix would send a right-hand side past overflow.
+        self.headroom = self.headroom * np.sqrt(np.minimum(problem.a.peak, 1))[:, None]
 
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:
         backend, adjoint = self.backend, adjoint != self._of_adjoint
@@ -71,7 +75,12 @@ def solve(problem: Problem, method: str) -> Outcome:
     matrices = [factor.array for factor in factors if isinstance(factor, Matrix)]
     if problem.a.shape[1] > problem.a.shape[2]:
         return solved_if_full_rank(problem, SavedQR(problem.backend, *matrices))
-    return solved(problem, SavedProduct(problem.backend, matrices[0].dtype, factors, problem.options.adjoint))
+    outcome = solved(problem, SavedProduct(problem, matrices[0].dtype))
+    if outcome.arrays:
+        # The members of a stack that could not be factored are saved as NaN.
+        lost = ~np.isfinite(problem.backend.magnitudes(outcome.arrays["X"], "max", "matrix"))
+        outcome.faults = faults_where(lost, lambda _: _NO_ANSWER) | outcome.faults
+    return outcome
 
 
 def _solve_band(band: Band, b: Host, adjoint: bool) -> Host:

@@ -157,3 +157,37 @@ def test_a_hundred_thousand_members_are_split_to_fit_the_library(command, n):
     if command in ("svd", "eig"):
         found = np.sort(result.arrays["S" if command == "svd" else "W"][::997], axis=1)
         np.testing.assert_allclose(found, np.linalg.eigvalsh(a[::997]), rtol=1e-12)
+
+
+@pytest.mark.parametrize("selection", [{"largest": 1}, {"smallest": 1}])
+def test_a_general_member_does_not_change_what_a_hermitian_one_selects(device, selection):
+    a = np.stack([np.diag([-5.0, 1.0, 2.0]), [[-5, 1, 1], [0, 1, 1], [0, 0, 2]]])
+    expected = [[2], [-5]] if "largest" in selection else [[-5], [1]]
+    np.testing.assert_allclose(run_ok("eig", a, device=device, **selection).arrays["W"], expected)
+
+
+@pytest.mark.parametrize("options", [{"method": "triangular"}, {"unit_diagonal": "assumed-l"}])
+def test_lower_and_upper_members_share_a_stack_and_a_full_one_loses_neither(device, options):
+    full, b = np.eye(4) + np.diag([2.0, 3, 4], 1) + np.diag([5.0, 6, 7], -1), gaussian((4,))
+    a = np.stack([np.tril(full), full, np.triu(full)])
+    result = run("solve", a, b, device=device, **options)
+    assert result.report["details"]["failed"] == [1]
+    assert "It is not a triangular matrix" in result.report["error"]
+    np.testing.assert_allclose(result.arrays["X"][::2], np.linalg.solve(a[::2], b))
+
+
+def test_ldl_solves_hermitian_and_symmetric_members_of_one_stack():
+    a = np.stack([matrix("gaussian", 5, 5, "complex128", form) for form in ("hermitian", "symmetric")])
+    b = gaussian((5,))
+    x = run_ok("solve", a, b, method="ldl", device="cpu").arrays["X"]
+    np.testing.assert_allclose(x, np.linalg.solve(a, b))
+
+
+@pytest.mark.parametrize("method", ["cholesky", "lu", "ldl"])
+def test_a_member_that_was_not_factored_does_not_spoil_the_figures_of_a_later_solve(device, method):
+    a, b = np.stack([matrix("gaussian", 4, 4, "float64", "definite"), np.ones((4, 4))]), gaussian((4,))
+    result = run("solve", run("factor", a, method=method, device=device), b, device=device)
+    assert result.report["details"]["failed"] == [1]
+    assert result.report["residual"] < 1e-15 and result.report["details"]["rcond"] > 0.01
+    np.testing.assert_allclose(result.arrays["X"][0], np.linalg.solve(a[0], b))
+    assert np.isnan(result.arrays["X"][1]).all()

@@ -10,6 +10,7 @@ from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Host
 from cusolve_cli.checks import Check, verify
 from cusolve_cli.checks.conditioning import judge_conditioning
+from cusolve_cli.checks.ranges import edge_of_range
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.jobs.compute.job import Job
 from cusolve_cli.methods.selection import select
@@ -135,7 +136,9 @@ def _judge(job: Job, method: str, problem: Problem, outcome: Outcome) -> list[Ch
     # Refinement measures the residual even under --check none, and what is known is never hidden.
     for check in checks:
         for local in np.flatnonzero(~check.passed):
-            outcome.faults.setdefault(int(local), _failed_check(check, int(local), outcome.likely_cause))
+            if local not in outcome.faults:
+                cause = edge_of_range(problem, int(local)) or outcome.likely_cause
+                outcome.faults[int(local)] = _failed_check(check, int(local), cause)
     return checks if wanted or not all(check.passed.all() for check in checks) else []
 
 
