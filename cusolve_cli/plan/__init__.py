@@ -105,7 +105,9 @@ def _placed(
 def _why_not_on_this_device(facts: Facts, options: Options, machine: Machine) -> str:
     step = steps(facts, options, "gpu")[0]
     if "gpu" in step.devices:
-        return f"{step.method} runs only on a GPU, and {machine.why_no_gpu(None)}"
+        # The usual advice, to use the CPU, would only lead to a usage error.
+        why = machine.why_no_gpu(None).partition(". ")[0].rstrip(".")
+        return f"{options.limited_by} runs only on a GPU, and {why}. Leave that out, or run cusolve doctor."
     return "LDL of a complex Hermitian matrix has no routine in cuSOLVER. Use --device cpu, or --method lu."
 
 

@@ -80,8 +80,11 @@ class Job:
                 self.facts, saved=saved.solvable_method(self.saved, self.reading)
             )
             record["details"]["checked_against"] = "matrix" if self.source else "factors"
-            for warning in saved.warnings(self.saved, self.facts):
+            for warning in saved.warnings(self.saved, self.facts, options):
                 self.warn(warning)
+        for header in (self.header, mass):
+            if header and options.no_conjugate and header.symmetry == "hermitian":
+                self.warn(f"--no-conjugate is not used: {header.path} declares its matrix Hermitian.")
         record["dtype"] = result_type(facts, self.second.header if self.second else None).name
 
     def warn(self, message: str | None) -> None:

@@ -41,7 +41,7 @@ def reading_options(saved: SavedFactors, options: Options) -> Options:
         raise UsageError(
             f"It holds {saved.method} factors, so --method {options.method} does not apply. Leave it out."
         )
-    for name, default in (("fill", None), ("unit_diagonal", "stored-l")):
+    for name, default in (("fill", None), ("no_conjugate", False), ("unit_diagonal", "stored-l")):
         if options.given(name) and getattr(options, name) != saved.options.get(name, default):
             raise UsageError(
                 f"--{name.replace('_', '-')} was settled when the matrix was factored. Leave it out."
@@ -63,8 +63,13 @@ def solvable_method(saved: SavedFactors, reading: Options) -> str | None:
     return saved.method if (m == n and reading.rcond is None) or tall_qr else None
 
 
-def warnings(saved: SavedFactors, facts: Facts) -> list[str]:
+def warnings(saved: SavedFactors, facts: Facts, options: Options) -> list[str]:
     found = []
+    if options.transpose and not saved.options.get("transpose"):
+        found.append(
+            "--transpose applies to the right-hand side alone, since A was factored without it. "
+            "To solve with Aᴴ, give --adjoint."
+        )
     if saved.original is None:
         found.append(
             "The matrix that was factored is gone or has changed, so X is checked against the factors alone."

@@ -1,0 +1,44 @@
+"""A flag that cannot do what it says is refused or warned of, and advice leads somewhere."""
+
+import numpy as np
+import pytest
+from command_line import cusolve, process, records_of
+
+
+@pytest.fixture(autouse=True)
+def matrices(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("A.npy", [[4.0, 1], [2, 3]])
+    (tmp_path / "H.mtx").write_text("%%MatrixMarket matrix array complex hermitian\n2 2\n4 0\n1 1\n3 0\n")
+
+
+@pytest.mark.parametrize(("made_with", "warnings"), [("", 1), ("--transpose", 0)])
+def test_transpose_says_that_it_cannot_turn_saved_factors(made_with, warnings):
+    records_of(f"factor A.npy {made_with}")
+    (record,) = records_of("solve A.factor --rhs ones --transpose")
+    assert ["--adjoint" in text for text in record["warnings"]] == [True] * warnings
+
+
+def test_no_conjugate_is_refused_for_factors_made_without_it():
+    records_of("factor A.npy --fill lower")
+    result = cusolve("solve A.factor --rhs ones --fill lower --no-conjugate")
+    assert result.exit_code == 2
+    assert "--no-conjugate was settled" in result.output
+
+
+@pytest.mark.parametrize("line", ["eig H.mtx", "eig A.npy --mass H.mtx"])
+def test_no_conjugate_says_when_the_file_overrules_it(line):
+    (record,) = records_of(f"{line} --fill lower --no-conjugate")
+    assert record["warnings"] == ["--no-conjugate is not used: H.mtx declares its matrix Hermitian."]
+
+
+def test_a_refusal_names_the_flag_that_needs_the_structure():
+    (record,) = records_of("solve A.npy --rhs ones --tol 1e-6", code=4)
+    assert "solve with --tol needs a Hermitian" in record["error"]
+
+
+def test_a_flag_that_needs_a_gpu_is_not_sent_to_the_cpu():
+    result = process("svd A.npy --max-sweeps 5")
+    assert result.returncode == 5
+    assert "svd with --max-sweeps runs only on a GPU" in result.stderr
+    assert "--device cpu" not in result.stderr
