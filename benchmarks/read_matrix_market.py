@@ -1,6 +1,7 @@
 """Time and peak memory of cusolve's Matrix Market reader, beside `scipy.io.mmread`.
 
     python benchmarks/read_matrix_market.py [--megabytes 125,250,500] [--kinds banded,scattered,array]
+    python benchmarks/read_matrix_market.py --quick    # 500 MB alone, in about half a minute
 
 Each reading is a process of its own, on a file in the page cache. The readers take turns, and the
 least time of each is kept. cusolve returns a sorted CSR matrix, where mmread stops at COO; so
@@ -49,14 +50,14 @@ def write_sample(path: Path, kind: str, megabytes: int) -> None:
 
 
 def read_once(reader: str, path: str) -> dict[str, float]:
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     matrix = open_matrix(path).read() if reader == "cusolve" else scipy.io.mmread(path, spmatrix=False)
     if reader == "mmread+tocsr" and sparse.issparse(matrix):
         matrix = matrix.tocsr()
-    seconds = time.perf_counter() - start
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     values = matrix.data if sparse.issparse(matrix) else matrix
-    return {"seconds": seconds, "peak": peak, "sum": float(values.sum())}
+    return {"seconds": seconds, "cpu": cpu, "peak": peak, "sum": float(values.sum())}
 
 
 def in_own_process(*arguments: object) -> str:
@@ -75,7 +76,8 @@ def compare(path: Path, repeat: int) -> str:
     if not np.isclose(ours["sum"], theirs["sum"], rtol=1e-9):
         sys.exit(f"The readers disagree: the values sum to {ours['sum']} and {theirs['sum']}.")
     cells = [f"{run['seconds']:.2f} s, {run['peak'] / 1e6:.0f} MB" for run in best.values()]
-    return " | ".join([*cells, *(f"{ours[figure] / theirs[figure]:.2f}" for figure in ("seconds", "peak"))])
+    ratios = [f"{ours[figure] / theirs[figure]:.2f}" for figure in ("seconds", "cpu", "peak")]
+    return " | ".join([*cells, *ratios])
 
 
 def main() -> None:
@@ -83,9 +85,12 @@ def main() -> None:
     parser.add_argument("--megabytes", default="125,250,500")
     parser.add_argument("--kinds", default=",".join(BYTES_PER_ENTRY))
     parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="the same as --megabytes 500 --repeat 2")
     parser.add_argument("--read", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("--write", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    if arguments.quick:
+        arguments.megabytes, arguments.repeat = "500", 2
     if arguments.read:
         print(json.dumps(read_once(*arguments.read)))
         return
@@ -93,7 +98,7 @@ def main() -> None:
         write_sample(Path(arguments.write[0]), arguments.write[1], int(arguments.write[2]))
         return
     print(f"SciPy {scipy.__version__}, NumPy {np.__version__}, {usable_cores()} cores\n")
-    print(f"| File | {' | '.join(READERS)} | Time ratio | Memory ratio |\n{'|---' * 6}|")
+    print(f"| File | {' | '.join(READERS)} | Time ratio | CPU ratio | Memory ratio |\n{'|---' * 7}|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "sample.mtx"
         for kind in arguments.kinds.split(","):

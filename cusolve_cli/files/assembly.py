@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from cusolve_cli.files import row_bands
 from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.origin import Origin, shape_text
 
@@ -80,9 +81,12 @@ def from_entries(
     symmetry: str | None,
     warnings: list[str],
 ) -> Any:
-    """From (rows, columns, values) within the shape, adding the mirror that the file declares."""
+    """From (rows, columns, values) within the shape, which it may reorder. Adds the declared mirror."""
     rows, columns, values = entries if symmetry is None else _with_mirror(origin, shape, entries, symmetry)
-    matrix = canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
+    if row_bands.pays(rows, columns):
+        matrix = row_bands.to_csr(shape, (rows, columns, values), index_dtype(*shape, values.size))
+    else:
+        matrix = canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
     if matrix.nnz < values.size:
         warnings.append(f"{origin.label}: entries that are given more than once were added together.")
     return matrix

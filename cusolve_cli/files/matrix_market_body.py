@@ -4,8 +4,9 @@ SciPy's fast parser reads them all, but never from the file itself. It is fed bl
 that is proved clean as it stands, and any other only once it has been parsed strictly and written anew.
 """
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from cusolve_cli.files.matrix_market_header import Banner, without_comment
 from cusolve_cli.files.matrix_market_screen import Screen
 from cusolve_cli.files.numbers import parse_integer, parse_real
 from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.files.text import decode, line_blocks, quoted
+from cusolve_cli.files.text import block_readers, decode, quoted
+from cusolve_cli.files.threads import map_in_order
 
 _PLAIN_SPELLING = bytes.maketrans(b"dD\t", b"ee ")
 _LEADING_PLUS = re.compile(rb"\+(?<![^ \n]\+)(?=[0-9.])")
@@ -32,6 +34,13 @@ class Entries(NamedTuple):
     values: Array
 
 
+class _Clean(NamedTuple):
+    text: bytes
+    entries: int
+    signs: Array | None
+    """Which numbers have a minus, if one is a -0 in an array: SciPy adds those to 0, and so loses it."""
+
+
 def read_entries(origin: Origin, banner: Banner) -> Entries:
     """As many as the size line declares, or all of a symmetric array that is stored whole."""
     feed = _Feed(origin, banner, banner.count)
@@ -44,7 +53,7 @@ def read_entries(origin: Origin, banner: Banner) -> Entries:
 
 
 def count_entries(origin: Origin, banner: Banner) -> int:
-    return sum(count for _, count in _clean_blocks(origin, banner))
+    return sum(block.entries for block in _clean_blocks(origin, banner))
 
 
 def wrong_count(origin: Origin, banner: Banner, found: int) -> InvalidInputError:
@@ -56,7 +65,7 @@ def wrong_count(origin: Origin, banner: Banner, found: int) -> InvalidInputError
 
 
 class _Feed:
-    """The stream that SciPy reads. Its threads parse one block while the next is screened here."""
+    """The stream that SciPy reads. Its threads parse some blocks while ours screen the next."""
 
     def __init__(self, origin: Origin, banner: Banner, count: int) -> None:
         self.origin = origin
@@ -65,12 +74,14 @@ class _Feed:
         self.found = 0
         self.fault: CusolveError | None = None
         self.pieces = self._pieces()
+        self.signs: list[tuple[int, Array]] = []
+        """For each block of an array that has a -0: how many numbers precede it, and which have a minus."""
 
     def parse(self) -> Entries | None:
         """None if the file has another number of entries."""
         nothing = np.empty(0, np.int32)
         if not self.count or 0 in self.banner.shape:
-            self.found = sum(count for _, count in _clean_blocks(self.origin, self.banner, trusted=0))
+            self.found = sum(block.entries for block in _clean_blocks(self.origin, self.banner, trusted=0))
             empty = Entries(nothing, nothing, np.empty(0, self.banner.dtype))
             return empty if self.found == self.count else None
         try:
@@ -84,7 +95,11 @@ class _Feed:
             return None
         if self.banner.indices:
             return Entries(parsed.row, parsed.col, parsed.data)
-        return Entries(nothing, nothing, parsed.ravel())
+        values = parsed.ravel()
+        for start, signs in self.signs:
+            numbers = values.view(np.float64)[start : start + signs.size]
+            np.copysign(numbers, -1.0, out=numbers, where=signs)
+        return Entries(nothing, nothing, values)
 
     def read(self, size: int = -1) -> bytes:
         """A whole block, whatever size is asked for: SciPy takes it, and saves a thousand calls."""
@@ -96,10 +111,12 @@ class _Feed:
         sizes = (*banner.shape, self.count) if banner.indices else (self.count, 1)
         yield f"%%MatrixMarket matrix {layout} {banner.field} general\n{' '.join(map(str, sizes))}\n".encode()
         try:
-            for block, count in _clean_blocks(self.origin, banner):
-                self.found += count
-                if count and self.found <= self.count:
-                    yield block
+            for block in _clean_blocks(self.origin, banner):
+                if block.signs is not None:
+                    self.signs.append((self.found * banner.numbers, block.signs))
+                self.found += block.entries
+                if block.entries and self.found <= self.count:
+                    yield block.text
         except CusolveError as error:
             self.fault = error  # Kept, so that it need not pass through C++ while threads are at work.
 
@@ -118,28 +135,53 @@ class _Feed:
             raise self.origin.invalid(f"its entries cannot be read ({error}).") from error
 
 
-def _clean_blocks(origin: Origin, banner: Banner, trusted: int = 2**63) -> Iterator[tuple[bytes, int]]:
-    """Blocks of clean lines, each with its count. Past `trusted` entries every line is parsed strictly."""
+def _clean_blocks(origin: Origin, banner: Banner, trusted: int = 2**63) -> Iterator[_Clean]:
+    """Blocks of clean lines. Past `trusted` entries every line is parsed strictly."""
     screen = Screen(banner.indices, banner.numbers, whole=banner.field == "integer")
     if banner.indices == 1 or banner.field == "unsigned-integer":
         trusted = 0
-    line = 1
-    for block in line_blocks(origin):
-        start = 0
-        while line <= banner.size_line and start < len(block):
-            start = block.index(b"\n", start) + 1
-            line += 1
-        clean = block = block[start:]
-        count = screen.count_clean_lines(clean)
-        if count is None:
-            clean = _tidied(block)
-            count = screen.count_clean_lines(clean)
-        if count is None or count > trusted:
-            clean = _rewritten(origin, banner, block, line)
-            count = clean.count(b"\n")
-        trusted -= count
-        line += count if clean is block else block.count(b"\n")
-        yield clean, count
+    line = banner.size_line + 1
+    spread = map if origin.head_is_whole else map_in_order
+    for block, lines, clean in spread(functools.partial(_screened, screen), _body_readers(origin, banner)):
+        if clean is None or clean.entries > trusted:
+            text = _rewritten(origin, banner, block, line)
+            loses_signs = not banner.indices and banner.dtype.kind in "fc" and b"-0.0" in text
+            clean = _Clean(text, text.count(b"\n"), _minus_signs(text) if loses_signs else None)
+        trusted -= clean.entries
+        line += lines
+        yield clean
+
+
+def _body_readers(origin: Origin, banner: Banner) -> Iterator[Callable[[], bytes]]:
+    readers = block_readers(origin)
+    heading = banner.size_line
+    for read in readers:
+        *skipped, body = read().split(b"\n", heading)
+        heading -= len(skipped)
+        if not heading:
+            yield functools.partial(bytes, body)
+            break
+    yield from readers
+
+
+def _screened(screen: Screen, read: Callable[[], bytes]) -> tuple[bytes, int, _Clean | None]:
+    """The block, how many lines it has, and its clean form unless that takes a strict parsing."""
+    text = block = read()
+    proof = screen.prove_clean(text)
+    if proof is None:
+        text = _tidied(block)
+        proof = screen.prove_clean(text)
+    lines = proof.lines if proof and text is block else block.count(b"\n")
+    if proof is None:
+        return block, lines, None
+    return block, lines, _Clean(text, proof.lines, _minus_signs(text) if proof.has_minus_zero else None)
+
+
+def _minus_signs(clean: bytes) -> Array:
+    characters = np.frombuffer(b" " + clean, np.uint8)
+    in_number = characters > ord(" ")
+    signs: Array = characters[1:][in_number[1:] > in_number[:-1]] == ord("-")
+    return signs
 
 
 def _tidied(block: bytes) -> bytes:

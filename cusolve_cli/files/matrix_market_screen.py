@@ -10,6 +10,8 @@ line's cursor reaches that line's end.
 """
 
 import functools
+import threading
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,25 +20,32 @@ from cusolve_cli.files.arrays import Array
 _ONE, _TOP_BIT = np.uint64(1), np.uint64(63)
 
 
-class Screen:
+class Proof(NamedTuple):
+    lines: int
+    has_minus_zero: bool
+    """Looked for only in the lines of an array of real or complex numbers."""
+
+
+class Screen(threading.local):
     """For lines of so many indices and then so many numbers, which may have to be `whole`."""
 
     def __init__(self, indices: int, numbers: int, whole: bool) -> None:
         self.indices = indices
         self.numbers = numbers
         self.whole = whole
-        # Kept from block to block: fresh memory would cost as much as the screening does.
+        # Each thread keeps its own from block to block: fresh memory would cost as much as the screening.
         self.room = np.empty(0, np.uint8)
 
-    def count_clean_lines(self, block: bytes) -> int | None:
-        """How many lines the block has, or None if any of them is not clean."""
+    def prove_clean(self, block: bytes) -> Proof | None:
+        """None if any line of the block is not clean."""
         padded = (len(block) // 64 + 1) * 64
         if self.room.size < padded:
-            self.room = np.empty(2 * padded, np.uint8)
+            self.room = np.empty(padded + padded // 8, np.uint8)
         text = _Text(block, self.room[:padded])
         at = _step(text.line_end)
         at[0] |= _ONE
-        at = text.blank.over_any(at)
+        if np.any(at & text.blank.mask):
+            at = text.blank.over_any(at)
         for field in range(self.indices + self.numbers):
             if field:
                 at = text.blank.over_some(at)
@@ -47,7 +56,8 @@ class Screen:
             else:
                 at = text.over_real(at)
         if np.array_equal(at, text.line_end) or np.array_equal(text.blank.over_any(at), text.line_end):
-            return int(np.bitwise_count(text.line_end).sum())
+            lines = int(np.bitwise_count(text.line_end).sum())
+            return Proof(lines, not self.indices and not self.whole and text.has_minus_zero())
         return None
 
 
@@ -68,11 +78,22 @@ class _Text:
     def over_real(self, at: Array) -> Array:
         point, letter, plus = self._real_classes
         at = self.minus.over_one_if(at)
-        after_digits = self.digit.over_some(at)
+        fraction = point.over_one_if(self.digit.over_some(at))
         # 1.5, 1. and 1 may have no digits after the point. .5 must.
-        at = self.digit.over_any(point.over_one_if(after_digits) | (point.over_one(at) & self.digit.mask))
+        if np.any(at & point.mask):
+            fraction |= point.over_one(at) & self.digit.mask
+        at = self.digit.over_any(fraction)
+        if not np.any(at & letter.mask):
+            return at
         exponent = _Class(self.minus.mask | plus.mask).over_one_if(letter.over_one(at))
         return (at & letter.others) | self.digit.over_some(exponent)
+
+    def has_minus_zero(self) -> bool:
+        """Whether a minus that is no exponent's has only zeros and a point after it."""
+        point, letter, _ = self._real_classes
+        signs = self.minus.mask & ~_step(letter.mask)
+        nothing = _Class(self._class_of(b"0").mask | point.mask | signs)
+        return bool(np.any(nothing.over_any(signs) & self.digit.others))
 
     @functools.cached_property
     def _real_classes(self) -> tuple["_Class", "_Class", "_Class"]:
@@ -93,14 +114,19 @@ class _Class:
 
     def __init__(self, mask: Array) -> None:
         self.mask = mask
-        self.others = ~mask
+
+    @functools.cached_property
+    def others(self) -> Array:
+        return ~self.mask
 
     def over_one(self, at: Array) -> Array:
         return _step(at & self.mask)
 
     def over_one_if(self, at: Array) -> Array:
-        moved = self.over_one(at)
-        moved |= at & self.others
+        moving = at & self.mask
+        moved = _step(moving)
+        moving ^= at
+        moved |= moving
         return moved
 
     def over_any(self, at: Array) -> Array:

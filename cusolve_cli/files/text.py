@@ -1,13 +1,16 @@
 """Text in any ordinary encoding and with any line ends, as blocks of whole UTF-8 lines."""
 
 import codecs
-from collections.abc import Iterator
+import functools
+import itertools
+from collections.abc import Callable, Iterator
 
 from cusolve_cli.files.origin import HEAD_BYTES, Origin
 from cusolve_cli.memory import format_bytes
 
 BLOCK_BYTES = 1 << 20  # Small enough to stay in the processor's cache.
 LONGEST_LINE_BYTES = 64_000_000
+_PROBE_BYTES = 4096
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -44,9 +47,16 @@ def line_blocks(origin: Origin) -> Iterator[bytes]:
         rest += block[end:]
         if len(rest) > LONGEST_LINE_BYTES:
             raise origin.invalid(f"a line is longer than the limit of {format_bytes(LONGEST_LINE_BYTES)}.")
-    # DOS ends a file with Ctrl-Z.
-    if rest := rest.rstrip(b"\x1a"):
-        yield rest.rstrip(b"\r") + b"\n"
+    if last := _last_line(rest):
+        yield last
+
+
+def block_readers(origin: Origin) -> Iterator[Callable[[], bytes]]:
+    """Blocks as `line_blocks` has them, each behind a call, so that threads can share a plain file's."""
+    cuts = _cuts_between_lines(origin)
+    if cuts is None:
+        return (functools.partial(bytes, block) for block in line_blocks(origin))
+    return (functools.partial(_read_lines, origin, *span) for span in itertools.pairwise(cuts))
 
 
 def text_lines(origin: Origin) -> Iterator[str]:
@@ -57,6 +67,38 @@ def text_lines(origin: Origin) -> Iterator[str]:
 def quoted(text: str) -> str:
     """A piece of a file, safe and short enough for a message."""
     return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def _cuts_between_lines(origin: Origin) -> list[int] | None:
+    """None for a file that must be read from its start, or whose lines are long or end in CR alone."""
+    if origin.compression or origin.head_is_whole or _wide_encoding(bytes(origin.head[:256])):
+        return None
+    # Larger blocks mean fewer turns at the GIL, and more memory.
+    step = min(max(origin.size // 128, BLOCK_BYTES), 4 * BLOCK_BYTES)
+    cuts = [len(codecs.BOM_UTF8) if origin.head.startswith(codecs.BOM_UTF8) else 0]
+    with origin.open() as stream:
+        while cuts[-1] + step + _PROBE_BYTES < origin.size:
+            stream.seek(cuts[-1] + step)
+            if not stream.readline(_PROBE_BYTES).endswith(b"\n"):
+                return None
+            cuts.append(stream.tell())
+    return [*cuts, origin.size]
+
+
+def _read_lines(origin: Origin, start: int, stop: int) -> bytes:
+    with origin.open() as stream:
+        stream.seek(start)
+        block = stream.read(stop - start)
+    if b"\r" in block:
+        block = _with_line_feeds(block)
+    end = block.rfind(b"\n") + 1
+    return block[:end] + _last_line(block[end:])
+
+
+def _last_line(rest: bytes) -> bytes:
+    """What follows the last line feed, as a whole line. DOS ends a file with Ctrl-Z."""
+    rest = rest.rstrip(b"\x1a")
+    return rest and rest.rstrip(b"\r") + b"\n"
 
 
 def _with_line_feeds(block: bytes) -> bytes:

@@ -188,4 +188,5 @@ def test_the_screen_agrees_with_a_regular_expression_at_any_offset(words, fields
     line = " ".join(words)
     block = f"{'1' * (offset // 2)}{clean}{' ' * (offset - offset // 2)}\n{line}\n{clean}\n".encode()
     expected = 3 if re.fullmatch(grammar, line) else None
-    assert Screen(indices, numbers, whole=False).count_clean_lines(block) == expected
+    proof = Screen(indices, numbers, whole=False).prove_clean(block)
+    assert (proof and proof.lines) == expected

@@ -68,7 +68,7 @@ def test_any_dense_array_reads_back_exactly(folder, format, data):
     assert_same(back, array)
     if array.dtype.kind in "iu":
         assert back.tolist() == array.tolist()
-    elif array.dtype.kind == "f" and format != "mtx":  # SciPy's parser reads an array's -0 as 0.
+    elif array.dtype.kind == "f":
         assert np.array_equal(np.signbit(back[back == 0]), np.signbit(array[array == 0]))
     assert is_text or back.dtype == array.dtype or (format, array.dtype) == ("mat", "f2")
 
