@@ -8,12 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from cusolve_cli.backends.cpu import superlu
-from cusolve_cli.backends.layout import Array, DType, Host, double_type, unit_scale
+from cusolve_cli.backends.layout import Array, DType, Host, double_type, epsilon, unit_scale
 from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.backends.sparse import SparseOperand, canonical, scaled
 
-INFINITE = 1e10
-"""An eigenvalue this many times the typical one is taken to belong to the null space of the mass."""
+# How many times the typical eigenvalue, and the stiffest row over its mass, a finite one may be.
+_BEYOND_TYPICAL, _BEYOND_ROWS = 1e10, 1e4
 _LEAST_SCALE = 1e-6
 
 
@@ -92,6 +92,14 @@ class Pencil:
         return float(typical_values(self.a, self.b)[0])
 
     @cached_property
+    def horizon(self) -> float:
+        """An eigenvalue of larger modulus is taken to belong to the null space of the mass."""
+        masses = row_sums(self.b) if self.b else np.ones((1, self.size))
+        has_mass = masses > epsilon(self.dtype) * masses.max()
+        stiffest = (row_sums(self.a)[has_mass] / masses[has_mass]).max(initial=0)
+        return max(_BEYOND_TYPICAL * self.typical, _BEYOND_ROWS * float(stiffest))
+
+    @cached_property
     def gershgorin_floor(self) -> float:
         """Below every eigenvalue of a Hermitian A. With a mass it is only a guess."""
         diagonal = self._sign * self.a.diagonal.real * self.a.scale
@@ -124,7 +132,7 @@ class Pencil:
     @cached_property
     def negatives_below_all(self) -> int | None:
         """Not 0 where A is indefinite on the null space of the mass."""
-        return 0 if self.b is None else self.negatives(-INFINITE * self.typical)
+        return 0 if self.b is None else self.negatives(-self.horizon)
 
     def _sparse_factors(
         self, a: SparseOperand, shift: complex, counting: bool, dtype: DType
@@ -134,10 +142,10 @@ class Pencil:
         matrix = canonical(a.matrix * (self._sign * a.scale.item()) - shift * mass)
         weights = unit_scale(np.sqrt(abs(matrix).max(axis=1).toarray().reshape(-1, 1)))
         matrix = scaled(matrix, weights, weights).astype(dtype, copy=False)
-        pivoting = (
-            (superlu.order_for_diagonal_pivots(matrix), 0) if counting else superlu.ordering_for(matrix)
-        )
-        factors = superlu.gstrf(a.backend, matrix, *pivoting)
+        if counting:
+            factors = superlu.with_diagonal_pivots(a.backend, matrix)
+        else:
+            factors = superlu.gstrf(a.backend, matrix, *superlu.ordering_for(matrix))
         if factors is None:
             return None
         is_ldl = counting and np.array_equal(factors.perm, factors.col_perm)

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import linalg
 
 from cusolve_cli.backends.layout import Host
-from cusolve_cli.backends.pencil import INFINITE
 from cusolve_cli.methods.arpack import NoConvergenceError, Operator
 from cusolve_cli.methods.spectral_transforms import Inverted
 
@@ -90,10 +89,10 @@ class Deflation:
         return operator.least_distance(modulus * (1 - _TIE * _EPSILON)), start
 
     def _is_exhausted(self, theta: complex) -> bool:
-        if self.operator.pencil.b is None:
+        if self.operator.pencil.b is None or not isinstance(self.operator, Inverted):
             return theta == 0
         value = self.operator.eigenvalues(np.array([theta]))
-        return not np.abs(value).item() < INFINITE * self.operator.pencil.typical
+        return not np.abs(value).item() < self.operator.pencil.horizon
 
     def _project(self, x: Host) -> Host:
         """For a Hermitian pencil it is B-orthogonal, and so commutes with the operator."""

@@ -20,8 +20,8 @@ from cusolve_cli.problem import Fault, Outcome, Problem
 
 _CHECK_SEED = 2**31
 # Each product comes with ARPACK's passes over its basis. Shift-invert takes a few factorizations, and solves.
-_VECTOR_PASSES = 40
-_FACTORIZATIONS = 8
+_VECTOR_PASSES = 60
+_FACTORIZATIONS = 6
 
 
 def eig(problem: Problem, method: str) -> Outcome:

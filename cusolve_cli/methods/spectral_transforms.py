@@ -3,7 +3,7 @@
 import numpy as np
 
 from cusolve_cli.backends.layout import Host
-from cusolve_cli.backends.pencil import INFINITE, Pencil, Shifted
+from cusolve_cli.backends.pencil import Pencil, Shifted
 from cusolve_cli.methods.arpack import NoConvergenceError, Operator
 
 # As shares of a typical eigenvalue: a shift's first distance from a zero mode, and its least from any value.
@@ -97,7 +97,7 @@ def near(pencil: Pencil, hermitian: bool, target: complex, count: int) -> Invert
         if hermitian or count == 1:
             break
         distances = operator.rough_distances(count)
-        if not _WIDEST_RANGE * distances[0] < distances[-1] < INFINITE * size:
+        if not _WIDEST_RANGE * distances[0] < distances[-1] < pencil.horizon:
             break
         # The other distances are only noise while the nearest is at the level of rounding.
         step += 1e-8 * size if distances[0] < 1e-11 * size else 3 * distances[-1] / _WIDEST_RANGE
@@ -137,7 +137,7 @@ def _below_all(pencil: Pencil) -> Shifted:
     while True:
         if factors := _if_below_all(pencil, shift):
             return factors
-        if shift < -INFINITE * pencil.typical:
+        if shift < -pencil.horizon:
             raise NoConvergenceError("No shift could be shown to lie beyond the end of the spectrum.")
         shift *= 8
 

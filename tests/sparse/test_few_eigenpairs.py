@@ -151,6 +151,25 @@ def test_a_singular_mass_gives_the_finite_values(selection):
     assert evidence(report) == "none missed (inertia)"
 
 
+@pytest.mark.parametrize("selection", [{"smallest": 5}, {"largest": 5}, {"near": 1.5, "count": 5}])
+def test_constraints_with_lagrange_multipliers_leave_the_count_right(selection):
+    a, ties = laplacian(12, 13), sparse.eye_array(4, 156, k=7) - sparse.eye_array(4, 156, k=90)
+    free = linalg.null_space(ties.toarray())
+    whole = sparse.block_array([[a, ties.T], [ties, None]], format="csr")
+    mass = sparse.diags_array(np.r_[np.ones(156), np.zeros(4)], format="csr")
+    assert (
+        evidence(judge(whole, selection, mass, linalg.eigvalsh(free.T @ a @ free))) == "none missed (inertia)"
+    )
+
+
+def test_a_tiny_mass_gives_a_huge_value_and_not_an_infinite_one():
+    masses = np.ones(100)
+    masses[[11, 55]] = 1e-12, 2e-12
+    mass = sparse.diags_array(masses, format="csr")
+    w = ok("eig", laplacian(10, 10), mass=mass, largest=2, method="lanczos", device="cpu").arrays["W"]
+    np.testing.assert_allclose(w, [2e12, 4e12], rtol=1e-9)
+
+
 def test_a_mass_of_low_rank_gives_what_there_is_and_warns():
     mass = sparse.csr_array(np.diag(1.0 * (np.arange(100) % 40 == 0)))
     result = ok("eig", laplacian(10, 10), mass=mass, smallest=5, method="lanczos", device="cpu")

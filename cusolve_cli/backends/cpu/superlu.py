@@ -29,10 +29,19 @@ class Factors:
         self.entries = int(lu.nnz)
         self.perm: Host = np.argsort(lu.perm_r)
         self.col_perm: Host = np.argsort(lu.perm_c)
+        self._order: Host | None = None
+
+    def of_original(self, order: Host) -> "Factors":
+        """Makes the factors of A[order][:, order] those of A."""
+        self._order, self.perm, self.col_perm = order, order[self.perm], order[self.col_perm]
+        return self
 
     def solve(self, b: Host, adjoint: bool = False) -> Host:
         self._backend.routines[f"SuperLU {typed_name('gstrs', self._dtype)}"] = None
-        return np.asfortranarray(self._lu.solve(b, "H" if adjoint else "N"))
+        x = self._lu.solve(b if self._order is None else b[self._order], "H" if adjoint else "N")
+        if self._order is not None:
+            x[self._order] = x.copy()
+        return np.asfortranarray(x)
 
     def triangles(self) -> tuple[Csr, Csr]:
         """L with its ones, and U. They leave out the entries that are zero."""
@@ -96,6 +105,26 @@ def order_for_diagonal_pivots(matrix: Csr) -> str:
     """Minimum degree takes quadratic time on a dense row, which COLAMD sets aside."""
     is_dense = np.diff(matrix.indptr).max() > 1000 + 10 * math.sqrt(matrix.shape[0])
     return COLUMN_ORDER if is_dense else SYMMETRIC_ORDER
+
+
+def with_diagonal_pivots(backend: Backend, matrix: Csr) -> Factors | None:
+    """In effect L·D·Lᴴ of a Hermitian matrix, if `perm` and `col_perm` come out equal.
+
+    A row with no diagonal entry, such as a constraint, has a pivot only after its unknowns are eliminated.
+    """
+    order, lacking = order_for_diagonal_pivots(matrix), matrix.diagonal() == 0
+    if not lacking.any():
+        return gstrf(backend, matrix, order, 0)
+    # SciPy gives an ordering only with a factorization.
+    sizes = abs(matrix)
+    stand_in = gstrf(backend, canonical(sizes + sparse.diags_array(1 + sizes.sum(axis=1))), order, 0)
+    assert stand_in is not None
+    position = np.argsort(stand_in.col_perm).astype(float)
+    neighbours = sparse.csr_array((position[matrix.indices], matrix.indices, matrix.indptr), matrix.shape)
+    position[lacking] = neighbours.max(axis=1).toarray().ravel()[lacking] + 0.5
+    delayed = np.argsort(position, kind="stable")
+    factors = gstrf(backend, matrix[delayed][:, delayed], GIVEN_ORDER, 0)
+    return factors and factors.of_original(delayed)
 
 
 def estimated_seconds(matrix: Csr) -> float:
