@@ -1,13 +1,10 @@
 """Sparse matrices with known properties, and independent judges of their results."""
 
 import functools
-import warnings
 
 import numpy as np
+from dense.matrices import run
 from scipy import sparse
-
-import cusolve_cli
-from cusolve_cli.errors import InaccurateError
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 MODES = ["stored-l", "stored-u", "assumed-l", "assumed-u"]
@@ -65,16 +62,6 @@ def arrow(n):
     border = sparse.csr_array(np.full((1, n - 1), 0.1))
     corner = sparse.csr_array([[0.1 * n]])
     return sparse.csr_array(sparse.block_array([[corner, border], [border.T, sparse.eye_array(n - 1)]]))
-
-
-def run(command, *arguments, **options):
-    """The result, whether it is ok or inaccurate, with no warnings raised."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", cusolve_cli.CusolveWarning)
-        try:
-            return getattr(cusolve_cli, command)(*arguments, **options)
-        except InaccurateError as error:
-            return error.result
 
 
 def ok(command, *arguments, **options):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from dense.matrices import run
 from scipy import sparse
-from sparse.models import DTYPES, arrow, backward_error, definite, gaussian, laplacian, ok, run, solved
+from sparse.models import DTYPES, arrow, backward_error, definite, gaussian, laplacian, ok, solved
 
 from cusolve_cli.errors import CusolveError, FailedError, InvalidInputError
 

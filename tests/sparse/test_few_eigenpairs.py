@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from dense.judges import assert_phases
+from dense.matrices import run
 from scipy import linalg, sparse
 from sparse.models import (
     DTYPES,
@@ -12,7 +13,6 @@ from sparse.models import (
     laplacian_values,
     ok,
     perturbed,
-    run,
     scattered,
 )
 

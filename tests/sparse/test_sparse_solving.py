@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from dense.matrices import run
 from scipy import linalg, sparse
-from sparse.models import DTYPES, arrow, definite, gaussian, laplacian, ok, run, scattered, solved
+from sparse.models import DTYPES, arrow, definite, gaussian, laplacian, ok, scattered, solved
 
 from cusolve_cli.errors import FailedError, InvalidInputError
 

@@ -4,9 +4,10 @@ import os
 
 import numpy as np
 import pytest
+from dense.matrices import run
 from job_support import cusolve
 from scipy import io, sparse
-from sparse.models import DTYPES, MODES, backward_error, gaussian, laplacian, ok, run, scattered, solved
+from sparse.models import DTYPES, MODES, backward_error, gaussian, laplacian, ok, scattered, solved
 
 from cusolve_cli.errors import FailedError, InvalidInputError
 
