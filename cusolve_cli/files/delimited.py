@@ -6,12 +6,12 @@ import re
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.delimited_cells import is_grouped, split_cells
+from cusolve_cli.files.delimited_cells import is_grouped, is_whole, split_cells
 from cusolve_cli.files.delimited_layout import Layout, choose_delimiter, find_layout, sample_lines
 from cusolve_cli.files.delimited_output import EMPTY_COMMENT
 from cusolve_cli.files.delimited_rows import RowError, Table
 from cusolve_cli.files.names import suffix_of, without_compression
-from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.files.text import head_text, quoted, text_lines
 from cusolve_cli.sources import ArraySource, Header, Source
 
@@ -25,10 +25,21 @@ def open_source(origin: Origin) -> Source:
     if not sample:
         return _source(origin, _empty_array(origin), [])
     _refuse_octave_structures(origin)
+    _refuse_printed_sparse(origin, sample)
     layout = find_layout(origin, sample)
     table = _read_table(origin, layout)
     values = table.values()
+    if layout.size_line and float(layout.size_line.cells[0]) != len(values):
+        raise origin.invalid(
+            f"{quoted(layout.size_line.text.strip())} is too short for a row, and is not the size of the "
+            f"{shape_text(values.shape)} matrix below it. Is the file whole?",
+            layout.size_line.line,
+        )
     warnings = [*layout.warnings, *_table_warnings(table, sample), *_triplet_warnings(origin, values)]
+    if _may_start_with_size(layout, values):
+        warnings.append(
+            f"line {layout.first.line} is read as numbers, but may give the size. If so, start it with #."
+        )
     is_vector = values.shape[1] == 1 and values.size > 1
     return _source(origin, values[:, 0] if is_vector else values, warnings)
 
@@ -115,6 +126,13 @@ def _table_warnings(table: Table, sample: list[tuple[int, str]]) -> list[str]:
     return warnings
 
 
+def _may_start_with_size(layout: Layout, values: Array) -> bool:
+    rest = values[1:]
+    if layout.width > 2 or len(rest) < 2 or not all(map(is_whole, filter(None, layout.first.cells))):
+        return False
+    return values[0].tolist() == list(rest.shape[: layout.width]) and bool(np.any(rest != np.round(rest)))
+
+
 def _triplet_warnings(origin: Origin, values: Array) -> list[str]:
     """Lines of `row column value` would pass for a dense matrix of three columns."""
     if values.shape[1] != 3 or len(values) < 2:
@@ -137,6 +155,16 @@ def _triplet_warnings(origin: Origin, values: Array) -> list[str]:
             "give it a Matrix Market banner and size line."
         ]
     return []
+
+
+def _refuse_printed_sparse(origin: Origin, sample: list[tuple[int, str]]) -> None:
+    """MATLAB and SciPy print `(row, column) value`, whose brackets would pass for a complex number."""
+    entries = [text for _, text in sample if re.match(r"\s*\(\d+, ?\d+\)\s+[^(\s][^(]*$", text)]
+    if 2 * len(entries) > len(sample):
+        raise origin.invalid(
+            f"lines such as {quoted(entries[0].strip())} are a printed sparse matrix, which may lack digits "
+            "and entries. Save it as .mat, .npz or Matrix Market."
+        )
 
 
 def _refuse_octave_structures(origin: Origin) -> None:

@@ -14,6 +14,9 @@ _COMPLEX = re.compile(
 # Fortran, C++ and Octave write (re,im). Julia and MATLAB put spaces around the sign.
 _PAIR = re.compile(rf"\(\s*({_SIGNED})\s*,\s*([+-]?)({UNSIGNED})\s*\)", re.I)
 _SPACED_SIGN = re.compile(rf"(?<=[\d.fn]) +([+-]) +(?={UNSIGNED}\*?[ij])", re.I)
+# A full Fortran field leaves no space before the next one's minus.
+_RUN_TOGETHER = re.compile(r"(?<=[ED][+-]\d\d)(?=-\d?\.\d+[ED][+-]\d\d(?![\d*ij]))", re.I)
+_JULIA_SINGLE = re.compile(r"(\d\.\d+)f(?=-?\d)")
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:[,'’\u00a0\u202f]\d{3})+(?:\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[.'’\u00a0\u202f]\d{3})+(?:,\d+)?"),
@@ -37,7 +40,7 @@ def split_cells(line: str, delimiter: str) -> list[str]:
     if "(" in line and ";" not in line:
         line = _PAIR.sub(lambda pair: f"{pair[1]}{pair[2] or '+'}{pair[3]}j", line)
     if delimiter == " ":
-        line = line.replace("\t", " ").strip()
+        line = _RUN_TOGETHER.sub(" ", line.replace("\t", " ").strip())
         if " + " in line or " - " in line:
             line = _SPACED_SIGN.sub(r"\1", line)
     if '"' in line:
@@ -54,7 +57,7 @@ def parse_cell(cell: str, decimal: str) -> float | complex | None:
     """The cell's value where `decimal` is the decimal mark, or None if it is then no number."""
     if decimal == "." and _PLAIN.fullmatch(cell):
         return float(cell)
-    cell = cell.replace("−", "-")
+    cell = _JULIA_SINGLE.sub(r"\1e", cell.replace("−", "-"))
     if is_grouped(cell, decimal):
         cell = re.sub(rf"[^\d+\-{decimal}]", "", cell)
     if decimal == ",":
@@ -72,6 +75,14 @@ def is_grouped(cell: str, decimal: str) -> bool:
 
 def is_number(cell: str) -> bool:
     return parse_cell(cell, ".") is not None or parse_cell(cell, ",") is not None
+
+
+def is_whole(cell: str) -> bool:
+    return re.fullmatch(r"[+-]?[0-9]+", cell) is not None
+
+
+def counts_from(cells: list[str], first: int) -> bool:
+    return all(cell == str(number) for number, cell in enumerate(cells, first))
 
 
 def is_label(cell: str) -> bool:

@@ -6,7 +6,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cusolve_cli.files.delimited_cells import is_comment, is_label, is_missing, is_number, split_cells
+from cusolve_cli.files.delimited_cells import (
+    counts_from,
+    is_comment,
+    is_label,
+    is_missing,
+    is_number,
+    is_whole,
+    split_cells,
+)
+from cusolve_cli.files.delimited_doubts import may_be_header, may_be_index, may_be_one_column
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.files.text import quoted
 
@@ -17,6 +26,9 @@ _SAMPLE_CELLS = 64
 # Where two of them explain as many lines, the earlier wins: 1,5;2,5 has semicolons and decimal commas.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _WORD = re.compile(r'[^\s,;|"]+')
+# R quotes names and never numbers. A spreadsheet quotes a number only if it has a comma.
+_QUOTED_NAME = re.compile(r'\s*"[^",]*"')
+_SPACED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?")
 _INDEX_HEADINGS = ("index", "idx", "id", "row", "no", "no.", "nr", "#")
 
 
@@ -37,6 +49,8 @@ class Layout:
     width: int
     """How many cells a row has, with its labels."""
     warnings: list[str] = field(default_factory=list)
+    size_line: Row | None = None
+    """A line above the numbers that starts with how many rows follow."""
 
 
 def sample_lines(lines: Iterable[str]) -> list[tuple[int, str]]:
@@ -63,6 +77,8 @@ def choose_delimiter(texts: list[str]) -> tuple[str, int]:
     # 1,5 above 2 might be one column with a decimal comma, but is more likely a row that lost a cell.
     if best == " " and scores.get(",") and len(split_cells(texts[-1], " ")) == 1:
         best = ","
+    if best == " " and all(map(_has_tabs_between_numbers, texts[1:] or texts)):
+        best = "\t"
     return best, scores[best]
 
 
@@ -76,19 +92,43 @@ def find_layout(origin: Origin, sample: list[tuple[int, str]]) -> Layout:
         raise origin.invalid(f"it is text with no rows of numbers, and in no other known format.{shown}")
     headings, rows = rows[:count], rows[count:]
     notes: list[str] = []
-    if not headings or len(_trimmed(headings[-1].cells)) <= 1:
+    size_line = rows.pop(0) if _starts_with_size_line(rows) else None
+    if size_line:
+        notes.append(f"skipped line {size_line.line}, which gives the size.")
+    elif not headings or len(_trimmed(headings[-1].cells)) <= 1:
         numbered, notes = _numbered_heading(rows)
         headings, rows = headings + rows[:numbered], rows[numbered:]
     skipped = [row for row in headings if not re.fullmatch(r'"?sep=."?', row.text.strip(), re.I)]
     notes += [f"skipped line {row.line}, a title or a header: {quoted(row.text.strip())}." for row in skipped]
-    layout = _columns(delimiter, headings[-1].cells if headings else [], rows)
+    names = next((row.cells for row in reversed(headings) if not _is_rule(row.text)), [])
+    layout = _columns(delimiter, names, rows)
     layout.warnings[:0] = notes
-    under_one_name = delimiter == "," and bool(headings) and len(headings[-1].cells) == 1
-    if under_one_name and all(re.fullmatch(r"-?\d+,\d+", row.text) for row in rows):
+    layout.size_line = size_line
+    if layout.start == 0 and may_be_index(names, [row.cells[: layout.stop] for row in rows]):
+        layout.warnings.append("column 1 is read as numbers, but may only label the rows. If so, remove it.")
+    if delimiter == "," and may_be_one_column(names, [row.text for row in rows]):
         layout.warnings.append(
             "it is read as two columns. If they are one with decimal commas, write points."
         )
     return layout
+
+
+def _has_tabs_between_numbers(text: str) -> bool:
+    """Even if they are as 1 234,5 is, whose space must not be taken for a delimiter."""
+    cells = split_cells(text, "\t")
+    return len(cells) > 1 and all(is_number(cell) or _SPACED_THOUSANDS.fullmatch(cell) for cell in cells)
+
+
+def _is_rule(text: str) -> bool:
+    return set(text.strip()) <= set("-=_+|:, \t")
+
+
+def _starts_with_size_line(rows: list[Row]) -> bool:
+    """`rows columns`, or the order alone, where it is too short to be a row itself."""
+    sizes, *below = (_trimmed(row.cells) for row in rows)
+    if not below or len(sizes) > 2 or not all(map(is_whole, sizes)):
+        return False
+    return all(len(sizes) < len(cells) and str(len(cells)) == sizes[-1] for cells in below[:2])
 
 
 def _splits_into_numbers(text: str, delimiter: str) -> bool:
@@ -116,7 +156,9 @@ def _count_headings(rows: list[Row]) -> int:
             spoilt = len(cells) == len(typical) and (
                 any(map(is_missing, filled)) or (len(filled) == 1 and not is_label(filled[0]))
             )
-            if spoilt and not set(row.text.strip()) <= set("-=_+|, \t"):
+            # Numbers that ran together, as 1.5-2.5 or 2*0.0, make a short row and no title.
+            spoilt |= len(cells) < len(typical) and not any(map(is_label, filled)) and "." in row.text
+            if spoilt and not _is_rule(row.text):
                 return count
         elif not _is_title_with_numbers(cells, typical):
             return count
@@ -137,18 +179,23 @@ def _numbered_heading(rows: list[Row]) -> tuple[int, list[str]]:
     below = [_trimmed(row.cells) for row in rows[1:]]
     if not below:
         return 0, []
+    top, side = [corner, *rest], [cells[0] for cells in below]
+    all_quoted = rows[0].text.count('"') == 2 * len(top) and not any("," in cell for cell in top)
+    if all_quoted and not any(row.text.rstrip().endswith('"') for row in rows[1:]):
+        return 1, []
+    if len(top) == len(below[0]) - 1 and len(top) > 1 and counts_from(top, 0) and counts_from(side, 0):
+        return 1, []
     if corner == "":
-        side = [cells[0] for cells in below]
-        has_labels = all(map(is_label, side)) or (_counts_from(side, 0) and _counts_from(rest, 0))
-        has_labels |= len(rest) > 1 and all(side) and _counts_from(rest, 0)
-        return int(has_labels or (len(rest) > 1 and _counts_from(side, 1) and _counts_from(rest, 1))), []
-    top = [corner, *rest]
+        has_labels = all(map(is_label, side)) or (counts_from(side, 0) and counts_from(rest, 0))
+        has_labels |= len(rest) > 1 and all(side) and counts_from(rest, 0)
+        has_labels |= len(side) > 1 and side == rest[: len(side)] and len(set(side)) == len(side)
+        return int(has_labels or (len(rest) > 1 and counts_from(side, 1) and counts_from(rest, 1))), []
     doubt = [f"line {rows[0].line} is read as numbers, but may be a header. If it is, start it with #."]
-    if is_label(corner) and len(rest) > 1 and rest[0].isdecimal() and _counts_from(rest, int(rest[0][:9])):
+    if is_label(corner) and len(rest) > 1 and rest[0].isdecimal() and counts_from(rest, int(rest[0][:9])):
         return 0, doubt
-    if not _counts_from(top, 0):
-        return 0, []
-    none_whole = not any(re.fullmatch(r"[+-]?\d+", cell) for cells in below for cell in cells)
+    if not counts_from(top, 0):
+        return 0, doubt if may_be_header(top, below) else []
+    none_whole = not any(is_whole(cell) for cells in below for cell in cells)
     if none_whole and len(top) > 2:
         return 1, []
     return 0, doubt if none_whole or len(top) > 2 else []
@@ -174,12 +221,19 @@ def _columns(delimiter: str, heading: list[str], rows: list[Row]) -> Layout:
         layout.stop = layout.width = len(names)  # A named column is no margin: its empty cells are errors.
     elif all(len(row.cells) > width and not any(row.cells[width:]) for row in rows):
         layout.warnings.append(f"skipped column {width + 1}, which is empty.")
-    if width - start > 1 and _is_index(names, column(start), start, width):
+    if start == 0 and width > 1 and all(_has_quoted_name(row.text) for row in rows):
+        layout.start = 1
+    while layout.stop - layout.start > 1 and _is_index(names, column(layout.start), layout.start, width):
         layout.start += 1
     for at in (*range(layout.start), *range(layout.stop, layout.width)):
         what = f"holds row labels such as {quoted(column(at)[0])}" if any(column(at)) else "is empty"
         layout.warnings.append(f"skipped column {at + 1}, which {what}.")
     return layout
+
+
+def _has_quoted_name(text: str) -> bool:
+    name = _QUOTED_NAME.match(text)
+    return name is not None and '"' not in text[name.end() :]
 
 
 def _holds_labels(column: list[str]) -> bool:
@@ -189,19 +243,18 @@ def _holds_labels(column: list[str]) -> bool:
 
 def _is_index(names: list[str], column: list[str], at: int, width: int) -> bool:
     """Whether this column of numbers only labels the rows, as pandas and R write them."""
-    counts = _counts_from(column, 0) or _counts_from(column, 1)
+    counts = counts_from(column, 0) or counts_from(column, 1)
     if len(names) == width - 1 and at == 0:
         return counts and len(column) > 1 and all(len(name.split()) == 1 for name in names) and width > 2
     if len(names) != width or any(map(is_label, column)):
         return False
     name = names[at].lower()
-    if name in ("", "unnamed: 0"):
-        return at == 0 and all(names[1:])
+    named = list(itertools.dropwhile(lambda text: not text or text.startswith("Unnamed: 0"), names))
+    unnamed = len(names) - len(named)
+    if at < unnamed and named and all(named):
+        # A title that stands far to the right leaves several cells empty too.
+        return (at == 0 and unnamed == 1) or (len(named) > 1 and all(map(is_whole, column)))
     return counts and name in _INDEX_HEADINGS
-
-
-def _counts_from(cells: list[str], first: int) -> bool:
-    return all(cell == str(number) for number, cell in enumerate(cells, first))
 
 
 def _trimmed(cells: list[str]) -> list[str]:

@@ -1,0 +1,41 @@
+"""Tables that read as they stand, but may have been meant another way. Each doubt becomes a warning."""
+
+import re
+
+from cusolve_cli.files.delimited_cells import counts_from, is_label, is_whole
+
+_FEWEST_ROWS = 3
+_FEWEST_ROWS_WITH_NO_ROUND_NUMBER = 10
+
+
+def may_be_header(top: list[str], below: list[list[str]]) -> bool:
+    """Rising whole numbers, such as years or the numbers of columns, above others that are never whole."""
+    names = top[1:] if is_label(top[0]) else top
+    if len(names) < 2 or not all(map(is_whole, names)):
+        return False
+    rising = list(map(float, names)) == sorted(set(map(float, names)))
+    return rising and not any(is_whole(cell) for cells in below for cell in cells)
+
+
+def may_be_index(names: list[str], rows: list[list[str]]) -> bool:
+    """Whether the first column of these numbers may only label the rows."""
+    side = [cells[0] for cells in rows if cells]
+    if len(side) < _FEWEST_ROWS or len(rows[0]) < 2 or not all(map(is_whole, side)):
+        return False
+    lacks_a_name = len(names) == len(rows[0]) - 1 and len(set(side)) == len(side)
+    others_are_whole = all(is_whole(cell) for cells in rows for cell in cells[1:])
+    return lacks_a_name or (counts_from(side, 0) and not others_are_whole)
+
+
+def may_be_one_column(names: list[str], texts: list[str]) -> bool:
+    """Whether lines such as 1,5 may each be one number. A spreadsheet saves one column with no semicolon."""
+    matches = [re.fullmatch(r"-?\d+,(\d+)([eE][+-]?\d+)?", text.strip()) for text in texts]
+    fractions = [match for match in matches if match]
+    if len(fractions) < len(texts) or len(names) > 1:
+        return False
+    if names or any(
+        match[2] or len(match[1]) > 4 or re.match(r"-0,|.*,0\d", match[0]) for match in fractions
+    ):
+        return True
+    none_round = not any(match[1].endswith("0") for match in fractions)
+    return none_round and len(texts) >= _FEWEST_ROWS_WITH_NO_ROUND_NUMBER
