@@ -14,6 +14,7 @@ from cusolve_cli.backends.layout import Array, DType, Host, double_type, unit_sc
 _RUN = 512
 # Drawing the probes costs as much as a check on the GPU, so small ones are kept.
 _KEPT_ENTRIES = 2**18
+_LONGEST = 2.0**1020
 
 
 class Operand(ABC):
@@ -69,13 +70,15 @@ class Operand(ABC):
 
     @cached_property
     def column_lengths(self) -> Host:
+        """For scaling: zero, or held within the range where a length and its inverse are both finite."""
         scale = unit_scale(self.magnitudes("max", "column"))
-        return np.asarray(np.sqrt(self.magnitudes("squares", "column", None, scale)) / scale)
+        lengths = np.sqrt(self.magnitudes("squares", "column", None, scale)) / scale
+        return np.asarray(np.where(lengths > 0, lengths.clip(1 / _LONGEST, _LONGEST), lengths))
 
     @cached_property
     def unit_columns(self) -> Host:
         """The factors that give each column length 1. A zero column has factor 1."""
-        return np.asarray(1 / np.where(self.column_lengths > 1e-307, self.column_lengths, 1))
+        return np.asarray(1 / np.where(self.column_lengths > 0, self.column_lengths, 1))
 
 
 class DenseOperand(Operand):

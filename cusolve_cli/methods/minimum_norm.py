@@ -16,7 +16,9 @@ from cusolve_cli.problem import Outcome, Problem
 
 class Pseudoinverse(Factorization):
     def __init__(self, problem: Problem) -> None:
-        super().__init__(problem.backend, problem.dtype, None, problem.a.unit_columns)
+        # No residual shows what X holds for a zero column, so rounding in V must not reach it.
+        columns = np.where(problem.a.column_lengths > 0, problem.a.unit_columns, 0)
+        super().__init__(problem.backend, problem.dtype, None, columns)
         backend, (_, m, n) = self.backend, problem.a.shape
         if m >= n:
             triplets = best_svd(backend, backend.copy(problem.matrix, self.dtype, column_scale=self.columns))

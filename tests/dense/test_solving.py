@@ -165,3 +165,13 @@ def test_errors_name_the_minor_the_entry_and_the_shape(device):
         run("solve", gaussian((3, 2)), np.ones(3), device=device, method="lu")
     with pytest.raises(InvalidInputError, match="outside the range of single precision"):
         run("solve", 1e100 * np.eye(2), np.ones(2), device=device, precision="single")
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 1e6), ("float64", 1e20), ("complex128", 1e-20)])
+@pytest.mark.parametrize("shape", [(5, 20), (20, 5), (6, 6)])
+def test_a_zero_column_gets_zero_whatever_the_size_of_the_others(device, shape, dtype, size):
+    a, b = gaussian(shape, dtype), gaussian(shape[:1], dtype)
+    a[:, 1] = 0
+    x = run_ok("solve", a * size, b * size, method="svd", device=device).arrays["X"]
+    assert x[1] == 0
+    judges.assert_close(x, np.linalg.pinv(wide(a), 1e-10) @ b, 1000 * eps(dtype))
