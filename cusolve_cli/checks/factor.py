@@ -46,7 +46,9 @@ def _identity(
 ) -> Check:
     """Two products of the operands that must be equal, relative to the product of the operands' norms."""
     first, last = operands[0].operand, operands[-1].operand
-    error, _ = distance(problem, left, right, (first.shape[2], last.shape[2]), last.scale)
+    # A scale at each end keeps the products in range, whichever end they are multiplied from.
+    scale = Band(last.scale)
+    error, _ = distance(problem, [*left, scale], [*right, scale], (first.shape[2], last.shape[2]))
     size = np.prod([factor.operand.scaled_norm for factor in operands], axis=0)
     return Check(name, relative(error, size), usual_limit(problem), "invariants")
 

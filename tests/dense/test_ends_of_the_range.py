@@ -35,3 +35,17 @@ def test_eigenvalues_that_overflow_are_not_blamed_on_the_mass(device, kind, mass
     ).report
     assert report["status"] == "inaccurate"
     assert "The eigenvalues are of size 1e+400" in report["error"]
+
+
+def test_the_least_norm_counts_columns_that_are_nearly_subnormal(device):
+    row = np.array([1, 0.02, 0.01])
+    x = run_ok("solve", row[None] * 2e-306, np.array([2e-306]), method="svd", device=device).arrays["X"]
+    np.testing.assert_allclose(x, row / (row @ row), rtol=1e-12)
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+@pytest.mark.parametrize("columns", [1, 5])
+def test_a_product_with_q_is_checked_when_both_matrices_are_extreme(device, columns, size):
+    a, c = gaussian((6, 2)), gaussian((6, columns), seed=1)
+    result = run_ok("factor", a * size, apply=c * size, method="qr", device=device)
+    np.testing.assert_allclose(np.abs(result.arrays["QhC"] / size), np.abs(np.linalg.qr(a)[0].T @ c))
