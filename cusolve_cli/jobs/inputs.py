@@ -38,6 +38,7 @@ class Listing:
         self.found: list[Found] = []
         self.passed_over = 0
         self.many = len(request.inputs) > 1
+        _require_dataset_used(request)
         for spec in request.inputs:
             self._add(spec)
         if request.recursive and not self._saw_directory:
@@ -163,6 +164,17 @@ class Listing:
         passed = f" ({passed_over} passed over)" if passed_over else ""
         deeper = "" if self._request.recursive or not self._saw_directory else ", or add -r to look deeper"
         return f"{where}: {fact}{passed}. Check the name{deeper}."
+
+
+def _require_dataset_used(request: Request) -> None:
+    """--dataset is for the inputs that name no array, so it conflicts if each names another."""
+    if request.dataset is None:
+        return
+    named = [(files.split_spec(spec)[1] or request.dataset).strip("/") for spec in request.inputs]
+    if request.dataset.strip("/") not in named:
+        raise UsageError(
+            f"--dataset is {request.dataset}, but {request.inputs[0]} names another array. Give one of them."
+        )
 
 
 def natural_key(path: str) -> list[str | int]:

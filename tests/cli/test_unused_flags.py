@@ -42,3 +42,11 @@ def test_a_flag_that_needs_a_gpu_is_not_sent_to_the_cpu():
     assert result.returncode == 5
     assert "svd with --max-sweeps runs only on a GPU" in result.stderr
     assert "--device cpu" not in result.stderr
+
+
+def test_dataset_may_repeat_an_inputs_array_but_not_contradict_it():
+    np.savez("pair.npz", K=np.eye(2), M=np.eye(3))
+    assert records_of("svd pair.npz:K --dataset K")[0]["input"]["shape"] == [2, 2]
+    result = cusolve("svd pair.npz:K --dataset M")
+    assert result.exit_code == 2
+    assert "--dataset is M, but pair.npz:K names another array" in result.output
