@@ -44,7 +44,8 @@ def detect_format(origin: Origin) -> str:
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return "npz"
     if _has_hdf5_signature(origin):
-        return "mat73" if head.startswith(b"MATLAB 7.3") else "h5"
+        # The first releases that wrote v7.3 files called them 7.0.
+        return "mat73" if re.match(rb"MATLAB \d\.\d MAT-file|MATLAB 7\.3", head) else "h5"
     if bytes(head[124:128]) in (b"\x00\x01IM", b"\x01\x00MI"):
         return "mat5"
     _refuse_known_other(origin)

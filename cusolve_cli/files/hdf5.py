@@ -97,10 +97,19 @@ class Hdf5Container(Container):
                 yield from self._walk(node, name + self.separator, seen)
 
     def _doubts(self, dataset: h5py.Dataset, name: str) -> Iterator[str]:
-        if self.origin.head.startswith(_JULIA_BANNERS) or "OCTAVE_NEW_FORMAT" in dataset.parent.attrs:
-            yield "Julia and Octave store the transpose of a matrix, so this file needs --transpose."
+        if dataset.ndim > 1 and (writer := self._column_major_writer(dataset)):
+            yield f"{writer} stores the transpose of a matrix, so this file needs --transpose."
         if "scale_factor" in dataset.attrs or "add_offset" in dataset.attrs:
             yield f"{name!r} has a scale_factor or an add_offset, which was not applied."
+
+    def _column_major_writer(self, dataset: h5py.Dataset) -> str | None:
+        marks = {
+            "Julia": self.origin.head.startswith(_JULIA_BANNERS),
+            "Octave": "OCTAVE_NEW_FORMAT" in dataset.parent.attrs,
+            "MATLAB": "MATLAB_class" in dataset.attrs,
+            "R": "rhdf5-NA.OK" in dataset.attrs,
+        }
+        return next((writer for writer, marked in marks.items() if marked), None)
 
 
 def open_container(origin: Origin) -> Container:

@@ -124,3 +124,16 @@ def test_a_wrong_checksum_is_refused(path, tmp_path):
     content = bytearray(path.read_bytes())
     content[-1] ^= 1
     assert_refused(saved(tmp_path, content), "damaged")
+
+
+def test_an_early_v73_file_that_calls_itself_70_is_not_transposed(path):
+    save_v73(path, {"A": WIDE})
+    path.write_bytes(path.read_bytes().replace(b"MATLAB 7.3", b"MATLAB 7.0"))
+    assert_same(read(path), WIDE)
+
+
+@pytest.mark.parametrize(("mark", "writer"), [("MATLAB_class", "MATLAB"), ("rhdf5-NA.OK", "R")])
+def test_plain_hdf5_with_the_mark_of_a_column_major_writer_gets_a_warning(path, mark, writer):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("A", data=WIDE.T).attrs[mark] = 1
+    assert f"{writer} stores the transpose" in open_matrix(path).warnings[0]
