@@ -1,7 +1,7 @@
 """Time and peak memory of cusolve's Matrix Market reader, beside `scipy.io.mmread`.
 
     python benchmarks/read_matrix_market.py [--megabytes 125,250,500] [--kinds banded,scattered,array]
-    python benchmarks/read_matrix_market.py --quick    # 500 MB alone, in about half a minute
+    python benchmarks/read_matrix_market.py --quick    # 500 MB alone, for a short run
 
 Each reading is a process of its own, on a file in the page cache. The readers take turns, and the
 least time of each is kept. cusolve returns a sorted CSR matrix, where mmread stops at COO; so
@@ -66,12 +66,12 @@ def in_own_process(*arguments: object) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def compare(path: Path, repeat: int) -> str:
-    runs: dict[str, list[dict[str, float]]] = {reader: [] for reader in READERS}
+def compare(path: Path, readers: tuple[str, ...], repeat: int) -> str:
+    runs: dict[str, list[dict[str, float]]] = {reader: [] for reader in readers}
     for _ in range(repeat):
-        for reader in READERS:
+        for reader in readers:
             runs[reader].append(json.loads(in_own_process("--read", reader, path)))
-    best = {reader: min(runs[reader], key=lambda run: run["seconds"]) for reader in READERS}
+    best = {reader: min(runs[reader], key=lambda run: run["seconds"]) for reader in readers}
     ours, theirs = best["cusolve"], best["mmread"]
     if not np.isclose(ours["sum"], theirs["sum"], rtol=1e-9):
         sys.exit(f"The readers disagree: the values sum to {ours['sum']} and {theirs['sum']}.")
@@ -85,11 +85,13 @@ def main() -> None:
     parser.add_argument("--megabytes", default="125,250,500")
     parser.add_argument("--kinds", default=",".join(BYTES_PER_ENTRY))
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--quick", action="store_true", help="the same as --megabytes 500 --repeat 2")
+    parser.add_argument("--quick", action="store_true", help="500 MB, twice each, without mmread+tocsr")
     parser.add_argument("--read", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("--write", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    readers: tuple[str, ...] = READERS
     if arguments.quick:
+        readers = ("mmread", "cusolve")
         arguments.megabytes, arguments.repeat = "500", 2
     if arguments.read:
         print(json.dumps(read_once(*arguments.read)))
@@ -98,14 +100,16 @@ def main() -> None:
         write_sample(Path(arguments.write[0]), arguments.write[1], int(arguments.write[2]))
         return
     print(f"SciPy {scipy.__version__}, NumPy {np.__version__}, {usable_cores()} cores\n")
-    print(f"| File | {' | '.join(READERS)} | Time ratio | CPU ratio | Memory ratio |\n{'|---' * 7}|")
+    print(
+        f"| File | {' | '.join(readers)} | Time ratio | CPU ratio | Memory ratio |\n{'|---' * (len(readers) + 4)}|"
+    )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "sample.mtx"
         for kind in arguments.kinds.split(","):
             for megabytes in arguments.megabytes.split(","):
                 in_own_process("--write", path, kind, megabytes)
                 size = path.stat().st_size / 1e6
-                print(f"| {kind}, {size:.0f} MB | {compare(path, arguments.repeat)} |", flush=True)
+                print(f"| {kind}, {size:.0f} MB | {compare(path, readers, arguments.repeat)} |", flush=True)
 
 
 if __name__ == "__main__":

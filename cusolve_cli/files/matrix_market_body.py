@@ -19,7 +19,7 @@ from cusolve_cli.files.matrix_market_screen import Screen
 from cusolve_cli.files.numbers import parse_integer, parse_real
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.files.text import block_readers, decode, quoted
-from cusolve_cli.files.threads import map_in_order
+from cusolve_cli.files.threads import map_in_order, thread_count
 
 _PLAIN_SPELLING = bytes.maketrans(b"dD\t", b"ee ")
 _LEADING_PLUS = re.compile(rb"\+(?<![^ \n]\+)(?=[0-9.])")
@@ -153,7 +153,7 @@ def _clean_blocks(origin: Origin, banner: Banner, trusted: int = 2**63) -> Itera
 
 
 def _body_readers(origin: Origin, banner: Banner) -> Iterator[Callable[[], bytes]]:
-    readers = block_readers(origin)
+    readers = block_readers(origin, thread_count())
     heading = banner.size_line
     for read in readers:
         *skipped, body = read().split(b"\n", heading)

@@ -51,9 +51,9 @@ def line_blocks(origin: Origin) -> Iterator[bytes]:
         yield last
 
 
-def block_readers(origin: Origin) -> Iterator[Callable[[], bytes]]:
+def block_readers(origin: Origin, threads: int) -> Iterator[Callable[[], bytes]]:
     """Blocks as `line_blocks` has them, each behind a call, so that threads can share a plain file's."""
-    cuts = _cuts_between_lines(origin)
+    cuts = _cuts_between_lines(origin, threads)
     if cuts is None:
         return (functools.partial(bytes, block) for block in line_blocks(origin))
     return (functools.partial(_read_lines, origin, *span) for span in itertools.pairwise(cuts))
@@ -69,12 +69,12 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
-def _cuts_between_lines(origin: Origin) -> list[int] | None:
+def _cuts_between_lines(origin: Origin, threads: int) -> list[int] | None:
     """None for a file that must be read from its start, or whose lines are long or end in CR alone."""
     if origin.compression or origin.head_is_whole or _wide_encoding(bytes(origin.head[:256])):
         return None
-    # Larger blocks mean fewer turns at the GIL, and more memory.
-    step = min(max(origin.size // 128, BLOCK_BYTES), 4 * BLOCK_BYTES)
+    # Many threads need larger blocks, for fewer turns at the GIL. That costs cache misses and memory.
+    step = max(BLOCK_BYTES, min(origin.size // 128, threads * BLOCK_BYTES // 2))
     cuts = [len(codecs.BOM_UTF8) if origin.head.startswith(codecs.BOM_UTF8) else 0]
     with origin.open() as stream:
         while cuts[-1] + step + _PROBE_BYTES < origin.size:

@@ -14,9 +14,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def thread_count() -> int:
+    return min(usable_cores(), _MOST_THREADS)
+
+
 def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, but working a few items ahead. `Executor.map` would take all of them at once."""
-    threads = min(usable_cores(), _MOST_THREADS)
+    threads = thread_count()
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
