@@ -206,8 +206,9 @@ class Options:
             raise UsageError(
                 f"--packed always holds the assumed-l form, not --unit-diagonal {self.unit_diagonal}."
             )
-        if self.no_conjugate and self.method == "triangular":
-            raise UsageError("--no-conjugate does not go with --method triangular, which has no mirror.")
+        by_flag = self.command == "solve" and self.unit_diagonal and self.method == "auto"
+        if self.no_conjugate and (self.method == "triangular" or by_flag):
+            raise UsageError("--no-conjugate does not go with a triangular solve, which has no mirror.")
         if self.dense and self.method == "refactor":
             raise UsageError("--dense does not go with --method refactor, which is for sparse matrices.")
 

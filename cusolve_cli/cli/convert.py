@@ -47,7 +47,9 @@ def command(
     Either argument may be - for a pipe.
     """
     from cusolve_cli.files.conversion import Target, convert
+    from cusolve_cli.jobs.inputs import require_dataset_used
 
+    require_dataset_used((input_spec,), dataset)
     target = Target(output, format)
     if target.path == "-" and format not in (None, "mtx", "csv") and sys.stdout.isatty():
         raise UsageError(f"--format {format} is binary, and standard output is a terminal. Name a file.")

@@ -38,7 +38,7 @@ class Listing:
         self.found: list[Found] = []
         self.passed_over = 0
         self.many = len(request.inputs) > 1
-        _require_dataset_used(request)
+        require_dataset_used(request.inputs, request.dataset)
         for spec in request.inputs:
             self._add(spec)
         if request.recursive and not self._saw_directory:
@@ -163,18 +163,18 @@ class Listing:
         fact = f"no matrix file matches --pattern {pattern!r}" if pattern else "no matrix file was found"
         passed = f" ({passed_over} passed over)" if passed_over else ""
         deeper = "" if self._request.recursive or not self._saw_directory else ", or add -r to look deeper"
-        return f"{where}: {fact}{passed}. Check the name{deeper}."
+        solving = passed_over and self._request.options.command == "solve"
+        factors = " Saved factors are taken only by name or glob, such as 'out/*.factor'." if solving else ""
+        return f"{where}: {fact}{passed}. Check the name{deeper}.{factors}"
 
 
-def _require_dataset_used(request: Request) -> None:
+def require_dataset_used(specs: tuple[str, ...], dataset: str | None) -> None:
     """--dataset is for the inputs that name no array, so it conflicts if each names another."""
-    if request.dataset is None:
+    if dataset is None:
         return
-    named = [(files.split_spec(spec)[1] or request.dataset).strip("/") for spec in request.inputs]
-    if request.dataset.strip("/") not in named:
-        raise UsageError(
-            f"--dataset is {request.dataset}, but {request.inputs[0]} names another array. Give one of them."
-        )
+    named = [(files.split_spec(spec)[1] or dataset).strip("/") for spec in specs]
+    if dataset.strip("/") not in named:
+        raise UsageError(f"--dataset is {dataset}, but {specs[0]} names another array. Give one of them.")
 
 
 def natural_key(path: str) -> list[str | int]:

@@ -120,7 +120,7 @@ def _scientific(value: float | None) -> str:
 def _spectral_value(value: Any) -> str:
     parts = value if isinstance(value, list) else [value]
     if None in parts:
-        return "not finite"
+        return "inf"
     return f"{parts[0]:.6g}{parts[1]:+.6g}j" if any(parts[1:]) else f"{parts[0]:.6g}"
 
 

@@ -50,3 +50,9 @@ def test_dataset_may_repeat_an_inputs_array_but_not_contradict_it():
     result = cusolve("svd pair.npz:K --dataset M")
     assert result.exit_code == 2
     assert "--dataset is M, but pair.npz:K names another array" in result.output
+    assert cusolve("convert pair.npz:K out.npy --dataset M").exit_code == 2
+
+
+def test_no_conjugate_is_refused_where_a_unit_diagonal_makes_the_solve_triangular():
+    result = cusolve("solve A.npy b.npy --unit-diagonal assumed-l --fill lower --no-conjugate")
+    assert result.exit_code == 2 and "has no mirror" in result.output

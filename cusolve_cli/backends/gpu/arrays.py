@@ -1,5 +1,6 @@
 """The array operations on the GPU: the kernels of kernels.cu, and cuBLAS's products."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from cusolve_cli.sources import Source
 OPS = {"N": 0, "T": 1, "C": 2}
 LOWER, UPPER = 0, 1
 
-_VIEW = np.dtype([(name, np.int64) for name in ("data", "member", "row", "column", "type")])
-_ABSENT = np.zeros(1, _VIEW)
+View = tuple[int, int, int, int, int]
+"""The fields of the kernels' struct of that name."""
+_ABSENT: View = (0, 0, 0, 0, 0)
 _TYPES = {"f": 0, "d": 1, "F": 2, "D": 3}
 _PARTS = {None: 0, "lower": 1, "upper": 2}
 _MIRRORS = {None: 0, "plain": 1, "conjugate": 2, "skew": 3}
@@ -33,10 +35,15 @@ def _blocks(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def _view(a: Any) -> Host:
+def _view(a: Any) -> View:
     size = a.itemsize
     member, row, column = a.strides
-    return np.array([(a.data.ptr, member // size, row // size, column // size, _TYPES[a.dtype.char])], _VIEW)
+    return a.data.ptr, member // size, row // size, column // size, _TYPES[a.dtype.char]
+
+
+@functools.cache
+def _struct_of(count: int) -> DType:
+    return np.dtype([("fields", np.int64, count)])
 
 
 class GpuResult:
@@ -76,7 +83,8 @@ class GpuArrays(Arrays):
         self.name = f"gpu:{index}"
         self.index = index
         with cupy.cuda.Device(index):
-            module = cupy.RawModule(code=Path(__file__).with_name("kernels.cu").read_text())
+            code = Path(__file__).with_name("kernels.cu").read_text(encoding="utf-8")
+            module = cupy.RawModule(code=code, options=("--std=c++17",))
             names = ("copy", "magnitudes", "triangles", "normalize_phases")
             self._kernels = {name: module.get_function(name) for name in names}
             self.library = Library(lambda: self.routines)
@@ -135,7 +143,8 @@ class GpuArrays(Arrays):
         batch, n, _ = a.shape
         alive: list[Any] = []
         broken = cupy.zeros(batch, np.int32)
-        arguments = _view(a), self._table(weights, alive), broken, np.int64(n), np.float64(tolerance)
+        tolerance_bits = int(np.float64(tolerance).view(np.int64))
+        arguments = *_view(a), *self._table(weights, alive), broken.data.ptr, n, tolerance_bits
         self._launch("triangles", batch * _blocks(n, _TILE) ** 2, *arguments)
         return np.asarray(broken.get()[:, None] & np.array([1, 2, 4, 8]) == 0)
 
@@ -144,8 +153,7 @@ class GpuArrays(Arrays):
         if v.size == 0:
             return
         turns = cupy.empty((batch, n, 1), v.dtype)
-        sizes = np.int64(batch), np.int64(m), np.int64(n)
-        self._launch("normalize_phases", _blocks(batch * n, _WARPS), _view(v), _view(turns), *sizes)
+        self._launch("normalize_phases", _blocks(batch * n, _WARPS), *_view(v), *_view(turns), batch, m, n)
         if partner is not None:
             self._launch_copy(partner, partner, [*[_ABSENT] * 4, _view(turns)], (0, 0, 0, 0))
 
@@ -172,10 +180,10 @@ class GpuArrays(Arrays):
         self._launch_copy(a, out, tables, flags)
 
     def _launch_copy(
-        self, a: Array, out: Array, tables: list[Host], flags: tuple[int, int, int, int]
+        self, a: Array, out: Array, tables: list[View], flags: tuple[int, int, int, int]
     ) -> None:
         batch, m, n = out.shape
-        arguments = _view(a), _view(out), *tables, np.int64(m), np.int64(n), *map(np.int32, flags)
+        arguments = *_view(a), *_view(out), *sum(tables, ()), m, n, *flags
         self._launch("copy", batch * _blocks(m, _TILE) * _blocks(n, _TILE), *arguments)
 
     def _magnitudes(self, a: Array, kind: Kind, rows: Host | None, columns: Host | None, total: bool) -> Host:
@@ -191,15 +199,15 @@ class GpuArrays(Arrays):
         )
         return np.asarray(values[:, 0] if total else values)
 
-    def _reduce_rows(self, a: Array, kind: Kind, row_scale: Host, column_scale: Host) -> Any:
+    def _reduce_rows(self, a: Array, kind: Kind, row_scale: View, column_scale: View) -> Any:
         """(batch, splits, m): long rows are split until there is work for the whole GPU."""
         batch, m, n = a.shape
         read_down = n == 1 or (m >= _WARPS and abs(a.strides[1]) <= abs(a.strides[2]))
         blocks = batch * _blocks(m, _TILE if read_down else _WARPS)
         splits = max(1, min(_blocks(_ENOUGH_BLOCKS, blocks), n // 512))
         out = cupy.empty((batch, splits, m), np.float64)
-        settings = np.int64(m), np.int64(n), np.int32(splits), np.int32(_KINDS[kind]), np.int32(read_down)
-        self._launch("magnitudes", blocks * splits, _view(a), row_scale, column_scale, out, *settings)
+        settings = out.data.ptr, m, n, splits, _KINDS[kind], read_down
+        self._launch("magnitudes", blocks * splits, *_view(a), *row_scale, *column_scale, *settings)
         return out
 
     def _gemm(self, ops: str, alpha: complex, a: Array, b: Array, beta: complex, out: Array) -> None:
@@ -214,14 +222,15 @@ class GpuArrays(Arrays):
         else:
             self.library.blas("gemmStridedBatched", out.dtype, *arguments, batch, noted=False)
 
-    def _table(self, table: Host | None, alive: list[Any]) -> Host:
+    def _table(self, table: Host | None, alive: list[Any]) -> View:
         """A 2-D host table as a kernel argument. An axis of length 1 is shared."""
         if table is None:
             return _ABSENT
         alive.append(self.upload(table))
         batch, length = table.shape
         steps = length if batch > 1 else 0, int(length > 1), 0
-        return np.array([(alive[-1].data.ptr, *steps, _TYPES.get(table.dtype.char, 0))], _VIEW)
+        return alive[-1].data.ptr, *steps, _TYPES.get(table.dtype.char, 0)
 
-    def _launch(self, kernel: str, blocks: int, *arguments: Any) -> None:
-        self._kernels[kernel]((blocks,), (_TILE, _WARPS), arguments)
+    def _launch(self, kernel: str, blocks: int, *fields: int) -> None:
+        job = np.array(fields, np.int64).view(_struct_of(len(fields)))
+        self._kernels[kernel]((blocks,), (_TILE, _WARPS), (job,))

@@ -1,5 +1,6 @@
 // The four kernels behind `Arrays`. They are bound by memory, so each reads its element type at run time and
 // computes in double: one short compilation, with no headers, serves every dtype.
+// Each takes one struct of 8-byte fields, since CuPy is slow to pass a dozen arguments.
 
 typedef long long Index;
 
@@ -17,6 +18,7 @@ struct View {
 #define TILE 32
 #define WARPS 8
 #define EACH (TILE / WARPS)
+#define KERNEL extern "C" __global__ void __launch_bounds__(TILE * WARPS)
 #define ALL_LANES 0xffffffffu
 #define INFINITE __longlong_as_double(0x7ff0000000000000LL)
 
@@ -106,9 +108,13 @@ __device__ __forceinline__ double modulus(double2 z) {
 }
 
 // One block copies one tile. It reads along the source's fast axis and writes along the target's.
-extern "C" __global__ void __launch_bounds__(TILE* WARPS)
-    copy(View a, View out, View members, View rows, View columns, View row_scale, View column_scale, Index m,
-         Index n, int conjugate, int part, int mirror, int add) {
+struct Copy {
+    View a, out, members, rows, columns, row_scale, column_scale;
+    Index m, n, conjugate, part, mirror, add;
+};
+
+KERNEL copy(Copy job) {
+    const auto [a, out, members, rows, columns, row_scale, column_scale, m, n, conjugate, part, mirror, add] = job;
     __shared__ double real[TILE][TILE + 1], imaginary[TILE][TILE + 1];
     unsigned down = (m + TILE - 1) / TILE, across = (n + TILE - 1) / TILE;
     Index b = blockIdx.x / (down * across), source = picked(members, 0, b);
@@ -155,15 +161,20 @@ extern "C" __global__ void __launch_bounds__(TILE* WARPS)
 }
 
 // out[b, split, i] reduces one span of row i. The caller reduces the spans, so the order of sums is fixed.
-extern "C" __global__ void __launch_bounds__(TILE* WARPS)
-    magnitudes(View a, View row_scale, View column_scale, double* out, Index m, Index n, int splits, int kind,
-               int read_down) {
+struct Magnitudes {
+    View a, row_scale, column_scale;
+    double* out;
+    Index m, n, splits, kind, read_down;
+};
+
+KERNEL magnitudes(Magnitudes job) {
+    const auto [a, row_scale, column_scale, out, m, n, splits, kind, read_down] = job;
     __shared__ double partial[WARPS][TILE + 1];
     int height = read_down ? TILE : WARPS, lanes = read_down ? WARPS : TILE;
     int r = read_down ? threadIdx.x : threadIdx.y, lane = read_down ? threadIdx.y : threadIdx.x;
     unsigned down = (m + height - 1) / height;
-    Index i = Index(blockIdx.x % down) * height + r, split = blockIdx.x / down % splits;
-    Index b = blockIdx.x / down / splits, span = (n + splits - 1) / splits;
+    Index i = Index(blockIdx.x % down) * height + r, split = blockIdx.x / down % unsigned(splits);
+    Index b = blockIdx.x / down / unsigned(splits), span = (n + splits - 1) / splits;
     Index stop = min(n, (split + 1) * span);
 
     double total = 0;
@@ -199,8 +210,15 @@ extern "C" __global__ void __launch_bounds__(TILE* WARPS)
 }
 
 // Sets the bits of broken[b]: 1 not lower triangular, 2 not upper triangular, 4 not Hermitian, 8 not symmetric.
-extern "C" __global__ void __launch_bounds__(TILE* WARPS)
-    triangles(View a, View weights, int* broken, Index n, double tolerance) {
+struct Triangles {
+    View a, weights;
+    int* broken;
+    Index n;
+    double tolerance;
+};
+
+KERNEL triangles(Triangles job) {
+    const auto [a, weights, broken, n, tolerance] = job;
     __shared__ double real[TILE][TILE + 1], imaginary[TILE][TILE + 1];
     unsigned down = (n + TILE - 1) / TILE;
     Index b = blockIdx.x / (down * down);
@@ -241,8 +259,13 @@ extern "C" __global__ void __launch_bounds__(TILE* WARPS)
 }
 
 // One warp turns one column, and notes the factor in turns[b, j].
-extern "C" __global__ void __launch_bounds__(TILE* WARPS)
-    normalize_phases(View v, View turns, Index batch, Index m, Index n) {
+struct Phases {
+    View v, turns;
+    Index batch, m, n;
+};
+
+KERNEL normalize_phases(Phases job) {
+    const auto [v, turns, batch, m, n] = job;
     Index column = Index(blockIdx.x) * WARPS + threadIdx.y, b = column / n, j = column % n;
     if (b >= batch) return;
 
