@@ -76,7 +76,8 @@ def _method_text(attempt: Record) -> str:
 def _finding_rows(record: Record) -> Rows:
     details = record["details"]
     if details.get("leading"):
-        values = [_spectral_value(value) for value in details["leading"]]
+        not_finite = "inf" if details.get("infinite") else "not finite"
+        values = [_spectral_value(value, not_finite) for value in details["leading"]]
         text = listed(values + (["..."] if _has_more_values(record) else []))
         yield "values", text + (" (of the first matrix)" if len(record["input"]["shape"]) > 2 else "")
     facts = [
@@ -117,10 +118,10 @@ def _scientific(value: float | None) -> str:
     return "not finite" if value is None else f"{value:.1e}"
 
 
-def _spectral_value(value: Any) -> str:
+def _spectral_value(value: Any, not_finite: str) -> str:
     parts = value if isinstance(value, list) else [value]
     if None in parts:
-        return "inf"
+        return not_finite
     return f"{parts[0]:.6g}{parts[1]:+.6g}j" if any(parts[1:]) else f"{parts[0]:.6g}"
 
 
