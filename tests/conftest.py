@@ -27,6 +27,11 @@ def has_gpu():
         return False
 
 
+def pytest_make_parametrize_id(val, argname):
+    """File contents make poor names, and compressed ones hold the time, which differs between workers."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs CuPy and a CUDA GPU")

@@ -41,6 +41,9 @@ class Arrays(ABC):
     def __init__(self) -> None:
         self.routines: dict[str, None] = {}
         """The library routines called so far, in order of first use."""
+        # Once glibc has seen a block this large freed, it reuses smaller ones. Until then each temporary of a
+        # megabyte is mapped and faulted in anew, which takes several times longer than the arithmetic on it.
+        np.empty(16 << 20, np.uint8)
 
     @abstractmethod
     def empty(self, shape: tuple[int, int, int], dtype: DType) -> Array:

@@ -55,7 +55,7 @@ class Operand(ABC):
     @cached_property
     def is_moderate(self) -> bool:
         """Whether every member is so near 1 that nothing needs `scale`."""
-        return bool(2.0**-8 <= self.peak.min() <= self.peak.max() <= 2.0**8)
+        return bool(2.0**-12 <= self.peak.min() <= self.peak.max() <= 2.0**12)
 
     @cached_property
     def scaled_norm(self) -> Host:

@@ -56,14 +56,16 @@ class CpuArrays(Arrays):
             if rows.start < columns.start or not flags[members].any():
                 continue
             below, above = a[members, rows, columns], transposed(a[members, columns, rows])
-            strict = np.tri(below.shape[1], below.shape[2], k=rows.start - columns.start - 1, dtype=bool)
-            weight = weights[members, rows, None] * weights[members, None, columns]
-            symmetric = (np.abs(below - above) * weight <= tolerance).all(axis=(1, 2))
-            hermitian = symmetric
-            if a.dtype.kind == "c":
-                hermitian = (np.abs(below - above.conj()) * weight <= tolerance).all(axis=(1, 2))
-            empty_above, empty_below = (~((side != 0) & strict).any(axis=(1, 2)) for side in (above, below))
-            flags[members] &= np.stack([empty_above, empty_below, hermitian, symmetric], axis=1)
+            for flag, side in enumerate((above, below)):
+                if flags[members, flag].any():
+                    flags[members, flag] &= ~(np.tril(side, -1) if rows == columns else side).any(axis=(1, 2))
+            for flag in (2, 3) if a.dtype.kind == "c" else (2,):
+                mirror = above.conj() if flag == 2 else above
+                if flags[members, flag].any() and not np.array_equal(below, mirror):
+                    weight = weights[members, rows, None] * weights[members, None, columns]
+                    flags[members, flag] &= (np.abs(below - mirror) * weight <= tolerance).all(axis=(1, 2))
+            if a.dtype.kind != "c":
+                flags[members, 3] = flags[members, 2]
         return flags
 
     def normalize_phases(self, v: Array, partner: Array = None) -> None:
@@ -103,7 +105,9 @@ class CpuArrays(Arrays):
             values = a[tile]
             sizes = np.abs(values.astype("D") if values.dtype.char == "F" else values)
             sizes = _scaled(sizes.astype("d", copy=False), tile, rows, columns)
-            return combine.reduce(sizes * sizes if kind == "squares" else sizes, axis=2)
+            return (
+                np.einsum("bij,bij->bi", sizes, sizes) if kind == "squares" else combine.reduce(sizes, axis=2)
+            )
 
         tiles = _tiles(a.shape)
         out = np.zeros(a.shape[:2])
@@ -176,17 +180,18 @@ def _read(a: Array, tile: Tile, recipe: Recipe) -> Array:
 
 def _read_part(a: Array, tile: Tile, recipe: Recipe) -> Array:
     _, rows, columns = tile
-    below = np.arange(rows.start, rows.stop)[:, None] - np.arange(columns.start, columns.stop)
-    kept = below >= 0 if recipe.part == "lower" else below <= 0
+    # An entry is kept where its index along `long` is at least that along `short`.
+    long, short = (rows, columns) if recipe.part == "lower" else (columns, rows)
     values = _read(a, tile, recipe)
-    if kept.all():
+    if long.start >= short.stop - 1:
         return values
-    if recipe.mirror is None:
-        return np.where(kept, values, 0)
-    mirrored = _read(transposed(a), tile, recipe)
-    if recipe.mirror != "plain":
-        mirrored = -mirrored if recipe.mirror == "skew" else mirrored.conj()
-    return np.where(kept, values, mirrored)
+    other = np.zeros((1, 1, 1), a.dtype) if recipe.mirror is None else _read(transposed(a), tile, recipe)
+    if recipe.mirror in ("skew", "conjugate"):
+        other = -other if recipe.mirror == "skew" else other.conj()
+    if long.stop <= short.start:
+        return other
+    kept = np.tri(long.stop - long.start, short.stop - short.start, long.start - short.start, dtype=bool)
+    return np.where(kept if recipe.part == "lower" else kept.T, values, other)
 
 
 def _scaled(values: Array, tile: Tile, row_scale: Host | None, column_scale: Host | None) -> Array:
