@@ -100,7 +100,7 @@ def _table_warnings(table: Table, sample: list[tuple[int, str]]) -> list[str]:
     blank = [line for line in table.blank_lines if line < table.last_line]
     if table.layout.width == 1:  # There a blank line is all that an empty cell leaves, even at the top.
         above = itertools.islice(text_lines(table.origin), table.layout.first.line - 1)
-        blank[:0] = [line for line, text in enumerate(above, 1) if not text.strip()]
+        blank[:0] = [line for line, text in enumerate(above, 1) if text.strip() in ("", '""')]
     if blank:
         more = f" and {len(blank) - 8} more" if len(blank) > 8 else ""
         lines = "line" if len(blank) == 1 else "lines"

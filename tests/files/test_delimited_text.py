@@ -137,6 +137,7 @@ def test_complex_numbers_are_read_as_each_language_writes_them(tmp_path, content
         ("1,2,3\n", [[1, 2, 3]], None),
         ("7\n", [[7]], None),
         ("\n2\n\n3\n\n", [2, 3], "blank lines 1, 3."),
+        ('""\n2\n3\n', [2, 3], "blank line 1."),
         ("2nd,1,2\nb,3,4\nc,5,6\n", [[1, 2], [3, 4], [5, 6]], "row labels"),
         ("nan,inf\n-Infinity,1\n", [[np.nan, np.inf], [-np.inf, 1]], None),
         ("1,234;5\n6;7\n", [[1.234, 5], [6, 7]], None),
