@@ -100,9 +100,8 @@ def main() -> None:
         write_sample(Path(arguments.write[0]), arguments.write[1], int(arguments.write[2]))
         return
     print(f"SciPy {scipy.__version__}, NumPy {np.__version__}, {usable_cores()} cores\n")
-    print(
-        f"| File | {' | '.join(readers)} | Time ratio | CPU ratio | Memory ratio |\n{'|---' * (len(readers) + 4)}|"
-    )
+    titles = ("File", *readers, "Time ratio", "CPU ratio", "Memory ratio")
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "sample.mtx"
         for kind in arguments.kinds.split(","):
