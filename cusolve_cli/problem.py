@@ -11,6 +11,8 @@ from cusolve_cli.backends.layout import Array, DType, Host, epsilon
 from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.options import Options
 
+_SVD_UP_TO = 8_000
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -60,6 +62,12 @@ class Problem:
     def wants_vectors(self) -> bool:
         return not self.options.values_only or self.options.check == "full"
 
+    def singular_advice(self) -> str:
+        """What to do about a singular system, with no full stop. The SVD needs the dense form."""
+        if isinstance(self.a, DenseOperand) or self.a.shape[1] <= _SVD_UP_TO:
+            return "For a least-squares answer of minimum norm, use --method svd"
+        return "Look for unknowns with no support or ground, and for repeated constraints"
+
     def distance_from_wanted(self, eigenvalues: Host) -> Host:
         """--largest, --smallest and --near keep the values for which this is least."""
         if self.options.near is not None:
@@ -104,6 +112,9 @@ class Outcome:
     """Given the errors that the check found, improves X in place. False once there is nothing to gain."""
     inverse: Callable[[Array, bool], Array] | None = None
     """Applies A⁻¹ or A⁻ᴴ, so that the checks can estimate `rcond`."""
+    probe: Callable[[], None] | None = None
+    """Set where `rcond` has seen only what b excites. Solves for a random vector too, and brings `rcond` and
+    the faults up to date."""
     cutoff: Host | None = None
     """Set for a least-squares answer: each member's rank cutoff, or 0 where nothing was dropped."""
     next_best: Callable[[Array], Host] | None = None

@@ -17,6 +17,8 @@ _NEAR_SINGULAR = 100
 
 def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None:
     """Adds `rcond` and `digits` to the details, and a fault for each member that is singular to rounding."""
+    if outcome.probe is not None:
+        outcome.probe()
     details = outcome.details
     floor = epsilon(np.dtype(details.get("factor_dtype", problem.dtype)))
     if "rcond" not in details and outcome.inverse is not None:
@@ -34,10 +36,10 @@ def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None
     def describe(member: int) -> Fault:
         if floor > problem.epsilon:
             return Fault(f"With rcond {rcond[member]:.1e}, single-precision factors cannot be refined.")
-        retry = ", or --precision double" if problem.dtype.char in "fF" else ""
+        retry = ", or try --precision double" if problem.dtype.char in "fF" else ""
         return Fault(
             f"The matrix is singular to working precision: its equilibrated rcond is {rcond[member]:.1e}, "
-            f"below ε = {floor:.1e}. For a least-squares answer of minimum norm, use --method svd{retry}.",
+            f"below ε = {floor:.1e}. {problem.singular_advice()}{retry}.",
             status="inaccurate",
             final=bool(errors[member] <= solve_limit(problem)),
         )

@@ -13,7 +13,7 @@ from cusolve_cli.backends.recurrence import Recurrence, start_recurrence
 from cusolve_cli.methods.effort import Effort
 from cusolve_cli.methods.factorization import Factorization, solved
 from cusolve_cli.methods.members import member_by_member
-from cusolve_cli.methods.settling import ScaledSystem, refine_only_above
+from cusolve_cli.methods.settling import ScaledSystem, probe_vector, refine_only_above
 from cusolve_cli.problem import Fault, Outcome, Problem
 
 # In units of ε. The check allows 30, and the true residual drifts a little from the recurrence's.
@@ -26,6 +26,11 @@ _MOST_STEPS = 200_000
 # With an rcond this close to the goal, an x that merely grows without bound would pass.
 _NEAR_SINGULAR = 16
 _VECTOR_PASSES = 5
+# The probe has a Gaussian part of variance 1 along each null vector, and no step can reduce that. So a
+# singular matrix gets below this residual with about this probability.
+_PROBE_RESIDUAL = 1e-3
+# A Ritz value that turns negative from this close to zero has met a null vector. Otherwise it jumps across.
+_CREPT_TO_ZERO = 1e-12
 
 
 class ConjugateGradients(Factorization):
@@ -34,6 +39,7 @@ class ConjugateGradients(Factorization):
         super().__init__(a.backend, double_type(a.dtype))
         self._a, self._system = a, ScaledSystem(a)
         self.goal = tol / 2 if tol else _GOAL * problem.epsilon
+        self._epsilon = problem.epsilon
         self.iterations = 0
         self.rcond = 1.0
         """Of A scaled to a unit diagonal, from the extreme Ritz values."""
@@ -54,6 +60,21 @@ class ConjugateGradients(Factorization):
             if not self.faults:
                 self._solve_column(b[:, :, index : index + 1], reduction)
         return b
+
+    @property
+    def is_singular(self) -> bool:
+        """An entry far above its two diagonal ones spreads the Ritz values too, but shows A indefinite."""
+        if not self.rcond < self._epsilon:
+            return False
+        return bool(self._a.magnitudes("max", "matrix", self._roots, self._roots).item() < 2)
+
+    def probe(self) -> None:
+        """Lets `rcond` see the whole spectrum. A null vector that b does not excite stalls this run."""
+        r = probe_vector(self._a, 1 / self._roots)
+        run = start_recurrence(self._a, self._weights, r, self.backend.lengths(r, self._roots).item() ** 2)
+        self.iterations = 0
+        self._reach(run, _PROBE_RESIDUAL**2)
+        self.rcond = min(self.rcond, _ritz_rcond(run))
 
     def _solve_column(self, column: Array, reduction: float | None) -> None:
         backend = self.backend
@@ -79,18 +100,25 @@ class ConjugateGradients(Factorization):
             steps = len(run.curvatures)
             if steps >= self._most_steps or (self._effort and self._effort.is_spent(self.iterations)):
                 left = math.sqrt(run.rhos[-1] / run.rhos[0])
-                self._give_up(
+                return self._stop(
+                    run,
                     f"The residual of conjugate gradients was still {left:.1e} of b after {steps} steps. "
-                    "Use --method lu, or a looser --tol."
+                    "Use --method lu, or a looser --tol.",
                 )
-                return False
             run.advance(_STEPS_AT_ONCE, target)
             self.iterations += len(run.curvatures) - steps
         if run.broke_down or math.isnan(run.rhos[-1]):
-            self._give_up(
-                _not_definite(f"pᴴAp is not positive in step {len(run.rhos)} of conjugate gradients")
+            return self._stop(
+                run, _not_definite(f"pᴴAp is not positive in step {len(run.rhos)} of conjugate gradients")
             )
-        return not self.faults
+        return True
+
+    def _stop(self, run: Recurrence, message: str) -> bool:
+        """A singular matrix keeps its X, as it does in a direct solve."""
+        self.rcond = min(self.rcond, _ritz_rcond(run))
+        if not self.is_singular:
+            self._give_up(message)
+        return False
 
     def _give_up(self, message: str) -> None:
         self.faults = {0: Fault(message)}
@@ -111,7 +139,7 @@ def _ritz_rcond(run: Recurrence) -> float:
         eigvalsh_tridiagonal(diagonal, np.sqrt(betas) * pivots[:-1], select="i", select_range=(end, end))[0]
         for end in (0, count - 1)
     )
-    return float(max(low / high, 0))
+    return 0.0 if run.broke_down and low < _CREPT_TO_ZERO * high else float(max(low / high, 0))
 
 
 def solve(problem: Problem, method: str) -> Outcome:
@@ -127,16 +155,38 @@ def _solve_one(problem: Problem) -> Outcome:
 
     def refine(errors: Host) -> bool:
         cg.last_error = errors.item()
-        stepped = shared(errors)
+        stepped = not cg.is_singular and shared(errors)
         outcome.details["iterations"] = np.array([cg.iterations])
         return stepped
 
-    outcome.refine, outcome.inverse = refine, None
-    outcome.details |= {"iterations": np.array([cg.iterations]), "rcond": np.array([cg.rcond])}
+    def probe() -> None:
+        if outcome.faults or cg.faults:
+            return
+        cg.probe()
+        if cg.faults:
+            fact = cg.faults[0].message.split(". ")[0]
+            message = f"{fact}, when a random b was tried to rule out a singular matrix. Use --method lu."
+            outcome.faults = {0: Fault(message, status="inaccurate")}
+        _judge_rcond(problem, cg, outcome)
+
+    outcome.refine, outcome.inverse, outcome.probe = refine, None, probe
+    outcome.details["iterations"] = np.array([cg.iterations])
     outcome.details |= {"preconditioner": "jacobi", "rcond_from": "the Ritz values of conjugate gradients"}
     outcome.details |= problem.phases(solve=problem.backend.name)
     outcome.likely_cause = "Conjugate gradients can get no closer on this matrix. Use --method lu."
-    if cg.rcond < _NEAR_SINGULAR * min(cg.goal, _GOAL * problem.epsilon):
+    _judge_rcond(problem, cg, outcome)
+    return outcome
+
+
+def _judge_rcond(problem: Problem, cg: ConjugateGradients, outcome: Outcome) -> None:
+    outcome.details["rcond"] = np.array([cg.rcond])
+    if cg.is_singular:
+        retry = ", or try --precision double" if problem.dtype.char in "fF" else ""
+        message = (
+            f"The matrix is singular to working precision: its equilibrated rcond is {cg.rcond:.1e}, below "
+            f"ε = {problem.epsilon:.1e}. {problem.singular_advice()}{retry}."
+        )
+        outcome.faults = {0: Fault(message, status="inaccurate", final=True)}
+    elif cg.rcond < _NEAR_SINGULAR * min(cg.goal, _GOAL * problem.epsilon):
         message = f"With rcond {cg.rcond:.1e}, the matrix is too near to singular for conjugate gradients."
         outcome.faults = {0: Fault(f"{message} Use --method lu or svd.", status="inaccurate")}
-    return outcome

@@ -32,6 +32,14 @@ def member_by_member(problem: Problem, method: Callable[[Problem], Outcome]) -> 
             join()
         return any(stepped)
 
+    def probe() -> None:
+        for index, part in answered.items():
+            if part.probe:
+                part.probe()
+                outcome.details["rcond"][index] = part.details["rcond"].item()
+            if part.faults:
+                outcome.faults[index] = part.faults[0]
+
     def next_best(v: Array) -> Host:
         found = np.full(batch, np.nan)
         for index, part in answered.items():
@@ -41,6 +49,7 @@ def member_by_member(problem: Problem, method: Callable[[Problem], Outcome]) -> 
 
     join()
     outcome.refine = refine if any(part.refine for part in parts) else None
+    outcome.probe = probe if any(part.probe for part in parts) else None
     outcome.next_best = next_best if any(part.next_best for part in parts) else None
     return outcome
 

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from cusolve_cli.backends.arrays import Kind
 from cusolve_cli.backends.cpu import superlu
 from cusolve_cli.backends.layout import Array, Host, double_type
+from cusolve_cli.backends.operand import Operand
 from cusolve_cli.backends.sparse import (
     Elimination,
     Refactorer,
@@ -17,7 +19,7 @@ from cusolve_cli.backends.sparse import (
 )
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.methods.factorization import Factorization, solved
-from cusolve_cli.methods.settling import ScaledSystem, refine_only_above
+from cusolve_cli.methods.settling import probe_vector, refine_only_above
 from cusolve_cli.methods.sparse_lu import SparseLU, in_mode, sparse_of
 from cusolve_cli.problem import Fault, Outcome, Problem
 
@@ -123,16 +125,29 @@ def _refactored(problem: Problem, mode: str) -> Outcome:
     outcome.refine, outcome.inverse = refine_only_above(outcome, _GOOD_ENOUGH * problem.epsilon), None
     outcome.details |= {"refactored": True} | problem.phases(factor=a.backend.name, solve=a.backend.name)
     outcome.likely_cause = "The earlier pivots do not suit this matrix."
-    if pivots.rcond is not None:
-        rcond = min(pivots.rcond, _rcond_bound(problem, outcome.arrays["X"]))
-        if not rcond >= max(pivots.rcond / _STALE, _NEAR_SINGULAR * problem.epsilon):
-            return Outcome({}, faults={0: Fault(f"With rcond down to {rcond:.1e}, it needs a new estimate.")})
-        outcome.details |= {"rcond": np.array([rcond]), "rcond_from": "the last fresh factorization"}
+    if (inherited := pivots.rcond) is not None:
+        outcome.details |= {"rcond": np.array([inherited]), "rcond_from": "the last fresh factorization"}
+        outcome.probe = lambda: _test_inherited_rcond(problem, factors, outcome)
     return outcome
 
 
-def _rcond_bound(problem: Problem, x: Array) -> float:
-    """‖b‖ / (‖A‖‖x‖). A matrix that has become singular gives a huge x with a tiny residual."""
-    system = ScaledSystem(problem.a)
-    sizes = system.of_solution(x)
-    return float(np.where(sizes == 0, 1, system.of_right_side(problem.second_matrix) / sizes).min(initial=1))
+def _test_inherited_rcond(problem: Problem, factors: Refactored, outcome: Outcome) -> None:
+    """A matrix that has become singular gives a huge x with a tiny residual, though not for every b."""
+    a, inherited = problem.a, outcome.details["rcond"].item()
+    probe = probe_vector(a, 1 / a.equilibration[0])
+    pairs = [(problem.second_matrix, outcome.arrays["X"]), (probe, factors.solve(probe))]
+    # Only the 1-norm can be compared with the estimate. The ∞-norm is the sharper on a local null vector.
+    rcond = min(_rcond_bound(a, pairs, "sum"), inherited)
+    lowest = min(_rcond_bound(a, pairs, "max"), rcond)
+    outcome.details["rcond"] = np.array([rcond])
+    if not (rcond >= inherited / _STALE and lowest >= _NEAR_SINGULAR * problem.epsilon):
+        outcome.faults = {0: Fault(f"With rcond down to {lowest:.1e}, it needs a new estimate.")}
+
+
+def _rcond_bound(a: Operand, pairs: list[tuple[Array, Array]], kind: Kind) -> float:
+    """The least ‖b‖ / (‖A‖‖x‖) in the equilibrated system: in the 1-norm for sum, and the ∞-norm for max."""
+    (rows, columns), sizes = a.equilibration, a.backend.magnitudes
+    norm = a.magnitudes("sum", "column" if kind == "sum" else "row", rows, columns).max()
+    of_b = np.hstack([sizes(b, kind, "column", rows) for b, _ in pairs])
+    of_x = np.hstack([sizes(x, kind, "column", 1 / columns) for _, x in pairs])
+    return float(np.where(of_x == 0, 1, of_b / (norm * of_x)).min())

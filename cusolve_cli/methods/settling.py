@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host
-from cusolve_cli.backends.operand import Operand
+from cusolve_cli.backends.layout import Array, Host, double_type
+from cusolve_cli.backends.operand import Operand, random_block
 from cusolve_cli.problem import Outcome
 
 
@@ -24,12 +24,16 @@ class ScaledSystem:
     def of_right_side(self, b: Array) -> Host:
         return self._a.backend.magnitudes(b, "max", "column", self._a.equilibration[0])
 
-    def of_solution(self, x: Array) -> Host:
-        """‖A‖‖x‖."""
-        return self._a.backend.magnitudes(x, "max", "column", self._solution_scale)
-
     def backward_errors(self, x: Array, r: Array, right_side_sizes: Host) -> Host:
-        return np.asarray(self.of_right_side(r) / (self.of_solution(x) + right_side_sizes))
+        a_times_x = self._a.backend.magnitudes(x, "max", "column", self._solution_scale)
+        return np.asarray(self.of_right_side(r) / (a_times_x + right_side_sizes))
+
+
+def probe_vector(a: Operand, row_scale: Host) -> Array:
+    """Ones suit a smooth null vector, and the random part catches one that is orthogonal to them."""
+    backend = a.backend
+    values = 1 + backend.download(random_block(backend, (1, a.shape[1], 1), seed=7))
+    return backend.copy(backend.upload(values), double_type(a.dtype), row_scale=row_scale)
 
 
 def refine_only_above(outcome: Outcome, good_enough: float) -> Callable[[Host], bool]:

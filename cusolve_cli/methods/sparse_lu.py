@@ -7,7 +7,6 @@ from cusolve_cli.backends.cpu import superlu
 from cusolve_cli.backends.layout import Array, DType
 from cusolve_cli.backends.sparse import Csr, SparseOperand, entries_where, offsets, scaled
 from cusolve_cli.methods.factorization import (
-    SINGULAR_ADVICE,
     Factorization,
     factor_type,
     is_well_scaled,
@@ -33,9 +32,8 @@ class SparseLU(Factorization):
         self.factors = superlu.gstrf(a.backend, matrix, order, threshold)
         self.details = {"ordering": order, "factor_entries": self.factors.entries} if self.factors else {}
         if self.factors is None:
-            advice = (
-                SINGULAR_ADVICE if problem.options.command == "solve" else "--method qr factors any matrix."
-            )
+            is_solve = problem.options.command == "solve"
+            advice = f"{problem.singular_advice()}." if is_solve else "--method qr factors any matrix."
             self.faults = {0: Fault(f"The matrix is singular: {_why_singular(a)}. {advice}", final=True)}
 
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:

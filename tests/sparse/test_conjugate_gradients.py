@@ -75,6 +75,39 @@ def test_a_singular_system_with_no_solution_never_ends_ok(device, dtype, seed):
         ok("solve", a, b, method="cg", device=device)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("size", [0, 1])
+def test_a_singular_system_that_has_solutions_is_inaccurate_and_keeps_one(device, dtype, size):
+    a = laplacian(20, 21, free=True).astype(dtype)
+    b = a @ np.round(10 * size * gaussian(420, dtype))
+    result = run("solve", a, b, method="cg", device=device)
+    assert result.report["status"] == "inaccurate"
+    assert "singular to working precision" in result.report["error"]
+    assert backward_error(a, b, result.arrays["X"]) <= 30
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_auto_does_not_factor_what_it_has_shown_to_be_singular(device, offset):
+    a = laplacian(28, 28, 28, free=True)
+    report = run("solve", a, a @ gaussian(28**3) + offset, device=device).report
+    assert (report["status"], report["method"]) == ("inaccurate", "cg")
+    assert report["details"]["rcond"] < 2**-52 and "--method svd" not in report["error"]
+
+
+def test_a_null_vector_that_is_orthogonal_to_ones_is_found_in_a_stack(device):
+    signs = np.diag((-1.0) ** np.arange(42))
+    a = np.stack([laplacian(6, 7).toarray(), signs @ laplacian(6, 7, free=True) @ signs])
+    report = run("solve", a, a[1] @ np.arange(42), method="cg", device=device).report
+    assert report["status"] == "inaccurate" and report["details"]["failed"] == [1]
+
+
+def test_rcond_does_not_depend_on_what_b_excites(device):
+    a = laplacian(15, 16)
+    top = np.linalg.eigh(a.toarray())[1][:, -1]
+    rcond = solved(a, top, method="cg", device=device)["details"]["rcond"]
+    assert rcond == pytest.approx(1 / np.linalg.cond(a.toarray()), rel=0.05)
+
+
 def test_an_asymmetric_matrix_is_refused_with_its_entries():
     a = laplacian(20, 20)
     a[3, 4] = -1.5

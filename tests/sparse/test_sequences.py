@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from dense.matrices import run
 from job_support import cusolve
 from scipy import sparse
 from sparse.models import MODES, backward_error, gaussian, laplacian, perturbed, scattered
@@ -107,6 +108,20 @@ def test_a_matrix_that_has_become_singular_is_noticed_and_the_rest_go_on(sequenc
     records = sequence(matrices, f"--method refactor --device {device}", code=1)
     assert [record["status"] for record in records] == ["ok", "ok", "inaccurate", "ok"]
     assert "singular" in records[2]["error"]
+
+
+def test_a_dense_row_does_not_make_every_step_look_worse(sequence, device):
+    a = sparse.lil_array(laplacian(45, 45) + 4 * sparse.eye_array(2025))
+    a[-1, :-1] = 4
+    matrices = [perturbed(a.tocsr(), seed) for seed in range(2)]
+    assert_refactored(sequence(matrices, f"--method refactor --device {device}"), [0, 1])
+
+
+def test_a_singular_step_is_noticed_even_if_it_has_solutions(device):
+    first, free = steps(1)[0], laplacian(14, 15, free=True) * 0.1
+    assert run("solve", first, np.ones(210), method="refactor", device=device).report["status"] == "ok"
+    report = run("solve", free, free @ gaussian(210), method="refactor", device=device).report
+    assert report["status"] == "inaccurate" and "singular" in report["error"]
 
 
 @pytest.mark.gpu

@@ -114,7 +114,7 @@ def _try(job: Job, operands: Operands, attempt: Attempt, members: Host) -> Trial
         else:
             outcome.arrays.clear()
     # The factors that these hold are not needed any more.
-    outcome.refine = outcome.inverse = None
+    outcome.refine = outcome.inverse = outcome.probe = None
     trial.routines = list(backend.routines)
     return trial
 
