@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from dense.matrices import run
 from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
 from sparse.models import DTYPES, arrow, definite, gaussian, laplacian, ok, scattered, solved
 
 from cusolve_cli.errors import FailedError, InvalidInputError
@@ -147,6 +148,15 @@ def test_dependent_columns_go_to_the_svd_or_if_too_large_to_lsmr(monkeypatch, de
     result = ok("solve", a, b, device="cpu")
     assert result.report["method"] == method and "minimum norm" in result.report["warnings"][0]
     np.testing.assert_allclose(result.arrays["X"], np.linalg.pinv(a.toarray(), 1e-10) @ b, atol=1e-11)
+
+
+@pytest.mark.parametrize("kind", ["constraints", "shift"])
+def test_pivots_that_leave_the_diagonal_do_not_blow_up_the_fill(kind):
+    a, picks = laplacian(60, 60), sparse.eye_array(3600, format="csr")
+    ties = picks[:-3:11] - picks[3::11]
+    a = sparse.block_array([[a, ties.T], [ties, None]]) if kind == "constraints" else a - 2.001 * picks
+    report = solved(a, gaussian(a.shape[0]), device="cpu")
+    assert report["details"]["factor_entries"] < 1.2 * splu(a.tocsc()).nnz
 
 
 @pytest.mark.gpu

@@ -9,14 +9,16 @@ from scipy.sparse.csgraph import maximum_flow, reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
 from cusolve_cli.backends.base import Backend, TooLargeError
-from cusolve_cli.backends.layout import Array, Host, typed_name
-from cusolve_cli.backends.sparse import Csr, Refactorer, SparseOperand, canonical
+from cusolve_cli.backends.layout import Array, Host, double_type, typed_name
+from cusolve_cli.backends.sparse import Csr, Refactorer, SparseOperand, canonical, scaled
 
 SYMMETRIC_ORDER, COLUMN_ORDER, GIVEN_ORDER = "MMD_AT_PLUS_A", "COLAMD", "NATURAL"
 # A diagonal pivot with this share of its column's peak is kept, since any other would spoil the ordering.
 _DIAGONAL_THRESHOLD = 0.01
 _MIRRORED_SHARE = 0.5
 _USABLE_PIVOTS_SHARE = 0.9
+# So many steps of conjugate gradients notice a tenth of the eigenvalues being negative, but not a few.
+_CURVATURE_STEPS = 3
 # Seconds for each entry and for the cube of the front's width, as measured on 2-D and 3-D grids.
 _SECONDS_AN_ENTRY, _SECONDS_A_CUBE = 4e-7, 1.2e-8
 
@@ -90,15 +92,38 @@ def ordering_for(matrix: Csr) -> tuple[str, float]:
     """The ordering and the pivot threshold that fit the structure.
 
     Minimum degree on A + Aᵀ gives about half the fill of COLAMD, but only while the pivots stay on the
-    diagonal.
+    diagonal. More pivots off it than a separator has rows can make the fill fifty times COLAMD's.
     """
     sizes, n = abs(matrix), matrix.shape[0]
     stored = sparse.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), shape=matrix.shape)
     mirrored = stored.multiply(stored.T).nnz >= _MIRRORED_SHARE * (matrix.nnz + n)
     usable = sizes.diagonal() >= _DIAGONAL_THRESHOLD * sizes.max(axis=0).toarray().ravel()
-    if not (mirrored and usable.mean() >= _USABLE_PIVOTS_SHARE):
+    few_unusable = usable.mean() >= _USABLE_PIVOTS_SHARE and (~usable).sum() <= math.sqrt(n)
+    if not (mirrored and few_unusable) or _is_far_from_definite(matrix):
         return COLUMN_ORDER, 1
     return order_for_diagonal_pivots(matrix), _DIAGONAL_THRESHOLD
+
+
+def _is_far_from_definite(matrix: Csr) -> bool:
+    """Then the diagonal cancels during elimination, as with a shift into the middle of a spectrum.
+
+    It looks at the couplings √(aᵢⱼaⱼᵢ / aᵢᵢaⱼⱼ), which no scaling of rows or columns changes.
+    """
+    diagonal = matrix.diagonal().astype(double_type(matrix.dtype))
+    with np.errstate(all="ignore"):
+        unit = scaled(matrix, np.where(diagonal == 0, 0, 1 / diagonal), None)
+        if not abs(unit).sum(axis=1).max() > 2:  # Diagonally dominant.
+            return False
+        couplings = unit.sign().multiply(unit.multiply(unit.T).real.maximum(0).sqrt())
+        r = p = np.random.default_rng(0).standard_normal(len(diagonal)) * (diagonal != 0)
+        for _ in range(_CURVATURE_STEPS):
+            q, rho = couplings @ p, np.vdot(r, r).real
+            curvature = np.vdot(p, q).real
+            if curvature < 0:
+                return True
+            r = r - rho / curvature * q
+            p = r + np.vdot(r, r).real / rho * p
+    return False
 
 
 def order_for_diagonal_pivots(matrix: Csr) -> str:
