@@ -118,7 +118,10 @@ def _why_too_large(planned: list[Attempt], facts: Facts, options: Options, machi
         f"which has {format_bytes(machine.free_bytes(device))} free"
         for device, attempt in cheapest.items()
     )
-    ways = ["--precision single"] if facts.dtype.char in "dD" else []
+    half_fits = any(one.member_bytes / 2 <= machine.free_bytes(device) for device, one in cheapest.items())
+    ways = ["--precision single"] if facts.dtype.char in "dD" and half_fits else []
+    if options.command == "solve" and facts.second_columns > 1 and planned[0].sparse:
+        ways = [f"fewer than {facts.second_columns:,} right-hand sides, since X is dense"]
     if options.command == "svd" and not options.largest:
         ways.append("the thin SVD" if options.full else "--largest K")
     if facts.entries is not None and not planned[0].sparse:

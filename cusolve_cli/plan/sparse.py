@@ -24,6 +24,8 @@ _REFACTOR_FROM, _REFACTOR_INPUTS = 20_000, 4
 _PRODUCTS_FROM = 50_000
 # A dense method backs a sparse one up to this order of m·n·min(m, n): beyond it, it would run for hours.
 _DENSE_BACKUP = {"cpu": 8_000**3, "gpu": 50_000**3}
+# Beyond this, the CPU's SVD takes minutes where LSMR may take a second.
+_SVD_BEFORE_LSMR = 2_000**3
 _DENSE_SPECTRUM_ON_GPU = 16_000
 # Until A is read, plan for the case with the most ways open.
 _GUESS = Structure(hermitian=True, symmetric=True, positive_diagonal=True)
@@ -50,9 +52,15 @@ def sparse_ways(facts: Facts, options: Options) -> list[str]:
     if options.dense:
         return ["leaving out --dense"]
     if options.command in ("eig", "svd") and options.selected_count:
-        return ["--method auto"] * (options.method != "auto")
+        if options.method != "auto":
+            return ["--method auto"]
+        if options.selected_count >= _FULL_SHARE * min(facts.shape[1:]):
+            return ["fewer values"]
+        return ["leaving out --type"] * bool(options.type)
     if options.command == "eig":
         return ["--largest K", "--smallest K", "--near X"]
+    if options.packed and facts.shape[1] == facts.shape[2]:
+        return ["leaving out --packed"]
     if options.command == "factor":
         return ["--method lu"] * (facts.shape[1] == facts.shape[2] and options.method != "lu")
     return ["--method auto"] * (options.command == "solve" and options.method != "auto")
@@ -102,8 +110,9 @@ def _sparse_steps(facts: Facts, options: Options, kind: str) -> list[Step]:
     )
     if options.command != "solve":
         return ladder + dense
-    last = [Step("cg", "LSMR takes any rank", "lsmr", CPU, sparse=True)] if options.rcond is None else []
-    return ladder + [step for step in dense if step.method == "svd"] + last
+    lsmr = [Step("cg", "LSMR takes any rank", "lsmr", CPU, sparse=True)] if options.rcond is None else []
+    svd = [step for step in dense if step.method == "svd"]
+    return ladder + (lsmr + svd if kind == "cpu" and m * n * min(m, n) > _SVD_BEFORE_LSMR else svd + lsmr)
 
 
 def _dense_can_help(facts: Facts, options: Options) -> bool:

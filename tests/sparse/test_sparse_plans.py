@@ -76,6 +76,13 @@ def test_the_direct_solver_stands_behind_conjugate_gradients():
     assert planned("solve", 10**6, DEFINITE) == ["bounded cg gpu", "lu cpu", "pivoting lu cpu"]
 
 
+@pytest.mark.parametrize(("n", "second"), [(1000, "svd"), (5000, "cg")])
+def test_lsmr_comes_before_an_svd_that_would_take_minutes(n, second):
+    facts = Facts((1, 2 * n, n), np.dtype("d"), np.dtype("d"), 7 * n, 1, GENERAL)
+    attempt = plan.attempts(facts, Options("solve"), Machine(has_gpu=False))[1]
+    assert attempt.method == second and attempt.sparse == (n == 5000)
+
+
 def test_auto_refactors_only_where_that_pays():
     assert planned("solve", 250_000, GENERAL, count=20)[0] == "refactor gpu"
     assert planned("solve", 250_000, DEFINITE, count=20, continues_sequence=True)[0] == "reusing refactor gpu"
@@ -89,15 +96,20 @@ def test_auto_refactors_only_where_that_pays():
     [
         ("eig", {}, "--smallest K"),
         ("svd", {}, "--largest K"),
+        ("eig", {"smallest": 500_000}, "fewer values"),
         ("factor", {"method": "cholesky"}, "--method lu"),
+        ("factor", {"packed": True}, "leaving out --packed"),
         ("solve", {"method": "qr"}, "--method auto"),
         ("solve", {"dense": True}, "leaving out --dense"),
         ("solve", {"method": "lu", "device": "gpu"}, "--device auto"),
     ],
 )
 def test_a_dense_form_that_cannot_fit_is_refused_with_its_size_and_a_way_out(command, flags, advice):
-    with pytest.raises(UnavailableError, match=f"1000000×1000000 matrix needs [0-9.]+ TB.*{advice}"):
+    with pytest.raises(
+        UnavailableError, match=f"1000000×1000000 matrix needs [0-9.]+ TB.*{advice}"
+    ) as raised:
         planned(command, 10**6, DEFINITE, flags)
+    assert "--precision single" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
