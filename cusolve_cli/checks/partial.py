@@ -13,6 +13,10 @@ from cusolve_cli.problem import Outcome, Problem
 
 # Factors with no pivoting grow, so a count is trusted only this far from a value, relative to its scale.
 _COUNTING_MARGIN = 1e5 * 2.0**-52
+# A point this far from a value, as a share of it or of a typical one, should not look like an eigenvalue too.
+# The shares are not round, so that the point misses an evenly spaced spectrum.
+_ASIDE, _LEAST_ASIDE = 2**-8.5, 2**-21.5
+_LOOKS_SINGULAR = 1e-3 / 2.0**-52
 
 
 def check_partial(problem: Problem, outcome: Outcome) -> list[Check]:
@@ -26,6 +30,8 @@ def check_partial(problem: Problem, outcome: Outcome) -> list[Check]:
         checks.append(mass_orthogonality(problem, w, v, limit))
 
     distances = problem.distance_from_wanted(w)
+    if not hermitian and problem.variant == "shift-invert":
+        _warn_if_undetermined(problem, outcome, complex(w[0, distances[0].argmax()]))
     scales = np.take_along_axis(
         value_scales(problem.a, problem.second, w, v), distances.argmax(1)[:, None], 1
     )
@@ -40,6 +46,23 @@ def check_partial(problem: Problem, outcome: Outcome) -> list[Check]:
 def _largest_row_sum(a: Operand) -> Host:
     """The Frobenius norm grows with √n, and would loosen the limit a thousand times on a large mesh."""
     return np.asarray(row_sums(a).max(axis=1))
+
+
+def _warn_if_undetermined(problem: Problem, outcome: Outcome, value: complex) -> None:
+    """A very non-normal matrix is singular to rounding over a whole region, and any point of it passes."""
+    pencil = Pencil(problem.a, problem.second)
+    scaled = value / pencil.unit
+    factors = pencil.factored(scaled + max(_ASIDE * abs(scaled), _LEAST_ASIDE * pencil.typical))
+    if factors is None:
+        return
+    start = np.random.default_rng(0).standard_normal((pencil.size, 1))
+    growth = np.abs(factors.solve(pencil.b_times(start))).max() / np.abs(start).max()
+    if not growth * (pencil.typical + abs(scaled)) < _LOOKS_SINGULAR:
+        message = (
+            f"The matrix is so far from normal that points around {value:.3g} are eigenvalues to rounding "
+            "too. These values may be far from the exact ones, although their residuals are small."
+        )
+        outcome.warnings.append((0, message))
 
 
 def _by_restart(outcome: Outcome, v: Array, distances: Host, scales: Host, limit: float) -> Check:

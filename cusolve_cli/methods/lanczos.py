@@ -85,6 +85,9 @@ def _next_best(problem: Problem, found: Deflation, vectors: Host) -> float:
 
 def _eig(problem: Problem) -> Outcome:
     backend, count = problem.backend, min(problem.options.selected_count or 1, problem.a.shape[1])
+    if problem.second and (unused := (problem.a.row_peaks == 0) & (problem.second.row_peaks == 0)).any():
+        message = f"The pencil is singular: row {unused.argmax()} is zero in both A and the mass."
+        return Outcome({}, faults={0: Fault(f"{message} Leave out such unknowns.", final=True)})
     operator = _operator(problem, count)
     pencil, size = operator.pencil, abs(operator.pencil.unit)
     found = Deflation(

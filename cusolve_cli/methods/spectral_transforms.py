@@ -87,6 +87,8 @@ def near(pencil: Pencil, hermitian: bool, target: complex, count: int) -> Invert
     """Deflation copes with a shift at a Hermitian eigenvalue. At a general one, it has to step aside."""
     center = target.real if hermitian else target
     size, step = pencil.typical + abs(center), 0.0
+    if abs(target) * _CLOSEST > (pencil.horizon if pencil.b else pencil.ceiling):
+        raise NoConvergenceError("--near is so far beyond the spectrum that every value is as near to it.")
     operator = None
     for _ in range(_MOST_MOVES):
         factors = pencil.factored(center + step)
