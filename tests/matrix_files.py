@@ -21,7 +21,8 @@ def read(spec, dataset=None):
     """The values as a dense array, having checked that the header told the truth of them."""
     source = open_matrix(spec, dataset)
     values, header = source.read(), source.header
-    assert (values.shape, values.dtype, sparse.issparse(values)) == (header.shape, header.dtype, header.sparse)
+    assert (values.shape, values.dtype) == (header.shape, header.dtype)
+    assert sparse.issparse(values) == header.sparse
     assert values.dtype.isnative
     if header.sparse:
         assert isinstance(values, sparse.csr_array)

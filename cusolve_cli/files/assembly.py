@@ -88,6 +88,10 @@ def from_entries(
     else:
         matrix = canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
     if matrix.nnz < values.size:
+        if values.dtype.kind in "iu":
+            unwrapped = canonical(sparse.coo_array((values.astype(float), (rows, columns)), shape=shape))
+            if np.any(np.abs(unwrapped.data - matrix.data) > 2.0**62):
+                raise origin.invalid("its repeated entries add up past 64 bits. Declare the field real.")
         warnings.append(f"{origin.label}: entries that are given more than once were added together.")
     return matrix
 
@@ -104,6 +108,12 @@ def mirror_of(values: Array, symmetry: str) -> Array:
     if symmetry == "skew-symmetric":
         return -values
     return values.conj() if symmetry == "hermitian" else values
+
+
+def require_negatable(origin: Origin, values: Array, symmetry: str) -> None:
+    """The least integer is its own negative."""
+    if symmetry == "skew-symmetric" and values.dtype.kind == "i" and np.iinfo(values.dtype).min in values:
+        raise origin.invalid(f"the mirror of {values.min()} does not fit in 64 bits. Declare the field real.")
 
 
 def require_fitting_diagonal(origin: Origin, places: Array, diagonal: Array, symmetry: str) -> None:
@@ -139,6 +149,7 @@ def _with_mirror(
     origin: Origin, shape: tuple[int, ...], entries: tuple[Array, Array, Array], symmetry: str
 ) -> tuple[Array, Array, Array]:
     rows, columns, values = entries
+    require_negatable(origin, values, symmetry)
     on_diagonal = rows == columns
     require_fitting_diagonal(origin, rows[on_diagonal], values[on_diagonal], symmetry)
     lacks_mirror = ~on_diagonal

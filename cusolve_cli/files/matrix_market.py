@@ -53,6 +53,7 @@ def _read_dense(origin: Origin, banner: Banner) -> Array:
     if banner.symmetry is None:
         return values.reshape(banner.shape, order="F")
     if values.size == banner.count:
+        assembly.require_negatable(origin, values, banner.symmetry)
         matrix = _from_triangle(values, banner.shape[0], banner.symmetry)
     else:
         matrix = values.reshape(banner.shape, order="F")

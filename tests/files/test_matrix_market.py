@@ -135,6 +135,19 @@ def test_a_fault_is_refused_with_its_line_and_cause(tmp_path, content, cause):
     assert_refused(saved(tmp_path, content), cause)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"coordinate integer general\n1 1 2\n1 1 {2**62}\n1 1 {2**62}\n",
+        f"coordinate integer skew-symmetric\n2 2 1\n2 1 {-(2**63)}\n",
+        f"array integer skew-symmetric\n2 2\n{-(2**63)}\n",
+    ],
+    ids=["sum", "sparse mirror", "dense mirror"],
+)
+def test_integers_never_wrap_around(tmp_path, content):
+    assert_refused(saved(tmp_path, BANNER + content), "64 bits")
+
+
 def test_entries_with_no_banner_are_not_taken_for_a_dense_table(tmp_path):
     assert_refused(saved(tmp_path, ENTRIES, "A.mtx"), "no banner")
 
