@@ -10,11 +10,11 @@ from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.files.writing import CONTAINER_FORMATS
 from cusolve_cli.jobs.request import Request
+from cusolve_cli.report.export import is_csv_report
 from cusolve_cli.results.saved import REPORT_NAME, read_saved
 
 _WILDCARD = re.compile(r"[*?[]")
 _DIGITS = re.compile(r"([0-9]+)")
-_CSV_REPORT_START = b"schema,version,command,"
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,10 +204,4 @@ def _is_own_file(path: str) -> bool:
     format = files.format_of_suffix(path)
     if format in CONTAINER_FORMATS:
         return read_saved(path) is not None
-    if format != "csv" or not os.path.isfile(path):
-        return False
-    try:
-        with open(path, "rb") as stream:
-            return stream.read(len(_CSV_REPORT_START)) == _CSV_REPORT_START
-    except OSError:
-        return False
+    return format == "csv" and os.path.isfile(path) and is_csv_report(path)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy import sparse
-from sparse.models import EPS, arrow, gaussian, scattered
+from sparse_matrices.models import EPS, arrow, gaussian, scattered
 
 from cusolve_cli.backends.sparse import canonical, sparse_operand
 from cusolve_cli.jobs.compute import Session

@@ -7,7 +7,7 @@ import pytest
 from dense.matrices import run
 from job_support import cusolve
 from scipy import io, sparse
-from sparse.models import DTYPES, MODES, backward_error, gaussian, laplacian, ok, scattered, solved
+from sparse_matrices.models import DTYPES, MODES, backward_error, gaussian, laplacian, ok, scattered, solved
 
 from cusolve_cli.errors import FailedError, InvalidInputError
 

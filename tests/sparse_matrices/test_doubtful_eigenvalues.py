@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from dense.matrices import run
 from scipy import sparse
-from sparse.models import laplacian, ok
+from sparse_matrices.models import laplacian, ok
 
 from cusolve_cli.errors import FailedError
 

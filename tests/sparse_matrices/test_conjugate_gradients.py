@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from dense.matrices import run
 from scipy import sparse
-from sparse.models import DTYPES, arrow, backward_error, definite, gaussian, laplacian, ok, solved
+from sparse_matrices.models import DTYPES, arrow, backward_error, definite, gaussian, laplacian, ok, solved
 
 from cusolve_cli.errors import CusolveError, FailedError, InvalidInputError
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from scipy import linalg, sparse
-from sparse.models import backward_error, gaussian, ok
+from sparse_matrices.models import backward_error, gaussian, ok
 
 import cusolve_cli
 

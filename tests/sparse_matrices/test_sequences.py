@@ -5,7 +5,7 @@ import pytest
 from dense.matrices import run
 from job_support import cusolve
 from scipy import sparse
-from sparse.models import MODES, backward_error, gaussian, laplacian, perturbed, scattered
+from sparse_matrices.models import MODES, backward_error, gaussian, laplacian, perturbed, scattered
 
 from cusolve_cli.backends.sparse import sparse_operand
 from cusolve_cli.jobs.compute import Session

@@ -5,7 +5,7 @@ import pytest
 from dense.judges import assert_phases
 from dense.matrices import run
 from scipy import linalg, sparse
-from sparse.models import (
+from sparse_matrices.models import (
     DTYPES,
     definite,
     gaussian,

@@ -1,7 +1,7 @@
 """Sparse jobs as whole cusolve processes, beside SciPy on the same matrices in the same run.
 
-python benchmarks/sparse.py                      every part at full size
-python benchmarks/sparse.py cg --cg-side 40      one part, smaller
+python benchmarks/sparse_jobs.py                      every part at full size
+python benchmarks/sparse_jobs.py cg --cg-side 40      one part, smaller
 """
 
 import argparse

@@ -5,7 +5,7 @@ import pytest
 from dense.matrices import run
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
-from sparse.models import DTYPES, arrow, definite, gaussian, laplacian, ok, scattered, solved
+from sparse_matrices.models import DTYPES, arrow, definite, gaussian, laplacian, ok, scattered, solved
 
 from cusolve_cli.errors import FailedError, InvalidInputError
 
