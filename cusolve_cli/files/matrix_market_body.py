@@ -24,6 +24,7 @@ from cusolve_cli.files.threads import map_in_order, thread_count
 _PLAIN_SPELLING = bytes.maketrans(b"dD\t", b"ee ")
 _LEADING_PLUS = re.compile(rb"\+(?<![^ \n]\+)(?=[0-9.])")
 _IDLE_LINE = re.compile(rb"\n *(?:%[^\n]*)?(?=\n)")
+_FEWEST_CORES_FOR_THREADS = 4
 
 
 class Entries(NamedTuple):
@@ -141,7 +142,7 @@ def _clean_blocks(origin: Origin, banner: Banner, trusted: int = 2**63) -> Itera
     if banner.indices == 1 or banner.field == "unsigned-integer":
         trusted = 0
     line = banner.size_line + 1
-    spread = map if origin.head_is_whole else map_in_order
+    spread = map if origin.head_is_whole or _screening_threads() == 1 else map_in_order
     for block, lines, clean in spread(functools.partial(_screened, screen), _body_readers(origin, banner)):
         if clean is None or clean.entries > trusted:
             text = _rewritten(origin, banner, block, line)
@@ -152,8 +153,13 @@ def _clean_blocks(origin: Origin, banner: Banner, trusted: int = 2**63) -> Itera
         yield clean
 
 
+def _screening_threads() -> int:
+    """SciPy's own threads fill a few cores, and ours would only get in their way."""
+    return thread_count() if thread_count() >= _FEWEST_CORES_FOR_THREADS else 1
+
+
 def _body_readers(origin: Origin, banner: Banner) -> Iterator[Callable[[], bytes]]:
-    readers = block_readers(origin, thread_count())
+    readers = block_readers(origin, _screening_threads())
     heading = banner.size_line
     for read in readers:
         *skipped, body = read().split(b"\n", heading)
