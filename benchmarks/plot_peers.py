@@ -46,7 +46,7 @@ def draw(run: dict) -> Figure:
     axes.set(yscale="log", ylabel="seconds (less is better)")
     axes.spines[["top", "right"]].set_visible(False)
     device = run["machine"]["gpu"] or "the CPU"
-    axes.set_title(f"SVD in double precision on {device}, with cusolve's speed over the fastest default")
+    axes.set_title(f"SVD in double precision on {device}\n(×: cusolve's speed over the fastest default)")
     figure.legend(loc="outside lower center", ncols=len(names), frameon=False)
     return figure
 
