@@ -1,5 +1,6 @@
-"""How much host memory is free, and sizes in words."""
+"""The host's memory and cores, and sizes in words."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -20,6 +21,16 @@ def host_free_bytes() -> int:
             continue
         free = min(free, limit - (_field(usage_file, usage_field) or 0))
     return max(free, 0)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Call before work that makes many temporaries of a megabyte or so.
+
+    glibc maps and faults in each one anew, which takes longer than the arithmetic on it, until it has seen
+    a larger block freed. This block is never touched.
+    """
+    bytes(16 << 20)
 
 
 def usable_cores() -> int:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, DType, Host, is_column_major, transposed, unit_scale
+from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.sources import Source
 
 Kind = Literal["max", "sum", "squares"]
@@ -41,9 +42,7 @@ class Arrays(ABC):
     def __init__(self) -> None:
         self.routines: dict[str, None] = {}
         """The library routines called so far, in order of first use."""
-        # Once glibc has seen a block this large freed, it reuses smaller ones. Until then each temporary of a
-        # megabyte is mapped and faulted in anew, which takes several times longer than the arithmetic on it.
-        np.empty(16 << 20, np.uint8)
+        keep_freed_memory()
 
     @abstractmethod
     def empty(self, shape: tuple[int, int, int], dtype: DType) -> Array:
