@@ -20,7 +20,6 @@ from cusolve_cli.jobs.request import Request
 from cusolve_cli.jobs.steps import BATCH_BYTES, Runner
 from cusolve_cli.jobs.tasks import Task
 from cusolve_cli.report.record import Record
-from cusolve_cli.sources import Header
 from cusolve_cli.version import VERSION
 
 _CONNECT_SECONDS = 10
@@ -43,15 +42,12 @@ def run_on_cluster(
         yield from _Submission(distributed, client, request, tasks).records()
 
 
-def run_call(
-    version: str, request: Request, tasks: list[Task], typical: Header | None, share: int
-) -> list[Record]:
+def run_call(version: str, request: Request, tasks: list[Task], share: int) -> list[Record]:
     """What a Dask worker runs. It keeps its session, and so its GPU context, from call to call."""
     if version != VERSION:
         raise RuntimeError(f"it has cusolve {VERSION}, and this machine has {version}")
     with _one_call_at_a_time, contextlib.closing(Runner(request, _worker_session())) as runner:
-        if typical is not None:
-            runner.session.expect(typical, share, request.options)
+        runner.session.expect(share)
         return list(run_in_process(runner, tasks))
 
 
@@ -62,10 +58,10 @@ class _Submission:
         self._request = request
         # Calls carry the request, and a shell glob may have put thousands of names in it.
         self._sent_request = dataclasses.replace(request, inputs=request.inputs[:1])
-        self._typical = typical_header(tasks)
+        typical = typical_header(tasks)
         workers = max(len(client.nthreads()), 1)
         self._share = math.ceil(len(tasks) / workers)
-        fitting = BATCH_BYTES // max(bytes_of(self._typical), 1) if self._typical else 1
+        fitting = BATCH_BYTES // max(bytes_of(typical), 1) if typical else 1
         size = max(min(_MOST_IN_A_CALL, fitting, self._share // _CALLS_A_WORKER), 1)
         self._waiting = deque(tasks[start : start + size] for start in range(0, len(tasks), size))
         self._most_pending = 2 * workers if request.fail_fast else _MOST_CALLS_PENDING
@@ -87,7 +83,7 @@ class _Submission:
             tasks = self._waiting.popleft()
             sent = [_from_anywhere(task) for task in tasks]
             # As one opaque call, so that Dask looks for no task graph in the arguments.
-            call = functools.partial(run_call, VERSION, self._sent_request, sent, self._typical, self._share)
+            call = functools.partial(run_call, VERSION, self._sent_request, sent, self._share)
             future = self._client.submit(call, key=f"cusolve-{os.urandom(8).hex()}")
             self._pending[future] = tasks
             self._completed.add(future)

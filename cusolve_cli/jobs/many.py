@@ -28,10 +28,10 @@ _SPARSE_COPIES = 100
 
 def run_here(runner: Runner, tasks: list[Task], one_at_a_time: bool) -> Iterator[Record]:
     request, session = runner.request, runner.session
+    session.expect(len(tasks))
     typical = None if one_at_a_time else typical_header(tasks)
     device = "cpu" if typical is None and request.options.device_kind != "gpu" else None
     if typical is not None:
-        session.expect(typical, len(tasks), request.options)
         with contextlib.suppress(CusolveError):  # Each job will get that error for its record.
             device = session.device_for(typical, request.options)
     roles = [] if one_at_a_time or request.dry_run else _roles(request, len(tasks), typical, device)
@@ -77,7 +77,7 @@ def _roles(request: Request, count: int, typical: Header | None, device: str | N
     if len(request.devices) > 1:
         gpus = request.devices[:count]
         share = max(count // len(gpus), 1)
-        return [Role(max(cores // len(gpus), 1), 0, gpu, typical, share) for gpu in gpus]
+        return [Role(max(cores // len(gpus), 1), most_bytes=0, count=share, gpu=gpu) for gpu in gpus]
     if device is None or request.options.method == "refactor" or not hasattr(os, "fork"):
         return []
     size = bytes_of(typical) if typical else 0
@@ -96,7 +96,7 @@ def _roles(request: Request, count: int, typical: Header | None, device: str | N
     if workers < 2:
         return []
     most_bytes = max(free // (copies * workers), size)
-    return [Role(max(cores // workers, 1), most_bytes, typical=typical, count=count)] * workers
+    return [Role(max(cores // workers, 1), most_bytes, count)] * workers
 
 
 def _is_sure_to_compute(request: Request, tasks: list[Task]) -> bool:

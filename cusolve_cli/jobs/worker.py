@@ -58,11 +58,10 @@ class Role:
     threads: int
     most_bytes: int
     """The largest job that it may compute on the CPU while the other workers do the same."""
+    count: int
+    """The inputs over which a device repays its start."""
     gpu: str | None = None
     """A GPU of its own."""
-    typical: Header | None = None
-    count: int = 1
-    """The run has this many inputs like the typical one."""
 
 
 def work(channel: Channel, request: Request, role: Role, parent: int) -> None:
@@ -95,9 +94,8 @@ class _Worker:
         self._role = role
         self._devices: dict[Hashable, str | None] = {}
         self._planner = Session()
-        if role.typical is not None:
-            for session in (self._planner, runner.session):
-                session.expect(role.typical, role.count, runner.request.options)
+        for session in (self._planner, runner.session):
+            session.expect(role.count)
 
     def take(self, tasks: list[Task]) -> None:
         batch = next(self._runner.load_batches(tasks, SMALL_JOB_BYTES))

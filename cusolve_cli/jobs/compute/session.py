@@ -31,8 +31,8 @@ class Session:
         self._broken: dict[str, str] = {}
         self._starting = threading.Lock()
 
-    def expect(self, header: Header, count: int, options: Options) -> None:
-        """About `count` inputs like this one are coming, so `auto` weighs them all."""
+    def expect(self, count: int) -> None:
+        """About `count` inputs are coming, so `auto` weighs them all."""
         self.expected_inputs = max(count, 1)
 
     def device_for(self, header: Header, options: Options) -> str:
