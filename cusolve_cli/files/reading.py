@@ -14,9 +14,20 @@ if TYPE_CHECKING:
     from cusolve_cli.sources import Source
 
 # Each of these modules has `open_source(origin)`.
-_SINGLE_MATRIX = {"npy": "npy", "mtx": "matrix_market", "hb": "harwell_boeing", "csv": "delimited"}
+_SINGLE_MATRIX = {
+    "npy": "npy",
+    "mtx": "matrix_market.reader",
+    "hb": "harwell_boeing",
+    "csv": "delimited.reader",
+}
 # Each of these has `open_container(origin)`.
-_CONTAINERS = {"npz": "npz", "h5": "hdf5", "mat73": "matlab73", "mat5": "matlab5", "mat4": "matlab4"}
+_CONTAINERS = {
+    "npz": "npz",
+    "h5": "hdf5.reader",
+    "mat73": "matlab.v73",
+    "mat5": "matlab.v5",
+    "mat4": "matlab.v4",
+}
 # Notes and logs have these suffixes too, so such a file must show numbers to count as a matrix.
 _VAGUE_SUFFIXES = (".txt", ".dat", ".rb", ".mm", "")
 
@@ -68,7 +79,7 @@ def looks_like_matrix(path: StrPath) -> bool:
         return b".npy" in origin.head[:512]
     if kind != "csv":
         return True
-    from cusolve_cli.files.delimited import shows_numbers
+    from cusolve_cli.files.delimited.reader import shows_numbers
 
     return suffix in _VAGUE_SUFFIXES and shows_numbers(origin)
 

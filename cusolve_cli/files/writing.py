@@ -12,11 +12,11 @@ CONTAINER_FORMATS = ("h5", "npz", "mat")
 DEFAULT_NAME = "A"
 _MODULES = {
     "npy": "npy",
-    "mtx": "matrix_market_output",
-    "csv": "delimited_output",
+    "mtx": "matrix_market.writer",
+    "csv": "delimited.writer",
     "npz": "npz",
-    "h5": "hdf5_output",
-    "mat": "matlab_output",
+    "h5": "hdf5.writer",
+    "mat": "matlab.writer",
 }
 
 

@@ -14,7 +14,7 @@ from matrix_files import WIDE, assert_refused, assert_same, read, saved
 from scipy import sparse
 
 from cusolve_cli.files import open_matrix, text
-from cusolve_cli.files.matrix_market_screen import Screen
+from cusolve_cli.files.matrix_market.screen import Screen
 
 BANNER = "%%MatrixMarket matrix "
 GENERAL = BANNER + "coordinate real general\n"

@@ -8,7 +8,7 @@ import scipy.io
 from scipy import sparse
 
 from cusolve_cli.files.arrays import as_double, is_sparse, on_host
-from cusolve_cli.files.matrix_market_header import VECTOR_COMMENT
+from cusolve_cli.files.matrix_market.header import VECTOR_COMMENT
 
 _BLOCK_ENTRIES = 1 << 20
 

@@ -9,8 +9,8 @@ import numpy as np
 from cusolve_cli.files import assembly
 from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.deferred import DeferredSource
-from cusolve_cli.files.matrix_market_body import Entries, count_entries, read_entries, wrong_count
-from cusolve_cli.files.matrix_market_header import Banner, read_banner
+from cusolve_cli.files.matrix_market.body import Entries, count_entries, read_entries, wrong_count
+from cusolve_cli.files.matrix_market.header import Banner, read_banner
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.sources import Header, Source
 

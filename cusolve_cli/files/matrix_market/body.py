@@ -14,8 +14,8 @@ import scipy.io
 
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.matrix_market_header import Banner, without_comment
-from cusolve_cli.files.matrix_market_screen import Screen
+from cusolve_cli.files.matrix_market.header import Banner, without_comment
+from cusolve_cli.files.matrix_market.screen import Screen
 from cusolve_cli.files.numbers import parse_integer, parse_real
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.files.text import block_readers, decode, quoted

@@ -11,7 +11,7 @@ import scipy.io
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.files.arrays import as_double, is_sparse, on_host
 from cusolve_cli.files.container import REPORT_NAME
-from cusolve_cli.files.matlab_classes import BANNER_BYTES, OWN_BANNER
+from cusolve_cli.files.matlab.conventions import BANNER_BYTES, OWN_BANNER
 from cusolve_cli.memory import format_bytes
 
 _LARGEST_VARIABLE_BYTES = 2**31 - 1024

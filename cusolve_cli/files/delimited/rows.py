@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.delimited_cells import is_comment, is_grouped, is_number, parse_cell, split_cells
-from cusolve_cli.files.delimited_layout import Layout
+from cusolve_cli.files.delimited.cells import is_comment, is_grouped, is_number, parse_cell, split_cells
+from cusolve_cli.files.delimited.layout import Layout
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.files.text import quoted, text_lines
 

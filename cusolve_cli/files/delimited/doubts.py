@@ -2,7 +2,7 @@
 
 import re
 
-from cusolve_cli.files.delimited_cells import counts_from, is_label, is_whole
+from cusolve_cli.files.delimited.cells import counts_from, is_label, is_whole
 
 _FEWEST_ROWS = 3
 _FEWEST_ROWS_WITH_NO_ROUND_NUMBER = 10

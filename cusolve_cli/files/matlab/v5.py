@@ -13,8 +13,8 @@ import numpy as np
 from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.container import REPORT_NAME, Container, Item
 from cusolve_cli.files.deferred import DeferredSource
-from cusolve_cli.files.matlab5_elements import Elements
-from cusolve_cli.files.matlab_classes import NUMERIC_CLASSES, own_vectors, stack_warnings
+from cusolve_cli.files.matlab.conventions import NUMERIC_CLASSES, own_vectors, stack_warnings
+from cusolve_cli.files.matlab.v5_elements import Elements
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.sources import Header
 

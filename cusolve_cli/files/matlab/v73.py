@@ -7,9 +7,9 @@ import numpy as np
 
 from cusolve_cli.files.container import Container, Item
 from cusolve_cli.files.deferred import DeferredSource
-from cusolve_cli.files.hdf5 import Hdf5Container, as_text
-from cusolve_cli.files.hdf5_dataset import DatasetSource, numeric_dtype
-from cusolve_cli.files.matlab_classes import NUMERIC_CLASSES, stack_warnings
+from cusolve_cli.files.hdf5.dataset import DatasetSource, numeric_dtype
+from cusolve_cli.files.hdf5.reader import Hdf5Container, as_text
+from cusolve_cli.files.matlab.conventions import NUMERIC_CLASSES, stack_warnings
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.sources import ArraySource, Header, Source
 

@@ -6,10 +6,10 @@ import re
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.delimited_cells import is_grouped, is_whole, split_cells
-from cusolve_cli.files.delimited_layout import Layout, choose_delimiter, find_layout, sample_lines
-from cusolve_cli.files.delimited_output import EMPTY_COMMENT
-from cusolve_cli.files.delimited_rows import RowError, Table
+from cusolve_cli.files.delimited.cells import is_grouped, is_whole, split_cells
+from cusolve_cli.files.delimited.layout import Layout, choose_delimiter, find_layout, sample_lines
+from cusolve_cli.files.delimited.rows import RowError, Table
+from cusolve_cli.files.delimited.writer import EMPTY_COMMENT
 from cusolve_cli.files.names import suffix_of, without_compression
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.files.text import head_text, quoted, text_lines

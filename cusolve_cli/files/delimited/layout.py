@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cusolve_cli.files.delimited_cells import (
+from cusolve_cli.files.delimited.cells import (
     counts_from,
     is_comment,
     is_label,
@@ -15,7 +15,7 @@ from cusolve_cli.files.delimited_cells import (
     is_whole,
     split_cells,
 )
-from cusolve_cli.files.delimited_doubts import may_be_header, may_be_index, may_be_one_column
+from cusolve_cli.files.delimited.doubts import may_be_header, may_be_index, may_be_one_column
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.files.text import quoted
 

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from cusolve_cli.files.container import REPORT_NAME, Container, Item
-from cusolve_cli.files.hdf5_dataset import DatasetSource, numeric_dtype, opened
+from cusolve_cli.files.hdf5.dataset import DatasetSource, numeric_dtype, opened
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.files.sparse_parts import PART_NAMES, has_sparse_parts, sparse_source
 from cusolve_cli.sources import Source

@@ -1,0 +1,1 @@
+"""MATLAB's .mat files, whose versions are three different formats."""
