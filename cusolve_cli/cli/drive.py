@@ -54,27 +54,26 @@ def _request(command: str, flags: dict[str, Any], second: str | None, second_is_
 
 
 def _run(request: Request, style: "Style", extras: "ExtraFiles") -> int:
-    from cusolve_cli.jobs.run import prepare
+    from cusolve_cli.jobs.run import Run
 
+    codes: set[int] = set()
     try:
-        run = prepare(request)
+        run = Run(request)
         extras.check(run)
-    except UsageError:
-        raise
+        with (
+            extras.written() as add_to_files,
+            contextlib.closing(_display(request, run, style)) as display,
+            contextlib.closing(run.records(display.phase)) as records,
+        ):
+            for record in records:
+                codes.add(EXIT_CODES[record["status"]])
+                add_to_files(record)
+                display.show(record)
     except CusolveError as error:
-        _record_refusal(error, request, style, extras)
+        if not codes and not isinstance(error, UsageError):
+            _record_refusal(error, request, style, extras)
         raise
-    code = 0
-    with (
-        extras.written() as add_to_files,
-        contextlib.closing(_display(request, run, style)) as display,
-        contextlib.closing(run.records(display.phase)) as records,
-    ):
-        for record in records:
-            add_to_files(record)
-            display.show(record)
-            code = max(code, EXIT_CODES[record["status"]])
-    return code
+    return max(codes, default=0)
 
 
 def _display(request: Request, run: "Run", style: "Style") -> "OneDisplay | ManyDisplay":

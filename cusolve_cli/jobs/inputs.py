@@ -47,7 +47,7 @@ class Listing:
             raise InvalidInputError(self._nothing_found(", ".join(request.inputs), self.passed_over))
         if len(request.inputs) > 1:
             self.found = _without_repeats(self.found)
-        self.found.sort(key=lambda found: (natural_key(found.path), found.path, found.dataset or ""))
+        self.found.sort(key=lambda found: (_natural_key(found.path), found.path, found.dataset or ""))
 
     def _add(self, spec: str) -> None:
         path, dataset = files.split_spec(spec)
@@ -110,7 +110,7 @@ class Listing:
                 self.passed_over += 1
             elif not _is_folder(entry):
                 # A broken link is taken, to get its error. A pipe would wait for ever.
-                readable = entry.is_file(follow_symlinks=False) or not _is_special(path)
+                readable = entry.is_file(follow_symlinks=False) or not is_special_file(path)
                 wanted = readable and self._takes(path, self._request.pattern)
                 self._take_if(wanted, Found(path, dataset, root, in_directory))
             elif self._request.recursive:
@@ -177,7 +177,12 @@ def require_dataset_used(specs: tuple[str, ...], dataset: str | None) -> None:
         raise UsageError(f"--dataset is {dataset}, but {specs[0]} names another array. Give one of them.")
 
 
-def natural_key(path: str) -> list[str | int]:
+def is_special_file(path: str) -> bool:
+    """A pipe, a socket or a device."""
+    return not os.path.isfile(path) and not os.path.isdir(path) and os.path.exists(path)
+
+
+def _natural_key(path: str) -> list[str | int]:
     """Sorts m2 before m10. Text and numbers alternate, so like is always compared with like."""
     parts = _DIGITS.split(path)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
@@ -193,10 +198,6 @@ def _without_repeats(everything: list[Found]) -> list[Found]:
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
-
-
-def _is_special(path: str) -> bool:
-    return os.path.exists(path) and not os.path.isfile(path)
 
 
 def _is_own_file(path: str) -> bool:

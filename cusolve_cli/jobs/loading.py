@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 
 from cusolve_cli import files
-from cusolve_cli.errors import InvalidInputError, UnavailableError, UsageError
+from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.jobs.compute import Inputs
 from cusolve_cli.jobs.pairing import ONES
 from cusolve_cli.jobs.request import Request
@@ -165,10 +165,7 @@ class Loader:
     def _require_original_spared(self, job: Job) -> None:
         a = job.inputs.a
         if isinstance(a, SavedFactors) and a.original is not None and a.original.header.path is not None:
-            try:
-                InputGuard([a.original.header.path]).require_spared_by(job.task.destination.path)
-            except UsageError as error:  # It is found too late to be one: a record cannot say so.
-                raise UnavailableError(str(error)) from None
+            InputGuard([a.original.header.path]).require_spared_by(job.task.destination.path)
 
 
 def bytes_of(header: Header) -> int:

@@ -4,10 +4,10 @@ import contextlib
 import os
 from collections.abc import Callable, Generator, Iterator
 
-from cusolve_cli.errors import UsageError
+from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.files import atomic
 from cusolve_cli.jobs.compute import Session
-from cusolve_cli.jobs.inputs import Listing
+from cusolve_cli.jobs.inputs import Listing, is_special_file
 from cusolve_cli.jobs.pairing import pair
 from cusolve_cli.jobs.request import Request
 from cusolve_cli.jobs.steps import Runner
@@ -17,7 +17,10 @@ from cusolve_cli.results.writer import ResultWriter
 
 
 class Run:
-    """`count` inputs fall to this run, which is one shard if `--shard` is given."""
+    """Building it expands the inputs, and raises a `CusolveError` for whatever stops the whole run.
+
+    `count` inputs fall to this run, which is one shard if `--shard` is given.
+    """
 
     def __init__(self, request: Request) -> None:
         listing = Listing(request)
@@ -40,13 +43,16 @@ class Run:
             return
         self._sweep()
         try:
-            with contextlib.closing(Runner(self._request, Session())) as runner:
-                yield from self._run(runner, on_phase)
+            with (
+                contextlib.closing(Runner(self._request, Session())) as runner,
+                contextlib.closing(self._run(runner, on_phase)) as records,
+            ):
+                yield from map(self._without_usage_status, records)
         finally:
             if self.many:  # Workers may have been killed.
                 self._sweep()
 
-    def _run(self, runner: Runner, on_phase: Callable[[str], None] | None) -> Iterator[Record]:
+    def _run(self, runner: Runner, on_phase: Callable[[str], None] | None) -> Generator[Record, None, None]:
         if self._request.scheduler is not None and not self._request.dry_run:
             from cusolve_cli.jobs.cluster import run_on_cluster
 
@@ -57,6 +63,14 @@ class Run:
             yield from run_here(runner, self._tasks, one_at_a_time=self._has_stream)
         else:
             yield runner.run_alone(self._tasks[0], on_phase)
+
+    def _without_usage_status(self, record: Record) -> Record:
+        """A flag's conflict with saved factors shows only once they are open. Other inputs may suit it."""
+        if record["status"] == UsageError.status:
+            if not self.many:
+                raise UsageError(record["error"])
+            record["status"] = InvalidInputError.status
+        return record
 
     def _sweep(self) -> None:
         if not self._request.dry_run:
@@ -78,18 +92,9 @@ class Run:
                 writer.require_writable(self._tasks[0].destination.path)
 
 
-def prepare(request: Request) -> Run:
-    """Expand the inputs, and raise a `CusolveError` for whatever stops the whole run."""
-    return Run(request)
-
-
 def _has_stream(request: Request, tasks: list[Task]) -> bool:
     """Whether an input can be read only once. Only one that was named by itself can be such."""
     named = set(request.inputs)
     paths = {task.path for task in tasks if task.path in named or task.path == "-"}
     paths.update(tasks[0].paths[1:])
-    return any(path == "-" or _is_pipe(path) for path in paths)
-
-
-def _is_pipe(path: str) -> bool:
-    return not os.path.isfile(path) and not os.path.isdir(path) and os.path.exists(path)
+    return any(path == "-" or is_special_file(path) for path in paths)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from cusolve_cli.errors import CusolveError
+from cusolve_cli.errors import CusolveError, UsageError
 from cusolve_cli.jobs.compute import Computed, Session, can_gather, preview
 from cusolve_cli.jobs.failures import failure_record
 from cusolve_cli.jobs.gathering import Outcome, compute_all, compute_alone
@@ -179,7 +179,8 @@ class Runner:
 def _with_earlier_result(record: Record, task: Task) -> Record:
     """So that nobody takes a stale result for this run's."""
     destination = task.destination
-    if destination.form == "text" or record["error"].startswith("Cannot replace"):
+    refused = record["status"] == UsageError.status or record["error"].startswith("Cannot replace")
+    if destination.form == "text" or refused:
         return record
     stays = os.path.isfile(destination.path) if destination.form == "array" else read_saved(destination.path)
     if stays:

@@ -148,7 +148,7 @@ def test_a_traceback_is_shown_only_on_request(monkeypatch, fault, code, fact):
     def fail(request):
         raise fault
 
-    monkeypatch.setattr(cusolve_cli.jobs.run, "prepare", fail)
+    monkeypatch.setattr(cusolve_cli.jobs.run, "Run", fail)
     result = cusolve("svd A.npy", env={"CUSOLVE_DEBUG": None})
     assert (result.exit_code, fact in result.stderr, "Traceback" in result.stderr) == (code, True, False)
     assert "Traceback" in cusolve("svd A.npy", env={"CUSOLVE_DEBUG": "1"}).stderr

@@ -26,6 +26,19 @@ def test_no_conjugate_is_refused_for_factors_made_without_it():
     assert "--no-conjugate was settled" in result.output
 
 
+def test_a_conflict_with_saved_factors_is_a_usage_error_with_no_record():
+    records_of("factor A.npy --method lu")
+    assert records_of("solve A.factor --rhs ones --method qr", code=2) == []
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_among_many_only_the_factors_that_conflict_are_invalid(jobs):
+    records_of("factor A.npy H.mtx")
+    records = records_of(f"solve A.factor H.factor --rhs ones --method lu --jobs {jobs}", code=4)
+    statuses = {record["input"]["path"]: record["status"] for record in records}
+    assert statuses == {"A.factor": "ok", "H.factor": "invalid"}
+
+
 @pytest.mark.parametrize("line", ["eig H.mtx", "eig A.npy --mass H.mtx"])
 def test_no_conjugate_says_when_the_file_overrules_it(line):
     (record,) = records_of(f"{line} --fill lower --no-conjugate")

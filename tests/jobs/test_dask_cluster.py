@@ -103,4 +103,5 @@ def test_a_scheduler_that_does_not_answer_is_a_clear_error(monkeypatch):
         outcome = cusolve(f"svd runs --scheduler tcp://127.0.0.1:{reserved.getsockname()[1]}")
     assert outcome.code == 5
     assert "No Dask scheduler answers" in outcome.stderr
+    assert (outcome.record["status"], outcome.record["input"]["path"]) == ("unavailable", "runs")
     assert names_in() == ["runs"]

@@ -130,7 +130,7 @@ def test_saved_factors_and_their_matrix_count_as_inputs():
     save("A.npy")
     cusolve("factor A.npy --method lu")
     assert_refused("solve A.factor --rhs ones -o A.factor/L.npy", 2, "overwrite the input")
-    assert_refused("solve A.factor --rhs ones -o A.npy", 5, "overwrite the input")
+    assert_refused("solve A.factor --rhs ones -o A.npy", 2, "overwrite the input")
 
 
 def test_a_link_to_an_earlier_result_stays_a_link():
