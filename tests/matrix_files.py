@@ -11,6 +11,9 @@ from cusolve_cli.files import open_matrix
 
 # Not square and not symmetric, so that a transposed or reordered reading shows.
 WIDE = np.array([[1.5, 0, -2], [0, 3, 4.25]])
+COMPLEX = WIDE + 1j * WIDE[::-1]
+BANNER = "%%MatrixMarket matrix "
+FORMATS = ["npy", "npz", "h5", "mat", "mtx", "csv"]
 
 
 def dense(matrix):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.files.origin import shape_text
+from cusolve_cli.files.messages import shape_text
 from cusolve_cli.memory import format_bytes, host_free_bytes
 from cusolve_cli.sources import Source
 

@@ -7,7 +7,8 @@ from scipy import sparse
 
 from cusolve_cli.files import row_bands
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.files.messages import shape_text
+from cusolve_cli.files.origin import Origin
 
 # A diagonal that is real but for rounding is left as the file has it.
 _ROUNDING = 1e-12

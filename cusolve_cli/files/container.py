@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files.deferred import PairedSource
-from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.files.messages import shape_text
+from cusolve_cli.files.origin import Origin
 from cusolve_cli.sources import Source
 
 REPORT_NAME = "report"

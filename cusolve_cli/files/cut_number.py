@@ -2,8 +2,8 @@
 
 import re
 
+from cusolve_cli.files.messages import quoted
 from cusolve_cli.files.origin import Origin
-from cusolve_cli.files.text import quoted
 
 _TAIL_BYTES = 2048
 _FRACTION = re.compile(rb"\d*\.\d+(?:[edq][+-]?\d+)?|\d+,\d+(?:e[+-]?\d+)?(?=[;\t])", re.I)

@@ -1,4 +1,4 @@
-"""An input whose values are costly to parse, so they are parsed when first asked for, and kept."""
+"""Inputs that put off their work: parsing the values, or finding a right-hand side."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,8 @@ from cusolve_cli.sources import Header, Source
 
 
 class DeferredSource(Source):
+    """Its values are costly to parse, so they are parsed when first asked for, and kept."""
+
     def __init__(self, header: Header, load: Callable[[list[str]], Any]) -> None:
         """`load` returns the values, and adds its warnings to the list that it is given."""
         super().__init__(header)

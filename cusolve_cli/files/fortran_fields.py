@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
+from cusolve_cli.files.messages import quoted
 from cusolve_cli.files.numbers import parse_real
 from cusolve_cli.files.origin import Origin
-from cusolve_cli.files.text import quoted
 
 _FORMAT = re.compile(
     r"\((?:(?P<scale>[+-]?\d)P,?)?(?P<repeat>\d{0,4})\(?(?:(?P<gap>\d)X,?)?(?:(?P<inner_scale>[+-]?\d)P,?)?"

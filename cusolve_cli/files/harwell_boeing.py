@@ -12,13 +12,15 @@ from cusolve_cli.files import assembly
 from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.deferred import DeferredSource, PairedSource
 from cusolve_cli.files.fortran_fields import FieldFormat, FieldReader, parse_format
-from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.files.text import quoted, text_lines
+from cusolve_cli.files.messages import quoted, shape_text
+from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.text import text_lines
 from cusolve_cli.sources import Header, Source
 
 _TYPE_LINE = re.compile(r"\s*([rcpiq][suhzr][ae])\s+(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})(?:\s+\d+)?\s*", re.I)
 _RIGHT_SIDE_LINE = re.compile(r"\s*([fm])[a-z ]{0,2}\s*(\d{1,18})(?:\s+(\d{1,18}))?\s*", re.I)
 _FORMATS = re.compile(r"\((?:[^()]|\([^()]*\))*\)")
+_FORMAT_ROLES = ("pointers", "indices", "values", "right-hand side")
 _SYMMETRIES = {"s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
 
 
@@ -33,12 +35,10 @@ class _File:
                 "a Harwell-Boeing header has a type and three sizes here, as in `RUA 5 5 13`.", 3
             )
         self._read_type(*lines[at])
-        self.header_end, formats = lines[at + 1]
+        self.formats_line, formats = lines[at + 1]
         self.formats = _FORMATS.findall(formats)
-        self.formats_line = self.header_end
         self.right_side = _RIGHT_SIDE_LINE.fullmatch(lines[at + 2][1]) if at + 2 < len(lines) else None
-        if self.right_side:
-            self.header_end = lines[at + 2][0]
+        self.header_end = lines[at + 2][0] if self.right_side else self.formats_line
         self.dtype = np.dtype({"c": complex, "i": np.int64}.get(self.field, float))
 
     def _read_type(self, line: int, text: str) -> None:
@@ -83,7 +83,8 @@ class _File:
         rows, columns = header.shape
         self.origin.require_memory(2 * rows * columns * header.dtype.itemsize, "its right-hand side")
         reader, _ = self._past_matrix(warnings)
-        layout = self._format(min(3, max(len(self.formats) - 1, 2)))
+        # With only three formats, the last one serves the right-hand side too.
+        layout = self._format("right-hand side" if len(self.formats) > 3 else "values")
         if stored is None:
             values = self._values(reader, layout, rows * columns, "right-hand side values")
             return values.astype(header.dtype).reshape(header.shape, order="F")
@@ -98,7 +99,7 @@ class _File:
         rows, columns = self._places(reader, self.shape, self.count)
         if self.field == "p" or not self.count:
             return reader, (rows, columns, np.ones(self.count, self.dtype))
-        values = self._values(reader, self._format(2), self.count, "values")
+        values = self._values(reader, self._format("values"), self.count, "values")
         if self.field == "i" and values.dtype.kind == "f":
             whole = (np.abs(values) < 2**63) & (values == np.round(values))
             if not whole.all():
@@ -106,13 +107,13 @@ class _File:
         return reader, (rows, columns, values.astype(self.dtype, copy=False))
 
     def _places(self, reader: FieldReader, shape: tuple[int, ...], count: int) -> tuple[Array, Array]:
-        pointers = reader.read(self._format(0), shape[1] + 1, "column pointers")
+        pointers = reader.read(self._format("pointers"), shape[1] + 1, "column pointers")
         if pointers[0] != 1 or pointers[-1] != count + 1 or np.any(np.diff(pointers) < 0):
             raise self.origin.invalid(
                 f"the column pointers must rise from 1 to {count + 1}, for {count} entries. "
                 f"They run from {pointers[0]} to {pointers[-1]}, or fall on the way."
             )
-        rows = reader.read(self._format(1), count, "row indices")
+        rows = reader.read(self._format("indices"), count, "row indices")
         if (outside := (rows < 1) | (rows > shape[0])).any():
             raise self.origin.invalid(
                 f"row index {rows[outside.argmax()]}, of entry {outside.argmax() + 1}, "
@@ -126,8 +127,8 @@ class _File:
             return reader.read(layout, count, what)
         return reader.read(layout, 2 * count, f"parts of complex {what}").astype(float).view(complex)
 
-    def _format(self, position: int) -> FieldFormat:
-        role = ("pointers", "indices", "values", "right-hand side")[position]
+    def _format(self, role: str) -> FieldFormat:
+        position = _FORMAT_ROLES.index(role)
         if position >= len(self.formats):
             raise self.origin.invalid(f"there is no Fortran format for the {role}.", self.formats_line)
         layout = parse_format(self.formats[position])

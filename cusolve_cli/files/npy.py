@@ -12,7 +12,8 @@ from typing import IO, Any, Literal, NamedTuple
 import numpy as np
 
 from cusolve_cli.files.arrays import Array, dense_on_host, is_on_device, members_of
-from cusolve_cli.files.origin import HEAD_BYTES, Origin, shape_text
+from cusolve_cli.files.messages import shape_text
+from cusolve_cli.files.origin import HEAD_BYTES, Origin
 from cusolve_cli.memory import format_bytes, host_free_bytes
 from cusolve_cli.sources import Header, RawLayout, Source
 

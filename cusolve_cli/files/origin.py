@@ -34,7 +34,7 @@ class Origin:
 
     @property
     def label(self) -> str:
-        return "standard input" if self.name == "-" else self.name
+        return _label(self.name)
 
     @property
     def head_is_whole(self) -> bool:
@@ -96,11 +96,11 @@ def open_origin(name: str) -> Origin:
             with open(name, "rb") as stream:
                 return _spool(name, stream)
     except OSError as error:
-        raise _unreadable(name, error) from error
+        raise _unreadable(_label(name), error) from error
 
 
-def shape_text(shape: tuple[int, ...]) -> str:
-    return " × ".join(map(str, shape)) or "1"
+def _label(name: str) -> str:
+    return "standard input" if name == "-" else name
 
 
 class _NotRegularError(OSError):
@@ -112,7 +112,7 @@ def _read_start(path: str) -> tuple[bytearray, int]:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise _NotRegularError
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         wanted = status.st_size if status.st_size <= _WHOLE_FILE_BYTES else HEAD_BYTES
         return bytearray(os.read(descriptor, wanted)), status.st_size
@@ -138,7 +138,7 @@ def _spool(name: str, stream: IO[bytes]) -> Origin:
     import tempfile
 
     if stat.S_ISCHR(_mode_of(stream)):
-        raise InvalidInputError(f"{name}: it is empty or a device, and holds no matrix.")
+        raise InvalidInputError(f"{_label(name)}: it is empty or a device, and holds no matrix.")
     # A file with no name cannot be left behind by a kill, but only Linux can open one by a path.
     nameless = os.path.isdir("/proc/self/fd")
     try:
@@ -157,7 +157,7 @@ def _spool(name: str, stream: IO[bytes]) -> Origin:
         if error.errno is None:  # Not the disk's doing: the stream itself is damaged.
             raise
         raise UnavailableError(
-            f"{name}: cannot keep a copy in the temporary folder ({error.strerror}). "
+            f"{_label(name)}: cannot keep a copy in the temporary folder ({error.strerror}). "
             "Set TMPDIR to a folder with room."
         ) from error
     weakref.finalize(origin, _discard, descriptor, None if nameless else path)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.files.deferred import DeferredSource
-from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.files.messages import shape_text
+from cusolve_cli.files.origin import Origin
 from cusolve_cli.sources import Header, Source
 
 _PART_SETS = (

@@ -64,11 +64,6 @@ def text_lines(origin: Origin) -> Iterator[str]:
         yield from decode(block).split("\n")[:-1]
 
 
-def quoted(text: str) -> str:
-    """A piece of a file, safe and short enough for a message."""
-    return repr(text if len(text) <= 40 else text[:37] + "...")
-
-
 def _cuts_between_lines(origin: Origin, threads: int) -> list[int] | None:
     """None for a file that must be read from its start, or whose lines are long or end in CR alone."""
     if origin.compression or origin.head_is_whole or _wide_encoding(bytes(origin.head[:256])):

@@ -5,13 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import numpy as np
-
-from cusolve_cli.memory import usable_cores
+from cusolve_cli.memory import keep_freed_memory, usable_cores
 
 # Each thread holds its own temporaries, and more of them would only queue for the GIL.
 _MOST_THREADS = 8
-_KEPT_BYTES = 8_000_000
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,9 +20,7 @@ def thread_count() -> int:
 
 def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, but working a few items ahead. `Executor.map` would take all of them at once."""
-    # glibc keeps freed memory up to twice the largest block that it has freed. Without this one, which is
-    # never touched, it hands each item's temporaries back to the system and faults them in again.
-    np.empty(_KEPT_BYTES, np.uint8)
+    keep_freed_memory()
     threads = thread_count()
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads)

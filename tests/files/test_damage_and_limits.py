@@ -12,14 +12,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from matrix_files import WIDE, assert_refused, assert_same, read, saved
+from matrix_files import BANNER, WIDE, assert_refused, assert_same, read, saved
 from scipy import sparse
 
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError, UnavailableError
 from cusolve_cli.files import compression, origin, text
 
-BANNER = "%%MatrixMarket matrix "
 TEXTS = {
     "coordinate": BANNER + "coordinate real general\n% note\n3 3 4\n1 1 1.5\n1 3 -2e0\n2 2 3\n3 2 4.25\n",
     "hermitian": BANNER + "coordinate complex hermitian\n2 2 2\n1 1 2 0\n2 1 3.5 -4\n",

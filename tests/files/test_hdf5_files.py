@@ -6,12 +6,10 @@ import tracemalloc
 import h5py
 import numpy as np
 import pytest
-from matrix_files import WIDE, assert_refused, assert_same, read, saved
+from matrix_files import COMPLEX, WIDE, assert_refused, assert_same, read, saved
 from scipy import sparse
 
 from cusolve_cli.files import open_matrix
-
-COMPLEX = WIDE + 1j * WIDE[::-1]
 
 
 @pytest.fixture

@@ -12,12 +12,11 @@ import numpy as np
 import pytest
 import scipy.io
 from command_line import PROGRAM, cusolve, environment, records_of
-from matrix_files import WIDE, assert_same, read, saved
+from matrix_files import FORMATS, WIDE, assert_same, read, saved
 from scipy import sparse
 
 from cusolve_cli.files import arrays, open_matrix
 
-FORMATS = ["npy", "npz", "h5", "mat", "mtx", "csv"]
 GAUSSIAN = np.random.default_rng(0).standard_normal((600, 600))
 
 
@@ -202,3 +201,9 @@ def test_npy_and_text_load_neither_scipy_nor_h5py():
         "print(sorted({'scipy', 'h5py'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True) == "[]\n"
+
+
+def test_an_error_calls_standard_input_by_that_name():
+    with open(os.devnull) as nothing:
+        child = subprocess.run([*PROGRAM, "info", "-"], env=environment(), stdin=nothing, capture_output=True)
+    assert b"standard input: it is empty" in child.stderr

@@ -5,11 +5,10 @@ import threading
 
 import numpy as np
 import pytest
-from matrix_files import assert_refused, assert_same, read, saved
+from matrix_files import BANNER, assert_refused, assert_same, read, saved
 
 from cusolve_cli.files import open_matrix, origin, row_bands, text, threads
 
-BANNER = "%%MatrixMarket matrix "
 SAVED_AS = {
     "plain": str.encode,
     "CRLF": lambda content: content.replace("\n", "\r\n").encode(),

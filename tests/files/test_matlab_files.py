@@ -6,12 +6,11 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
-from matrix_files import WIDE, assert_refused, assert_same, dense, read, saved
+from matrix_files import COMPLEX, WIDE, assert_refused, assert_same, dense, read, saved
 from scipy import sparse
 
 from cusolve_cli.files import open_matrix
 
-COMPLEX = WIDE + 1j * WIDE[::-1]
 STACK = np.arange(120.0).reshape(2, 3, 4, 5)
 
 

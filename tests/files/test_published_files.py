@@ -1,9 +1,11 @@
 """Files that other people wrote, against the figures in their manifests."""
 
 import json
+import re
 
 import numpy as np
 import pytest
+from matrix_files import dense
 from scipy import sparse
 
 from cusolve_cli.errors import InvalidInputError
@@ -43,11 +45,9 @@ def test_every_form_gives_the_outcome_in_its_manifest(public_data):
             matrix = source.read()
         except InvalidInputError as error:
             assert "refuse" in form or form["also_acceptable"].startswith("refuse"), error
-            with pytest.raises(InvalidInputError, match=f"{form['file']}.*{CAUSES[form['file']]}"):
-                raise
+            assert re.search(f"{form['file']}.*{CAUSES[form['file']]}", str(error))
             continue
-        dense = matrix.toarray() if sparse.issparse(matrix) else matrix
-        assert dense.tolist() == [[number(value) for value in row] for row in expected], form["file"]
+        assert dense(matrix).tolist() == [[number(value) for value in row] for row in expected], form["file"]
         assert source.header.dataset == form.get("dataset")
 
 

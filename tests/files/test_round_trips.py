@@ -12,13 +12,12 @@ import scipy.io
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
-from matrix_files import WIDE, assert_same, dense, read
+from matrix_files import FORMATS, WIDE, assert_same, dense, read
 from scipy import sparse
 
 from cusolve_cli import files
 from cusolve_cli.errors import UnavailableError
 
-FORMATS = ["npy", "npz", "h5", "mat", "mtx", "csv"]
 CONTAINERS = ["npz", "h5", "mat"]
 DTYPES = ["f8", "f4", "c16", "c8", "i4", "i8", "u8", "?"]
 OWN_READERS = {

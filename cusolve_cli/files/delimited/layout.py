@@ -16,8 +16,8 @@ from cusolve_cli.files.delimited.cells import (
     split_cells,
 )
 from cusolve_cli.files.delimited.doubts import may_be_header, may_be_index, may_be_one_column
+from cusolve_cli.files.messages import quoted
 from cusolve_cli.files.origin import Origin
-from cusolve_cli.files.text import quoted
 
 _SAMPLE_LINES = 100
 _SAMPLE_CHARACTERS = 20_000

@@ -10,9 +10,10 @@ from cusolve_cli.files.delimited.cells import is_grouped, is_whole, split_cells
 from cusolve_cli.files.delimited.layout import Layout, choose_delimiter, find_layout, sample_lines
 from cusolve_cli.files.delimited.rows import RowError, Table
 from cusolve_cli.files.delimited.writer import EMPTY_COMMENT
+from cusolve_cli.files.messages import quoted, shape_text
 from cusolve_cli.files.names import suffix_of, without_compression
-from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.files.text import head_text, quoted, text_lines
+from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.text import head_text, text_lines
 from cusolve_cli.sources import ArraySource, Header, Source
 
 _SUMMARY_ROW = re.compile(r"\W*(?:grand |sub)?(?:totals?|summ?e?|mean|average|all|gesamt)\b", re.I)

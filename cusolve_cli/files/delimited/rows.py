@@ -10,8 +10,9 @@ import numpy as np
 from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.delimited.cells import is_comment, is_grouped, is_number, parse_cell, split_cells
 from cusolve_cli.files.delimited.layout import Layout
+from cusolve_cli.files.messages import quoted
 from cusolve_cli.files.origin import Origin
-from cusolve_cli.files.text import quoted, text_lines
+from cusolve_cli.files.text import text_lines
 
 _LONE_J = re.compile(r"j(?<![\d.]j)")
 _VALUES_BETWEEN_MEMORY_CHECKS = 1 << 23

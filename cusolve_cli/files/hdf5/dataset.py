@@ -11,7 +11,8 @@ import h5py
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.files.messages import shape_text
+from cusolve_cli.files.origin import Origin
 from cusolve_cli.sources import Header, RawLayout, Source
 
 _DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)

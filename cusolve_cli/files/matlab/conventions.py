@@ -1,6 +1,7 @@
 """What the versions of MATLAB's format share."""
 
-from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.files.messages import shape_text
+from cusolve_cli.files.origin import Origin
 from cusolve_cli.sources import Header
 
 # In the order of their codes in a v5 file, which start at 6. `logical` has a flag there, not a code.

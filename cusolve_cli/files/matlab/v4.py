@@ -21,9 +21,8 @@ class Matlab4Container(Container):
     def items(self) -> Iterator[tuple[str, Item]]:
         self.origin.require_memory(3 * self.origin.size, "it")
         with self.origin.reading("MATLAB", _DAMAGE), self.origin.open() as file, warnings.catch_warnings():
-            warnings.simplefilter(
-                "error", UserWarning
-            )  # SciPy only warns of a byte order that it cannot read.
+            # SciPy only warns of a byte order that it cannot read.
+            warnings.simplefilter("error", UserWarning)
             variables = scipy.io.loadmat(file, spmatrix=False)
         for name, array in variables.items():
             if array.dtype.kind not in "iufc":
@@ -35,10 +34,8 @@ class Matlab4Container(Container):
             else:
                 array = np.asarray(array, array.dtype.newbyteorder("="))
             entries = array.nnz if is_sparse(array) else None
-            yield (
-                name,
-                ArraySource(array, Header(self.origin.name, "mat", array.shape, array.dtype, name, entries)),
-            )
+            header = Header(self.origin.name, "mat", array.shape, array.dtype, name, entries)
+            yield name, ArraySource(array, header)
 
     def report(self) -> str | None:
         return None

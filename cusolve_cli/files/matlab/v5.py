@@ -15,7 +15,8 @@ from cusolve_cli.files.container import REPORT_NAME, Container, Item
 from cusolve_cli.files.deferred import DeferredSource
 from cusolve_cli.files.matlab.conventions import NUMERIC_CLASSES, own_vectors, stack_warnings
 from cusolve_cli.files.matlab.v5_elements import Elements
-from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.files.messages import shape_text
+from cusolve_cli.files.origin import Origin
 from cusolve_cli.sources import Header
 
 _HEADER_BYTES = 128

@@ -8,8 +8,8 @@ import numpy as np
 
 from cusolve_cli.files.arrays import Array
 
-MATRIX = 14
-COMPRESSED = 15
+_MATRIX = 14
+_COMPRESSED = 15
 # 16 to 18 are UTF-8, UTF-16 and UTF-32.
 _TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
 _TYPES |= {16: "u1", 17: "u2", 18: "u4"}
@@ -29,11 +29,11 @@ class Elements:
         file.seek(offset)
         kind, size = struct.unpack(order + "II", self.take(8))
         self.file_end = offset + 8 + size
-        if kind == COMPRESSED:
+        if kind == _COMPRESSED:
             self.inflater = zlib.decompressobj()
             self.position = 0
             kind, size = struct.unpack(order + "II", self.take(8))
-        if kind != MATRIX:
+        if kind != _MATRIX:
             raise ValueError(f"the element at byte {offset} is not a variable")
         self.end = 8 + size
 
@@ -50,7 +50,7 @@ class Elements:
         """Step into a struct's next field, and return where that ends."""
         self._align()
         kind, size = struct.unpack(self.order + "II", self.take(8))
-        if kind != MATRIX or self.position + size > self.end + 7:
+        if kind != _MATRIX or self.position + size > self.end + 7:
             raise ValueError("a struct's field is not an array")
         return int(self.position + size)
 

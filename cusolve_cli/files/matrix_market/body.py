@@ -7,18 +7,18 @@ that is proved clean as it stands, and any other only once it has been parsed st
 import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.io
 
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.matrix_market.header import Banner, without_comment
+from cusolve_cli.files.matrix_market.header import Banner
 from cusolve_cli.files.matrix_market.screen import Screen
-from cusolve_cli.files.numbers import parse_integer, parse_real
-from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.files.text import block_readers, decode, quoted
+from cusolve_cli.files.matrix_market.strict import rewritten
+from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.text import block_readers
 from cusolve_cli.files.threads import map_in_order, thread_count
 
 _PLAIN_SPELLING = bytes.maketrans(b"dD\t", b"ee ")
@@ -145,7 +145,7 @@ def _clean_blocks(origin: Origin, banner: Banner, trusted: int = 2**63) -> Itera
     spread = map if origin.head_is_whole or _screening_threads() == 1 else map_in_order
     for block, lines, clean in spread(functools.partial(_screened, screen), _body_readers(origin, banner)):
         if clean is None or clean.entries > trusted:
-            text = _rewritten(origin, banner, block, line)
+            text = rewritten(origin, banner, block, line)
             loses_signs = not banner.indices and banner.dtype.kind in "fc" and b"-0.0" in text
             clean = _Clean(text, text.count(b"\n"), _minus_signs(text) if loses_signs else None)
         trusted -= clean.entries
@@ -194,72 +194,3 @@ def _tidied(block: bytes) -> bytes:
     """The same entries without the usual quirks, so that a large file that has them stays fast."""
     plain = _LEADING_PLUS.sub(b"", block.translate(_PLAIN_SPELLING))
     return _IDLE_LINE.sub(b"", b"\n" + plain)[1:]
-
-
-def _rewritten(origin: Origin, banner: Banner, block: bytes, first_line: int) -> bytes:
-    lines = []
-    for line, text in enumerate(decode(block).split("\n"), first_line):
-        try:
-            entries = _line_entries(without_comment(text).split(), banner)
-        except ValueError as error:
-            raise origin.invalid(str(error), line) from None
-        lines += [" ".join(map(repr, entry)) + "\n" for entry in entries]
-    return "".join(lines).encode()
-
-
-def _line_entries(words: list[str], banner: Banner) -> list[list[Any]]:
-    width = banner.indices + banner.numbers
-    # In one row or one column the order of the values is the same however they are laid out.
-    if not words or (width == 1 and not banner.indices and 1 in banner.shape):
-        return [[_number(word, banner)] for word in words]
-    if len(words) != width:
-        raise ValueError(_wrong_width(words, banner))
-    place = []
-    if banner.indices:
-        place.append(_index(words[0], "row", banner))
-        place.append(_index(words[1], "column", banner) if banner.indices == 2 else 1)
-    return [[*place, *(_number(word, banner) for word in words[banner.indices :])]]
-
-
-def _index(word: str, axis: str, banner: Banner) -> int:
-    index = parse_integer(word)
-    if index is None:
-        raise ValueError(f"the {axis} index {quoted(word)} is not a whole number.")
-    if index == 0:
-        raise ValueError(
-            f"the {axis} index is 0, but Matrix Market indices start at 1. Add 1 to every index."
-        )
-    if not 1 <= index <= banner.shape[axis == "column"]:
-        raise ValueError(f"the {axis} index {index} lies outside the declared {shape_text(banner.shape)}.")
-    return index
-
-
-def _number(word: str, banner: Banner) -> float:
-    value = parse_real(word)
-    if value is None:
-        hint = " It has a decimal comma: write a point." if re.fullmatch(r"[+-]?\d*,\d\S*", word) else ""
-        raise ValueError(f"{quoted(word)} is not a number.{hint}")
-    if banner.dtype.kind not in "iu":
-        return value
-    whole, limits = parse_integer(word), np.iinfo(banner.dtype)
-    if whole is None or not limits.min <= whole <= limits.max:
-        fault = "is not an integer" if whole is None else "does not fit in 64 bits"
-        raise ValueError(f"{quoted(word)} {fault}, but the banner says {banner.field}. Change that to real.")
-    return whole
-
-
-def _wrong_width(words: list[str], banner: Banner) -> str:
-    width = banner.indices + banner.numbers
-    if not banner.indices and len(words) > width:
-        return (
-            f"it has {len(words)} values on one line. The {banner.field} array format takes one value "
-            "per line, column by column."
-        )
-    hint = ""
-    if banner.field == "real" and len(words) == width + 1:
-        hint = " If the values are complex, say so in the banner."
-    elif len(words) < width:
-        hint = " Fields are parted by spaces; or is the file cut short?"
-    return (
-        f"{quoted(' '.join(words))} has {len(words)} fields, where {banner.field} entries have {width}.{hint}"
-    )

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.files.detection import MATRIX_MARKET_BANNER
+from cusolve_cli.files.messages import quoted, shape_text
 from cusolve_cli.files.numbers import parse_integer
-from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.files.text import quoted, text_lines
+from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.text import text_lines
 
 # The format has no one-dimensional arrays, so this comment marks a column that was written from one.
 VECTOR_COMMENT = "% cusolve: a vector"
-FIELD_DTYPES = {
+_FIELD_DTYPES = {
     "real": "f8",
     "complex": "c16",
     "integer": "i8",
@@ -34,7 +35,7 @@ _SYNONYMS = {
 _BANNER_WORDS = (
     ("object", ("matrix", "vector")),
     ("format", ("coordinate", "array")),
-    ("field", tuple(FIELD_DTYPES)),
+    ("field", tuple(_FIELD_DTYPES)),
     ("symmetry", ("general", "symmetric", "skew-symmetric", "hermitian")),
 )
 
@@ -53,7 +54,7 @@ class Banner:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(FIELD_DTYPES[self.field])
+        return np.dtype(_FIELD_DTYPES[self.field])
 
     @property
     def numbers(self) -> int:

@@ -11,7 +11,8 @@ from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.deferred import DeferredSource
 from cusolve_cli.files.matrix_market.body import Entries, count_entries, read_entries, wrong_count
 from cusolve_cli.files.matrix_market.header import Banner, read_banner
-from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.files.messages import shape_text
+from cusolve_cli.files.origin import Origin
 from cusolve_cli.sources import Header, Source
 
 # A file up to this size is parsed to its end even when it cannot be whole, for the more exact message.
