@@ -88,6 +88,9 @@ def command(
     default is all seven. With no GPU, the CPU is timed alone.
     """
     settings = parse_settings(operations, **flags)
+    for name, path in (("--input", settings.input), ("--baseline", baseline)):
+        if path == "":
+            raise UsageError(f"{name} is empty. Is a shell variable unset?")
     if (baseline is None) != (max_slowdown is None):
         raise UsageError("--baseline and --max-slowdown go together. Give both.")
     if max_slowdown is not None and not 0 <= max_slowdown < math.inf:

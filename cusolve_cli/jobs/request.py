@@ -75,6 +75,8 @@ class Request:
                     raise UsageError(f"{flag} does not go with -o -, which prints plain text. Name a file.")
 
     def _check_workers(self) -> None:
+        if self.scheduler == "":
+            raise UsageError("--scheduler is empty. Is a shell variable unset?")
         if self.jobs is not None and self.jobs < 1:
             raise UsageError(f"--jobs is {self.jobs}. Give a whole number, 1 or more.")
         if self.shard is not None and not 0 <= self.shard[0] < self.shard[1]:

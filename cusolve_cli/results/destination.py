@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cusolve_cli.errors import UsageError
-from cusolve_cli.files import format_of_suffix
+from cusolve_cli.files.names import COMPRESSION_SUFFIXES, format_of_suffix, has_matrix_suffix, suffix_of
 from cusolve_cli.files.writing import CONTAINER_FORMATS
 from cusolve_cli.options import Options
+from cusolve_cli.report import export, figures
 
 Form = Literal["folder", "container", "array", "text"]
+
+_OTHER_FILE_SUFFIXES = {*COMPRESSION_SUFFIXES, *export.SUFFIXES, *figures.SUFFIXES}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +42,11 @@ def named_destination(output: str | None, format: str | None, options: Options) 
     if output == "-":
         _require_one_array(output, options)
         return Destination(output, "text", "text", named=True)
-    suffix_format = format_of_suffix(output) if output else None
-    if output is None or suffix_format is None:
+    if output is None:
+        return None
+    suffix_format = format_of_suffix(output)
+    if suffix_format is None:
+        _require_folder_name(output)
         return None
     if format not in (None, suffix_format):
         raise UsageError(f"-o {output} is a {suffix_format} file, but --format is {format}. Drop --format.")
@@ -48,6 +54,16 @@ def named_destination(output: str | None, format: str | None, options: Options) 
         return Destination(output, "container", suffix_format, named=True)
     _require_one_array(output, options)
     return Destination(output, "array", suffix_format, named=True)
+
+
+def _require_folder_name(output: str) -> None:
+    """Whoever writes `-o x.txt` expects a file, and would get a folder of that name."""
+    suffix = suffix_of(output)
+    if (has_matrix_suffix(output) or suffix in _OTHER_FILE_SUFFIXES) and not os.path.isdir(output):
+        raise UsageError(
+            f"-o {output} looks like a file, and no result is written as {suffix}. Give a .npy, .mtx, .csv, "
+            f".h5, .npz or .mat file, or {output}/ for a folder of that name."
+        )
 
 
 def _require_one_array(output: str, options: Options) -> None:

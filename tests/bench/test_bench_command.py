@@ -178,6 +178,8 @@ def test_a_bad_input_is_invalid(array):
         ("--threads 0", "--threads"),
         ("--time-limit nan", "--time-limit"),
         ("--input a.npy --sizes 8", "--input"),
+        ("--input ''", "--input is empty"),
+        ("--baseline '' --max-slowdown 5", "--baseline is empty"),
         ("--baseline old.json", "--max-slowdown"),
         ("--max-slowdown 5", "--baseline"),
         ("--baseline old.json --max-slowdown -5", "-5"),

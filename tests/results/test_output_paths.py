@@ -35,6 +35,14 @@ def test_a_result_is_a_folder_named_for_its_input(flags, path, device):
     assert record["seconds"]["total"] >= record["seconds"]["write"] > 0
 
 
+@pytest.mark.parametrize("output", ["new.dat/", "there.dat", "run.2"])
+def test_a_folder_may_have_a_suffix(output):
+    a = save("A.npy")
+    os.mkdir("there.dat")
+    assert cusolve(f"svd A.npy -o {output}").code == 0
+    assert_is_svd(Path(output, "A.svd"), a)
+
+
 @pytest.mark.parametrize("format", ["h5", "npz", "mat"])
 @pytest.mark.parametrize(("flags", "path"), [("-o out --format {}", "out/A.svd.{}"), ("-o r.{}", "r.{}")])
 def test_a_container_holds_the_arrays(flags, path, format, device):
@@ -93,6 +101,10 @@ def test_a_sparse_factor_stays_sparse():
         ("svd broken.npy -o -", "several"),
         ("svd broken.npy --values-only --center -o s.csv", "several"),
         ("factor broken.npy -o L.mtx", "cholesky"),
+        ("solve broken.npy --rhs ones -o x.txt", "x.txt/ for a folder"),
+        ("solve broken.npy --rhs ones -o x.mtx.gz", "written as .gz"),
+        ("svd . -o report.json", "written as .json"),
+        ("svd . --scheduler=", "--scheduler is empty"),
         ("svd broken.npy -o r.h5 --format npz", "--format"),
         ("svd broken.npy --values-only -o - --format csv", "--format"),
         ("svd broken.npy --values-only -o s.npy --resume", "report"),
