@@ -37,6 +37,8 @@ class ExtraFiles:
             if path is None:
                 continue
             require_not_input(flag, path, run.input_paths())
+            if self._request.options.command == "solve" and _may_be_input(path):
+                require_not_input(flag, path, _factored_matrices(run))
             if output is not None and os.path.realpath(path) == os.path.realpath(output):
                 raise UsageError(f"{flag} and -o both name {path}. Give each its own file.")
             if _is_in_result(path) or (not run.many and self._is_in_coming_result(path)):
@@ -103,14 +105,17 @@ def _is_in_result(path: str) -> bool:
     return read_saved(os.path.dirname(os.path.realpath(path))) is not None
 
 
+def _factored_matrices(run: Run) -> Iterator[str]:
+    """Saved factors lead `solve` to the matrix that they came from, which is then an input too."""
+    for saved in map(read_saved, run.input_paths()):
+        if saved is not None and saved.has_known_version:
+            yield from saved.matrix_places()
+
+
 def _saved_values(record: Record) -> Any:
     path, name = record["output"], "S" if record["command"] == "svd" else "W"
     saved = read_saved(path)
-    if saved is None:
-        return files.open_matrix(path).read()
-    if saved.is_folder:
-        return files.open_matrix(os.path.join(path, saved.arrays[name]["file"])).read()
-    return files.open_matrix(path, name).read()
+    return (files.open_matrix(path) if saved is None else saved.open_array(name)).read()
 
 
 def _may_be_input(path: str) -> bool:

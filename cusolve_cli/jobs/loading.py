@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError
+from cusolve_cli.files.writing import CONTAINER_FORMATS
 from cusolve_cli.jobs.compute import Inputs
 from cusolve_cli.jobs.pairing import ONES
 from cusolve_cli.jobs.request import Request
@@ -17,10 +18,9 @@ from cusolve_cli.report.record import Record
 from cusolve_cli.results.factors import example_array, open_factors
 from cusolve_cli.results.fingerprint import Fingerprint, Fingerprinter
 from cusolve_cli.results.replacing import InputGuard, require_replaceable
-from cusolve_cli.results.saved import FORMAT_VERSION, Provenance, read_saved, saved_options
+from cusolve_cli.results.saved import Provenance, read_saved, saved_options
 from cusolve_cli.sources import ArraySource, Header, SavedFactors, Source
 
-_CONTAINER_KINDS = ("h5", "npz", "mat")
 _READ_AHEAD_BYTES = 1 << 30
 
 
@@ -38,6 +38,12 @@ class Job:
     def header(self) -> Header | None:
         """A's header. Saved factors have none."""
         return None if isinstance(self.inputs.a, SavedFactors) else self.inputs.a.header
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A's shape, or that of the matrix that was factored."""
+        a = self.inputs.a
+        return a.shape if isinstance(a, SavedFactors) else a.header.shape
 
     @property
     def nbytes(self) -> int:
@@ -70,7 +76,7 @@ class Loader:
         """The record of the task's result, if that is whole and was made from the same things."""
         destination = task.destination
         saved = read_saved(destination.path) if os.path.exists(destination.path) else None
-        if saved is None or saved.section["format_version"] > FORMAT_VERSION:
+        if saved is None or not saved.has_known_version:
             return None
         if not saved.is_made_from(provenance, destination.format) or saved.damaged_names():
             return None
@@ -83,7 +89,7 @@ class Loader:
         started = time.perf_counter()
         a = self._open_a(task)
         job = Job(task, Inputs(a, self._open_second(task, a)), provenance, time.perf_counter() - started)
-        if self._request.second_is_positional and _is_same_square(a, job.inputs.second):
+        if self._request.second_is_positional and _is_same_square(job.shape, job.inputs.second):
             job.warnings.append(
                 f"{task.second} is square, with A's shape, and was taken as the right-hand sides. If a shell "
                 "glob put it there, quote the glob; if it is meant, --rhs says so without this warning."
@@ -123,7 +129,7 @@ class Loader:
             if (factors := self._saved_factors(task)) is None:
                 raise
             return factors
-        if self._request.options.command == "solve" and source.header.format.startswith(_CONTAINER_KINDS):
+        if self._request.options.command == "solve" and source.header.format in CONTAINER_FORMATS:
             return self._saved_factors(task) or source
         return source
 
@@ -132,11 +138,13 @@ class Loader:
         if saved is None or (task.dataset is not None and not saved.is_folder):
             return None
         saved.require_known_version()
-        if self._request.options.command == "solve" and task.dataset is None:
+        command, made_by = self._request.options.command, saved.record["command"]
+        if (command, made_by) == ("solve", "factor") and task.dataset is None:
             return open_factors(saved)
+        takes = "a matrix or a whole result of factor" if command == "solve" else "a matrix"
         raise InvalidInputError(
-            f"{task.path}: it is a result of {saved.record['command']}. To use one of its arrays, name it: "
-            f"{example_array(saved)}."
+            f"{task.path}: it is a result of {made_by}, and {command} takes {takes}. "
+            f"To use one of its arrays, name it: {example_array(saved)}."
         )
 
     def _open_second(self, task: Task, a: Source | SavedFactors) -> Source | None:
@@ -154,8 +162,7 @@ class Loader:
         return own
 
     def _require_format_holds(self, job: Job) -> None:
-        a, second, options = job.inputs.a, job.inputs.second, self._request.options
-        shape = a.shape if isinstance(a, SavedFactors) else a.header.shape
+        shape, second, options = job.shape, job.inputs.second, self._request.options
         if len(shape) <= 2:
             return
         vectors = options.command == "solve" and (second is None or len(second.header.shape) < len(shape))
@@ -190,6 +197,5 @@ def _ask_for(path: str) -> None:
             os.posix_fadvise(file.fileno(), 0, _READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
 
 
-def _is_same_square(a: Source | SavedFactors, b: Source | None) -> bool:
-    shape = a.shape if isinstance(a, SavedFactors) else a.header.shape
+def _is_same_square(shape: tuple[int, ...], b: Source | None) -> bool:
     return b is not None and b.header.shape == shape and len(shape) >= 2 and shape[-2] == shape[-1] > 1

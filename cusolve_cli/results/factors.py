@@ -9,19 +9,13 @@ import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, InvalidInputError
-from cusolve_cli.results.fingerprint import content_digest, places_of
+from cusolve_cli.results.fingerprint import content_digest
 from cusolve_cli.results.saved import SavedResult
 from cusolve_cli.sources import ArraySource, SavedFactors, Source
 
 
 def open_factors(saved: SavedResult) -> SavedFactors:
-    saved.require_known_version()
-    command = saved.record["command"]
-    if command != "factor":
-        raise InvalidInputError(
-            f"{saved.path}: it is a result of {command}, and solve takes a matrix or a result of factor. "
-            f"To use one of its arrays, name it: {example_array(saved)}."
-        )
+    """It must be a result of `factor`, in a known format."""
     if damaged := saved.damaged_names():
         raise InvalidInputError(
             f"{saved.path}: {damaged[0]} is missing or has changed in size. Run cusolve factor again."
@@ -44,11 +38,7 @@ def example_array(saved: SavedResult) -> str:
 
 
 def _open_array(saved: SavedResult, name: str) -> Source:
-    entry = saved.arrays[name]
-    if saved.is_folder:
-        source = files.open_matrix(os.path.join(saved.path, os.path.basename(entry["file"])))
-    else:
-        source = files.open_matrix(saved.path, name)
+    entry, source = saved.arrays[name], saved.open_array(name)
     shape, dtype = tuple(entry["shape"]), np.dtype(entry["dtype"])
     if (source.header.shape, source.header.dtype) == (shape, dtype):
         return source
@@ -69,7 +59,7 @@ def _as_written(source: Source, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
 
 def _open_original(saved: SavedResult) -> Source | None:
     fingerprint = saved.section["input"]
-    for path in dict.fromkeys(places_of(fingerprint, saved.path)):
+    for path in saved.matrix_places():
         if content_digest(path) == fingerprint["digest"]:
             try:
                 return files.open_matrix(path, fingerprint["dataset"])

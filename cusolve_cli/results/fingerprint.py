@@ -49,14 +49,6 @@ def content_digest(path: str) -> str | None:
         return None
 
 
-def places_of(fingerprint: Fingerprint, result: str) -> list[str]:
-    """Where the fingerprinted file may be now."""
-    if fingerprint["path"] is None:
-        return []
-    beside = os.path.join(os.path.dirname(os.path.realpath(result)), fingerprint["relative"])
-    return [os.path.normpath(beside), fingerprint["path"]]
-
-
 def same_content(saved: object, current: object) -> bool:
     """Either may also be a word that stands for an input with no file, such as `ones`, or None."""
     if not (isinstance(saved, dict) and isinstance(current, dict)):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
 from cusolve_cli.results.destination import Destination
-from cusolve_cli.results.fingerprint import Fingerprint, places_of
+from cusolve_cli.results.fingerprint import Fingerprint
 from cusolve_cli.results.saved import REPORT_NAME, REPORT_START, SavedResult, read_saved
 
 Identity = tuple[int, int]
@@ -97,14 +97,13 @@ def _objection(destination: Destination, matrix: Fingerprint, dataset: str | Non
 
 
 def _is_of_matrix(saved: SavedResult, matrix: Fingerprint, dataset: str | None) -> bool:
-    earlier = saved.section["input"]
     if saved.record["input"]["dataset"] != dataset:
         return False
-    if earlier["path"] == matrix["path"]:
+    if saved.section["input"]["path"] == matrix["path"]:
         return True
     if matrix["path"] is None:
         return False
-    return _identity(matrix["path"]) in map(_identity, places_of(earlier, saved.path))
+    return _identity(matrix["path"]) in map(_identity, saved.matrix_places())
 
 
 def _is_wreck(path: str, mode: int) -> bool:

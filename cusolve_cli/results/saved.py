@@ -10,6 +10,7 @@ from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record
 from cusolve_cli.results.fingerprint import Fingerprint, same_content
+from cusolve_cli.sources import Source
 from cusolve_cli.version import VERSION
 
 FORMAT_VERSION = 1
@@ -38,9 +39,14 @@ class SavedResult:
     record: Record
     section: dict[str, Any]
 
+    @property
+    def has_known_version(self) -> bool:
+        """Nothing else can be asked of a newer result."""
+        return bool(self.section["format_version"] <= FORMAT_VERSION)
+
     def require_known_version(self) -> None:
-        version = self.section["format_version"]
-        if version > FORMAT_VERSION:
+        if not self.has_known_version:
+            version = self.section["format_version"]
             raise InvalidInputError(
                 f"{self.path}: it has result format {version}, from a newer cusolve. This one ({VERSION}) "
                 f"knows formats up to {FORMAT_VERSION}. Upgrade cusolve."
@@ -50,6 +56,19 @@ class SavedResult:
     def arrays(self) -> dict[str, dict[str, Any]]:
         """The shape and dtype of each, and in a folder also its file and that file's bytes."""
         return dict(self.section["arrays"])
+
+    def open_array(self, name: str) -> Source:
+        if not self.is_folder:
+            return files.open_matrix(self.path, name)
+        return files.open_matrix(os.path.join(self.path, os.path.basename(self.arrays[name]["file"])))
+
+    def matrix_places(self) -> list[str]:
+        """Where the matrix that it was made from may be now."""
+        fingerprint = self.section["input"]
+        if fingerprint["path"] is None:
+            return []
+        beside = os.path.join(os.path.dirname(os.path.realpath(self.path)), fingerprint["relative"])
+        return list(dict.fromkeys([os.path.normpath(beside), fingerprint["path"]]))
 
     def foreign_names(self) -> list[str]:
         """What it holds that cusolve did not write."""

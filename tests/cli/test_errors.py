@@ -114,6 +114,13 @@ def test_a_report_or_a_plot_never_overwrites_an_input(folder, line):
     assert matrix.read_text() == "1,2\n3,4\n"
 
 
+def test_a_report_never_overwrites_the_matrix_behind_saved_factors(folder):
+    (folder / "m.csv").write_text("1,2\n3,4\n")
+    records_of("factor m.csv")
+    assert cusolve("solve m.factor --rhs ones --report m.csv").exit_code == 2
+    assert (folder / "m.csv").read_text() == "1,2\n3,4\n"
+
+
 def test_a_report_never_overwrites_the_report_of_a_result(folder):
     records_of("svd A.npy")
     saved = (folder / "A.svd/report.json").read_text()
