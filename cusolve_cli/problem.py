@@ -62,11 +62,27 @@ class Problem:
     def wants_vectors(self) -> bool:
         return not self.options.values_only or self.options.check == "full"
 
-    def singular_advice(self) -> str:
-        """What to do about a singular system, with no full stop. The SVD needs the dense form."""
-        if isinstance(self.a, DenseOperand) or self.a.shape[1] <= _SVD_UP_TO:
-            return "For a least-squares answer of minimum norm, use --method svd"
-        return "Look for unknowns with no support or ground, and for repeated constraints"
+    def singular(self, fact: str) -> "Fault":
+        """For a matrix that is exactly singular."""
+        return Fault(f"The matrix is singular: {fact}. {self._singular_advice()}.", final=True)
+
+    def singular_to_rounding(self, rcond: float, final: bool = True) -> "Fault":
+        retry = ", or try --precision double" if self.dtype.char in "fF" else ""
+        return Fault(
+            f"The matrix is singular to working precision: its equilibrated rcond is {rcond:.1e}, "
+            f"below ε = {self.epsilon:.1e}. {self._singular_advice()}{retry}.",
+            status="inaccurate",
+            final=final,
+        )
+
+    def _singular_advice(self) -> str:
+        if self.options.command == "factor":
+            return "--method qr factors any matrix"
+        # The SVD needs the dense form.
+        if not isinstance(self.a, DenseOperand) and self.a.shape[1] > _SVD_UP_TO:
+            return "Look for unknowns with no support or ground, and for repeated constraints"
+        how = "solve with the matrix itself and" if self.variant == "saved" else "use"
+        return f"For a least-squares answer of minimum norm, {how} --method svd"
 
     def distance_from_wanted(self, eigenvalues: Host) -> Host:
         """--largest, --smallest and --near keep the values for which this is least."""

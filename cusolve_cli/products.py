@@ -133,14 +133,8 @@ def factors_of(
 
 def _lu_factors(backend: Backend, arrays: Mapping[str, Any], unit_diagonal: str | None) -> list[Factor]:
     if "LU" in arrays:
-        packed = arrays["LU"]
-        size = min(packed.shape[1:])
-        lower, upper = (
-            backend.copy(packed[:, :, :size], part="lower"),
-            backend.copy(packed[:, :size], part="upper"),
-        )
-        backend.set_diagonal(lower, 1.0)
-        order, unit_diagonal = permutation_of(arrays["piv"], packed.shape[1]), None
+        lower, upper = lu_triangles(backend, arrays["LU"], 1.0)
+        order, unit_diagonal = permutation_of(arrays["piv"], lower.shape[1]), None
     else:
         lower, upper, order = arrays["L"], arrays["U"], arrays["perm"]
     return [
@@ -161,6 +155,13 @@ def _sparse_lu_factors(
         SparseTriangle(sparse_operand(backend, arrays["U"]), False, unit_diagonal == "assumed-u"),
         Rows(arrays["col_perm"]),
     ]
+
+
+def lu_triangles(backend: Backend, packed: Array, diagonal_of_l: float) -> tuple[Array, Array]:
+    size = min(packed.shape[1:])
+    lower = backend.copy(packed[:, :, :size], part="lower")
+    backend.set_diagonal(lower, diagonal_of_l)
+    return lower, backend.copy(packed[:, :size], part="upper")
 
 
 def permutation_of(swaps: Host, rows: int) -> Host:

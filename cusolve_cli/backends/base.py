@@ -14,6 +14,9 @@ from cusolve_cli.backends.arrays import Arrays
 from cusolve_cli.backends.layout import Array, DType, Host
 from cusolve_cli.errors import UnavailableError
 
+BATCHED_JACOBI_UP_TO = 32
+"""The largest order that cuSOLVER's batched Jacobi routines take."""
+
 
 class TooLargeError(UnavailableError):
     """The matrix is past a limit of the library, or of the device's memory."""

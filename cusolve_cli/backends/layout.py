@@ -75,6 +75,21 @@ def leading(a: Array) -> int:
     return int(a.strides[2] // a.itemsize if a.shape[2] > 1 else max(a.shape[1], 1))
 
 
+def with_leading(a: Array) -> tuple[Array, int]:
+    """The two arguments that LAPACK takes for a matrix."""
+    return a, leading(a)
+
+
+def host_array(array: Any) -> Host:
+    """A caller's NumPy or CuPy array, on the host."""
+    return np.asarray(array.get() if hasattr(array, "__cuda_array_interface__") else array)
+
+
+def is_moderate(scale: Host) -> bool:
+    """Whether these factors are so near 1 that leaving them out risks no overflow or underflow."""
+    return bool(2.0**-13 <= scale.min() <= scale.max() <= 2.0**11)
+
+
 def unit_scale(sizes: Host) -> Host:
     """The powers of two that bring these magnitudes into [½, 1). Multiplying by them is exact."""
     sizes = np.asarray(sizes, np.float64)

@@ -15,6 +15,7 @@ _RUN = 512
 # Drawing the probes costs as much as a check on the GPU, so small ones are kept.
 _KEPT_ENTRIES = 2**18
 _LONGEST = 2.0**1020
+_POWER_STEPS = 3
 
 
 class Operand(ABC):
@@ -53,11 +54,6 @@ class Operand(ABC):
         return unit_scale(self.peak)[:, None]
 
     @cached_property
-    def is_moderate(self) -> bool:
-        """Whether every member is so near 1 that nothing needs `scale`."""
-        return bool(2.0**-12 <= self.peak.min() <= self.peak.max() <= 2.0**12)
-
-    @cached_property
     def scaled_norm(self) -> Host:
         """The Frobenius norm of scale·A, which cannot overflow."""
         return np.sqrt(self.magnitudes("squares", "matrix", self.scale))
@@ -79,6 +75,16 @@ class Operand(ABC):
     def unit_columns(self) -> Host:
         """The factors that give each column length 1. A zero column has factor 1."""
         return np.asarray(1 / np.where(self.column_lengths > 0, self.column_lengths, 1))
+
+    @cached_property
+    def norm_with_unit_columns(self) -> Host:
+        """A lower bound on the 2-norm, by power iteration. It is at least 1."""
+        backend, (batch, _, n), scale = self.backend, self.shape, self.unit_columns
+        x = random_block(backend, (batch, n, 1), seed=4)
+        for _ in range(_POWER_STEPS):
+            image = self.times(backend.copy(x, row_scale=scale, column_scale=1 / backend.lengths(x)))
+            x = backend.copy(self.times(image, adjoint=True), row_scale=scale)
+        return np.asarray(np.fmax(np.sqrt(backend.lengths(x)[:, 0]), 1))
 
 
 class DenseOperand(Operand):
@@ -132,6 +138,11 @@ def random_block(backend: Backend, shape: tuple[int, int, int], seed: int) -> Ar
     batch, rows, columns = shape
     draw = _gaussian if rows * columns > _KEPT_ENTRIES else _kept_gaussian
     return backend.broadcast(draw(backend, rows, columns, seed), batch)
+
+
+def null_vector_probe(backend: Backend, length: int) -> Host:
+    """Ones suit a smooth null vector, and the random part catches one that is orthogonal to them."""
+    return np.asarray(1 + backend.download(random_block(backend, (1, length, 1), seed=7)))
 
 
 def _gaussian(backend: Backend, rows: int, columns: int, seed: int) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host, epsilon, unit_scale
-from cusolve_cli.backends.operand import Operand, random_block, residual
+from cusolve_cli.backends.operand import Operand, null_vector_probe, residual
 from cusolve_cli.checks.solve import backward_error, solve_limit
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
@@ -36,13 +36,7 @@ def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None
     def describe(member: int) -> Fault:
         if floor > problem.epsilon:
             return Fault(f"With rcond {rcond[member]:.1e}, single-precision factors cannot be refined.")
-        retry = ", or try --precision double" if problem.dtype.char in "fF" else ""
-        return Fault(
-            f"The matrix is singular to working precision: its equilibrated rcond is {rcond[member]:.1e}, "
-            f"below ε = {floor:.1e}. {problem.singular_advice()}{retry}.",
-            status="inaccurate",
-            final=bool(errors[member] <= solve_limit(problem)),
-        )
+        return problem.singular_to_rounding(rcond[member], bool(errors[member] <= solve_limit(problem)))
 
     outcome.faults = faults_where(~(rcond >= floor), describe) | outcome.faults
 
@@ -92,9 +86,8 @@ def estimate_rcond(
         first, last = (columns, rows) if adjoint else (rows, columns)
         return backend.download(inverse(backend.upload(x / first[:, :, None]), adjoint)) / last[:, :, None]
 
-    # Ones suit a smooth near-null vector, and the random part catches one that is orthogonal to them.
     # One column is three times faster than two on the GPU.
-    start = 1 + backend.download(random_block(backend, (1, n, 1), seed=7))
+    start = null_vector_probe(backend, n)
     y = solve(np.broadcast_to(start / np.abs(start).sum(), (batch, n, 1)), False)
     estimate = np.abs(y).sum(axis=1).max(axis=1)
     for _ in range(_MOST_STEPS):

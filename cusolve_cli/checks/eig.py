@@ -94,7 +94,7 @@ def _invariants(problem: Problem, w: Host, hermitian: bool) -> list[Check]:
     """Σλ = tr A and Σλ² = tr A². They catch gross faults only."""
     backend, a = problem.backend, problem.a
     scaled, squares = w * a.scale, a.scaled_norm**2
-    trace = (backend.diagonal(problem.matrix) * a.scale).sum(axis=1)
+    trace = (a.diagonal * a.scale).sum(axis=1)
     square_trace = squares
     if not hermitian:
         # ‖A + Aᴴ‖² = 2‖A‖² + 2·Re tr A².

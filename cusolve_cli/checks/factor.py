@@ -85,7 +85,7 @@ def _tridiagonal_without_q(problem: Problem, arrays: Mapping[str, Array]) -> lis
     a, c, y = problem.a, problem.second, arrays["QhC"]
     d, e = arrays["d"] * a.scale, arrays["e"] * a.scale
     squares = a.scaled_norm**2
-    trace = (problem.backend.diagonal(problem.matrix).real * a.scale).sum(axis=1)
+    trace = (a.diagonal.real * a.scale).sum(axis=1)
     of_a: list[Factor] = [Band(c.scale), Input(c, True), Input(a), Band(a.scale), Input(c)]
     of_t: list[Factor] = [Band(c.scale), Matrix(y, True), Band(d, e, e), Matrix(y)]
     return [

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.layout import Array, Host, is_moderate
 from cusolve_cli.backends.operand import random_block
 from cusolve_cli.problem import Problem
 from cusolve_cli.products import Factor, Input, Matrix, multiply
@@ -68,7 +68,9 @@ def distance(
         or width <= 2 * PROBES
         or max(m * n, math.prod(shape)) * width <= _EXACT_UP_TO
     )
-    total = np.zeros(batch)
+    total, last_scale = np.zeros(batch), np.ones(1)
+    if scale is not None and is_moderate(scale):  # This spares a pass over the probes.
+        last_scale, scale = scale[:, 0], None
     for x in (
         _identity_blocks(problem, width, max(shape))
         if exact
@@ -80,21 +82,21 @@ def distance(
             first, second = second, first
         backend.copy(second, into=first, row_scale=-1, add=True)
         total += backend.magnitudes(first, "squares", "matrix")
-    return (np.sqrt(total), "exact") if exact else (np.sqrt(total / PROBES), "probes")
+    return last_scale * np.sqrt(total if exact else total / PROBES), "exact" if exact else "probes"
 
 
 def _identity_blocks(problem: Problem, size: int, longest: int) -> Iterator[Array]:
     backend, batch = problem.backend, problem.a.shape[0]
     for span in column_blocks(batch, max(longest, *problem.a.shape[1:]), size):
-        block = np.eye(size, span.stop - span.start, -span.start, order="F")
-        yield backend.broadcast(backend.upload(block[None]), batch)
+        block = backend.zeros((1, size, span.stop - span.start), np.dtype(float))
+        backend.set_diagonal(block[:, span.start :], 1.0)
+        yield backend.broadcast(block, batch)
 
 
 def reconstruction(problem: Problem, factors: Sequence[Factor]) -> Check:
     """‖A − product‖_F / ‖A‖_F."""
     a = problem.a
-    error, how = distance(problem, [Input(a)], factors, a.shape[1:], None if a.is_moderate else a.scale)
-    error = error * a.scale[:, 0] if a.is_moderate else error
+    error, how = distance(problem, [Input(a)], factors, a.shape[1:], a.scale)
     return Check("reconstruction", relative(error, a.scaled_norm), usual_limit(problem), how)
 
 

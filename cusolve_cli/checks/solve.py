@@ -3,13 +3,12 @@
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host, unit_scale
-from cusolve_cli.backends.operand import Operand, random_block, residual
+from cusolve_cli.backends.operand import residual
 from cusolve_cli.checks.measure import Check, relative
 from cusolve_cli.problem import Outcome, Problem
 
 LIMIT = 30
 """In units of ε, with no factor n."""
-_POWER_STEPS = 3
 
 
 def solve_limit(problem: Problem) -> float:
@@ -48,16 +47,7 @@ def _optimality(problem: Problem, x: Array, r: Array, residual_norms: Host) -> H
     gradient = (
         backend.lengths(a.times(backend.copy(r, column_scale=scale), adjoint=True), a.unit_columns) / scale
     )
-    norm = _scaled_two_norm(a)[:, None]
+    # A norm that errs low can only make the check stricter.
+    norm = a.norm_with_unit_columns[:, None]
     size = norm * (norm * backend.lengths(x, 1 / a.unit_columns) + backend.lengths(problem.second_matrix))
     return np.asarray(relative(gradient, size).max(axis=1))
-
-
-def _scaled_two_norm(a: Operand) -> Host:
-    """A lower bound, by power iteration, so that it can only make the check stricter. Unit columns give 1."""
-    backend, (batch, _, n) = a.backend, a.shape
-    x = random_block(backend, (batch, n, 1), seed=4)
-    for _ in range(_POWER_STEPS):
-        image = a.times(backend.copy(x, row_scale=a.unit_columns, column_scale=1 / backend.lengths(x)))
-        x = backend.copy(a.times(image, adjoint=True), row_scale=a.unit_columns)
-    return np.asarray(np.fmax(np.sqrt(backend.lengths(x)[:, 0]), 1))

@@ -181,12 +181,7 @@ def _solve_one(problem: Problem) -> Outcome:
 def _judge_rcond(problem: Problem, cg: ConjugateGradients, outcome: Outcome) -> None:
     outcome.details["rcond"] = np.array([cg.rcond])
     if cg.is_singular:
-        retry = ", or try --precision double" if problem.dtype.char in "fF" else ""
-        message = (
-            f"The matrix is singular to working precision: its equilibrated rcond is {cg.rcond:.1e}, below "
-            f"ε = {problem.epsilon:.1e}. {problem.singular_advice()}{retry}."
-        )
-        outcome.faults = {0: Fault(message, status="inaccurate", final=True)}
+        outcome.faults = {0: problem.singular_to_rounding(cg.rcond)}
     elif cg.rcond < _NEAR_SINGULAR * min(cg.goal, _GOAL * problem.epsilon):
         message = f"With rcond {cg.rcond:.1e}, the matrix is too near to singular for conjugate gradients."
         outcome.faults = {0: Fault(f"{message} Use --method lu or svd.", status="inaccurate")}

@@ -3,7 +3,8 @@
 Only the lower factor is ever computed: cuSOLVER is 1.6 times faster at it, and U = Lᴴ exactly.
 """
 
-from cusolve_cli.backends.layout import Array, Host, is_column_major, transposed
+from cusolve_cli.backends.layout import Array, Host, transposed
+from cusolve_cli.methods.copies import hermitian_copy
 from cusolve_cli.methods.factorization import (
     Factorization,
     factor_type,
@@ -17,16 +18,7 @@ from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 class Cholesky(Factorization):
     def __init__(self, problem: Problem, scale: Host | None) -> None:
         super().__init__(problem.backend, factor_type(problem), scale, scale)
-        a = problem.matrix
-        flipped = not is_column_major(a)
-        self.lower = self.backend.copy(
-            transposed(a) if flipped else a,
-            self.dtype,
-            conjugate=flipped,
-            part="lower",
-            row_scale=scale,
-            column_scale=scale,
-        )
+        self.lower = hermitian_copy(problem.a, self.dtype, scale, scale, part="lower")
         info = self.backend.potrf(self.lower)
         self.faults = faults_where(info > 0, lambda member: _not_definite(int(info[member])))
 
@@ -53,5 +45,4 @@ def factor(problem: Problem, method: str) -> Outcome:
 
 
 def solve(problem: Problem, method: str) -> Outcome:
-    diagonal = abs(problem.backend.diagonal(problem.matrix))
-    return solved(problem, Cholesky(problem, symmetric_scale(problem, diagonal)))
+    return solved(problem, Cholesky(problem, symmetric_scale(problem, abs(problem.a.diagonal))))

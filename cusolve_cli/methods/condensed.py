@@ -8,7 +8,8 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, epsilon, real_type, unit_scale
-from cusolve_cli.methods.hermitian import ILL_CONDITIONED_MASS, hermitian_copy, root_scale
+from cusolve_cli.methods.copies import hermitian_copy
+from cusolve_cli.methods.hermitian import ILL_CONDITIONED_MASS, root_scale
 from cusolve_cli.problem import Fault, Outcome, Problem
 
 
@@ -16,8 +17,8 @@ def eig(problem: Problem, method: str) -> Outcome:
     assert problem.second is not None
     backend, (batch, n, _) = problem.backend, problem.a.shape
     root = root_scale(problem.second)
-    a = hermitian_copy(problem, problem.matrix, problem.a.scale)
-    b = hermitian_copy(problem, problem.second_matrix, root**2)
+    a = hermitian_copy(problem.a, problem.dtype, problem.a.scale)
+    b = hermitian_copy(problem.second, problem.dtype, root**2)
     w, v, faults = np.full((batch, n), np.inf), backend.zeros(a.shape, a.dtype), {}
     for member in range(batch):
         one = slice(member, member + 1)

@@ -8,9 +8,8 @@ import numpy as np
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, Host, complex_type, epsilon, single_type, unit_scale
 from cusolve_cli.backends.operand import residual
-from cusolve_cli.problem import Fault, Outcome, Problem
+from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
-SINGULAR_ADVICE = "For a least-squares answer of minimum norm, use solve --method svd."
 _STEPS = 5
 _MIXED_STEPS = 30
 # Refinement stops at this many ε: a further step would only trade one rounding error for another.
@@ -126,6 +125,10 @@ class _Refinement:
             backend.copy(step, into=x, row_scale=self._stepped[:, None], add=True)
             self._details["refinements"] += 1
         return bool(worse.any() or self._stepped.any())
+
+
+def zero_pivots(problem: Problem, info: Host) -> dict[int, Fault]:
+    return faults_where(info > 0, lambda member: problem.singular(f"pivot {info[member]} is exactly zero"))
 
 
 def log_abs_product(diagonal: Host) -> Host:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from cusolve_cli.backends.base import Backend, Jacobi, TooLargeError
-from cusolve_cli.backends.layout import Array, Host, is_column_major, transposed, unit_scale
+from cusolve_cli.backends.layout import Array, Host, is_moderate, unit_scale
 from cusolve_cli.backends.operand import Operand
+from cusolve_cli.methods.copies import hermitian_copy
 from cusolve_cli.methods.svd import jacobi_controls, jacobi_details, not_converged
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
@@ -14,20 +15,9 @@ ILL_CONDITIONED_MASS = "The mass is ill-conditioned, and a Hermitian method lose
 def eig(problem: Problem, method: str) -> Outcome:
     jacobi = jacobi_controls(problem.options) if method == "syevj" else None
     outcome = _standard(problem, jacobi) if problem.second is None else _generalized(problem, jacobi)
-    if jacobi:
-        scaled = problem.second is not None or not problem.a.is_moderate
-        outcome.details |= jacobi_details(jacobi, problem.a.scale[:, 0] if scaled else 1)
     if "V" in outcome.arrays:
         problem.backend.normalize_phases(outcome.arrays["V"])
     return outcome
-
-
-def hermitian_copy(problem: Problem, a: Array, scale: Host | None) -> Array:
-    """A C-ordered Hermitian matrix is the conjugate of a column-major one, so no transposing is needed."""
-    flipped = not is_column_major(a)
-    return problem.backend.copy(
-        transposed(a) if flipped else a, problem.dtype, conjugate=flipped, row_scale=scale
-    )
 
 
 def root_scale(mass: Operand) -> Host:
@@ -37,11 +27,12 @@ def root_scale(mass: Operand) -> Host:
 
 def _standard(problem: Problem, jacobi: Jacobi | None) -> Outcome:
     backend, vectors, lower = problem.backend, problem.wants_vectors, problem.options.fill != "upper"
-    scale = None if problem.a.is_moderate else problem.a.scale
-    a = hermitian_copy(problem, problem.matrix, scale)
+    scale = None if is_moderate(problem.a.scale) else problem.a.scale
+    a = hermitian_copy(problem.a, problem.dtype, scale)
     w, info = backend.syevj(a, vectors, lower, jacobi) if jacobi else backend.syevd(a, vectors, lower)
     arrays = {"W": w if scale is None else (w / scale).astype(w.dtype)} | ({"V": a} if vectors else {})
-    return Outcome(arrays, faults=not_converged(info, "syevj" if jacobi else "syevd", problem.options))
+    details = jacobi_details(jacobi, scale)
+    return Outcome(arrays, details, not_converged(info, "syevj" if jacobi else "syevd", problem.options))
 
 
 def _generalized(problem: Problem, jacobi: Jacobi | None) -> Outcome:
@@ -50,8 +41,8 @@ def _generalized(problem: Problem, jacobi: Jacobi | None) -> Outcome:
     backend, kind, lower = problem.backend, problem.options.type or 1, problem.options.fill != "upper"
     batch, n, _ = problem.a.shape
     root = root_scale(problem.second)
-    a = hermitian_copy(problem, problem.matrix, problem.a.scale)
-    b = hermitian_copy(problem, problem.second_matrix, root**2)
+    a = hermitian_copy(problem.a, problem.dtype, problem.a.scale)
+    b = hermitian_copy(problem.second, problem.dtype, root**2)
     if jacobi:
         w, info = backend.sygvj(a, b, kind, lower, jacobi)
     elif batch > 1:
@@ -69,14 +60,15 @@ def _generalized(problem: Problem, jacobi: Jacobi | None) -> Outcome:
         )
 
     # sygvj reports both a first minor that is not positive and a failure to converge as n + 1.
-    first_is_positive = backend.diagonal(problem.second_matrix)[:, 0].real > 0
+    first_is_positive = problem.second.diagonal[:, 0].real > 0
     indefinite = (info > n) & ~((info == n + 1) & first_is_positive & (jacobi is not None))
     faults = not_converged(info, "sygvj" if jacobi else "sygvd", problem.options) | faults_where(
         indefinite, not_definite
     )
     values = w / problem.a.scale * (root**2 if kind == 1 else root**-2)
     backend.copy(a, into=a, row_scale=1 / root if kind == 3 else root)
-    return Outcome({"W": values.astype(w.dtype), "V": a}, faults=faults, likely_cause=ILL_CONDITIONED_MASS)
+    arrays, details = {"W": values.astype(w.dtype), "V": a}, jacobi_details(jacobi, problem.a.scale)
+    return Outcome(arrays, details, faults, likely_cause=ILL_CONDITIONED_MASS)
 
 
 def _by_cholesky(backend: Backend, a: Array, b: Array, kind: int) -> tuple[Host, Host]:

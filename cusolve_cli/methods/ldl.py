@@ -6,29 +6,23 @@ import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host
 from cusolve_cli.methods.factorization import (
-    SINGULAR_ADVICE,
     Factorization,
     factor_type,
     solved,
     symmetric_scale,
+    zero_pivots,
 )
-from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+from cusolve_cli.problem import Outcome, Problem
 
 
 class LDL(Factorization):
-    def __init__(self, problem: Problem, scale: Host | None, advice: str) -> None:
+    def __init__(self, problem: Problem, scale: Host | None) -> None:
         super().__init__(problem.backend, factor_type(problem), scale, scale)
         # A complex matrix that is both is real, and the symmetric routine runs on either device.
         self.conjugated = not problem.structure.symmetric
         self.packed = self.backend.copy(problem.matrix, self.dtype, row_scale=scale, column_scale=scale)
         self.pivots, info = self.backend.sytrf(self.packed, self.conjugated)
-
-        def describe(member: int) -> Fault:
-            return Fault(
-                f"The matrix is singular: pivot {info[member]} is exactly zero. {advice}", final=True
-            )
-
-        self.faults = faults_where(info > 0, describe)
+        self.faults = zero_pivots(problem, info)
 
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:
         # For a complex symmetric A, Aᴴ is its conjugate.
@@ -40,12 +34,12 @@ class LDL(Factorization):
 
 
 def solve(problem: Problem, method: str) -> Outcome:
-    return solved(problem, LDL(problem, symmetric_scale(problem, problem.a.row_peaks), SINGULAR_ADVICE))
+    return solved(problem, LDL(problem, symmetric_scale(problem, problem.a.row_peaks)))
 
 
 def factor(problem: Problem, method: str) -> Outcome:
     backend = problem.backend
-    ldl = LDL(problem, None, "--method qr factors any matrix.")
+    ldl = LDL(problem, None)
     lower = np.tril(backend.download(ldl.packed))
     pivots = backend.read_vectors(ldl.pivots).copy()
     pivots[list(ldl.faults)] = np.arange(1, lower.shape[1] + 1)

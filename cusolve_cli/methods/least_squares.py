@@ -6,14 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, Host, transposed, unit_scale
+from cusolve_cli.backends.layout import Array, Host, unit_scale
 from cusolve_cli.backends.operand import random_block
-from cusolve_cli.methods.factorization import SINGULAR_ADVICE, Factorization, is_well_scaled, solved
+from cusolve_cli.methods.copies import is_wide, tall_copy
+from cusolve_cli.methods.factorization import Factorization, is_well_scaled, solved
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 _POWER_STEPS = 4
-# The estimate of rcond errs on the high side. Under auto, the SVD decides whatever is this close.
-_MARGIN = 4
+RCOND_MARGIN = 4
+"""The estimate of rcond errs on the high side. Under auto, the SVD decides whatever is this close."""
 
 
 class TallQR(Factorization):
@@ -40,17 +41,12 @@ class TallQR(Factorization):
 
 
 class Householder(TallQR):
-    def __init__(
-        self, problem: Problem, rows: Host | None, columns: Host | None, of_adjoint: bool = False
-    ) -> None:
+    """Of A, or of Aᴴ if A is wide."""
+
+    def __init__(self, problem: Problem, rows: Host | None, columns: Host | None) -> None:
         super().__init__(problem.backend, problem.dtype, rows, columns)
-        self._of_adjoint = of_adjoint
-        if of_adjoint:
-            self._packed = self.backend.copy(
-                transposed(problem.matrix), self.dtype, conjugate=True, column_scale=rows
-            )
-        else:
-            self._packed = self.backend.copy(problem.matrix, self.dtype, row_scale=rows, column_scale=columns)
+        self._of_adjoint = is_wide(problem)
+        self._packed = tall_copy(problem, rows, columns)
         self._tau = self.backend.geqrf(self._packed)
         self.r = self._packed[:, : self._packed.shape[2]]
 
@@ -88,6 +84,13 @@ def rank_cutoff(problem: Problem) -> float:
     return max(problem.a.shape[1:]) * problem.epsilon if given is None else given
 
 
+def rank_deficient(rcond: float, cutoff: float) -> Fault:
+    return Fault(
+        f"The matrix is rank-deficient: its scaled rcond is {rcond:.1e}, and the cutoff is {cutoff:.1e}. "
+        "Use --method svd, or a smaller --rcond."
+    )
+
+
 def solve(problem: Problem, method: str) -> Outcome:
     _, m, n = problem.a.shape
     if m == n and problem.options.rcond is None:
@@ -95,7 +98,7 @@ def solve(problem: Problem, method: str) -> Outcome:
     if m >= n:
         factors = Householder(problem, None, unit_scale(problem.a.column_lengths))
     else:
-        factors = Householder(problem, unit_scale(problem.a.row_peaks), None, of_adjoint=True)
+        factors = Householder(problem, unit_scale(problem.a.row_peaks), None)
     return solved_if_full_rank(problem, factors)
 
 
@@ -103,14 +106,8 @@ def solved_if_full_rank(problem: Problem, factors: TallQR) -> Outcome:
     batch, m, n = problem.a.shape
     rcond, cutoff = _estimate_rcond(problem.backend, factors.r), rank_cutoff(problem)
 
-    def describe(member: int) -> Fault:
-        return Fault(
-            f"The matrix is rank-deficient: its scaled rcond is {rcond[member]:.1e}, and the cutoff is "
-            f"{cutoff:.1e}. Use --method svd, or a smaller --rcond."
-        )
-
-    margin = _MARGIN if problem.options.method == "auto" else 1
-    factors.faults = faults_where(~(rcond > margin * cutoff), describe)
+    margin = RCOND_MARGIN if problem.options.method == "auto" else 1
+    factors.faults = faults_where(~(rcond > margin * cutoff), lambda at: rank_deficient(rcond[at], cutoff))
     outcome = solved(problem, factors, cutoff=np.zeros(batch))
     outcome.details |= {"rank": np.full(batch, min(m, n)), "rcond": rcond}
     return outcome
@@ -122,11 +119,7 @@ def _solve_square(problem: Problem) -> Outcome:
     zeros = problem.backend.diagonal(factors.r) == 0
 
     def describe(member: int) -> Fault:
-        column = zeros[member].argmax()
-        return Fault(
-            f"The matrix is singular: column {column} depends on those before it. {SINGULAR_ADVICE}",
-            final=True,
-        )
+        return problem.singular(f"column {zeros[member].argmax()} depends on those before it")
 
     factors.faults = faults_where(zeros.any(axis=1), describe)
     return solved(problem, factors)

@@ -5,15 +5,15 @@ import numpy as np
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, unit_scale
 from cusolve_cli.methods.factorization import (
-    SINGULAR_ADVICE,
     Factorization,
     factor_type,
     is_well_scaled,
     log_abs_product,
     solved,
+    zero_pivots,
 )
-from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
-from cusolve_cli.products import permutation_of
+from cusolve_cli.problem import Outcome, Problem
+from cusolve_cli.products import lu_triangles, permutation_of
 
 # laswp swaps one row after another. Past this the host is as quick, and can work while the GPU does.
 _LASWP_UP_TO = 4096
@@ -29,18 +29,10 @@ class LU(Factorization):
         self.backend.getrs(self.packed, self.pivots, b, adjoint)
         return b
 
-    def singular(self, advice: str) -> dict[int, Fault]:
-        def describe(member: int) -> Fault:
-            return Fault(
-                f"The matrix is singular: pivot {self.info[member]} is exactly zero. {advice}", final=True
-            )
-
-        return faults_where(self.info > 0, describe)
-
 
 def solve(problem: Problem, method: str) -> Outcome:
     lu = LU(problem) if is_well_scaled(problem) else LU(problem, *problem.a.equilibration)
-    lu.faults = lu.singular(SINGULAR_ADVICE)
+    lu.faults = zero_pivots(problem, lu.info)
     return solved(problem, lu)
 
 
@@ -51,7 +43,7 @@ def factor(problem: Problem, method: str) -> Outcome:
     diagonal = backend.diagonal(lu.packed)
     outcome = Outcome({}, {"log_abs_det": log_abs_product(diagonal)} if m == n else {})
     if m == n or mode.endswith("u"):
-        outcome.faults = lu.singular("--method qr factors any matrix.")
+        outcome.faults = zero_pivots(problem, lu.info)
     else:
         outcome.warnings = [
             (int(member), f"Pivot {lu.info[member]} is exactly zero, so U has a zero on its diagonal.")
@@ -80,15 +72,9 @@ def _unscaled_lu(problem: Problem) -> LU:
 
 
 def _unpack(backend: Backend, packed: Array, diagonal: Host, mode: str) -> tuple[Array, Array]:
-    size = diagonal.shape[1]
-    ones = 1.0 if mode.startswith("stored") else 0.0
+    size, ones = diagonal.shape[1], 1.0 if mode.startswith("stored") else 0.0
     if mode.endswith("l"):
-        lower, upper = (
-            backend.copy(packed[:, :, :size], part="lower"),
-            backend.copy(packed[:, :size], part="upper"),
-        )
-        backend.set_diagonal(lower, ones)
-        return lower, upper
+        return lu_triangles(backend, packed, ones)
     lower = backend.copy(packed[:, :, :size], part="lower", column_scale=diagonal)
     upper = backend.copy(
         packed[:, :size], part="upper", row_scale=1 / diagonal.astype(np.result_type(diagonal, "d"))

@@ -6,8 +6,9 @@ unscaled norm lies in the range of D⁻¹·V, where V holds the singular vectors
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host, transposed
+from cusolve_cli.backends.layout import Array, Host
 from cusolve_cli.backends.operand import random_block
+from cusolve_cli.methods.copies import is_wide, tall_copy
 from cusolve_cli.methods.factorization import Factorization, solved
 from cusolve_cli.methods.least_squares import rank_cutoff, seminormal_correction
 from cusolve_cli.methods.svd import best_svd, not_converged
@@ -19,16 +20,8 @@ class Pseudoinverse(Factorization):
         # No residual shows what X holds for a zero column, so rounding in V must not reach it.
         columns = np.where(problem.a.column_lengths > 0, problem.a.unit_columns, 0)
         super().__init__(problem.backend, problem.dtype, None, columns)
-        backend, (_, m, n) = self.backend, problem.a.shape
-        if m >= n:
-            triplets = best_svd(backend, backend.copy(problem.matrix, self.dtype, column_scale=self.columns))
-            self._u, self._v = triplets.u, triplets.v
-        else:
-            tall = backend.copy(
-                transposed(problem.matrix), self.dtype, conjugate=True, row_scale=self.columns
-            )
-            triplets = best_svd(backend, tall)
-            self._u, self._v = triplets.v, triplets.u
+        triplets = best_svd(self.backend, tall_copy(problem, None, columns))
+        self._u, self._v = (triplets.v, triplets.u) if is_wide(problem) else (triplets.u, triplets.v)
         self.faults = not_converged(triplets.info, "The SVD")
         self.values = triplets.s.astype(float)
         self.kept = self.values > rank_cutoff(problem) * self.values[:, :1]

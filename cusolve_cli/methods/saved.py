@@ -6,12 +6,10 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, Host, is_column_major, transposed, unit_scale
-from cusolve_cli.methods.factorization import SINGULAR_ADVICE, Factorization, solved
+from cusolve_cli.methods.factorization import Factorization, solved
 from cusolve_cli.methods.least_squares import TallQR, solved_if_full_rank
-from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+from cusolve_cli.problem import Outcome, Problem, faults_where
 from cusolve_cli.products import Band, Factor, Matrix, Rows
-
-_NO_ANSWER = Fault(f"The saved factors give no finite answer. {SINGULAR_ADVICE}")
 
 
 class SavedProduct(Factorization):
@@ -19,7 +17,7 @@ class SavedProduct(Factorization):
 
     def __init__(self, problem: Problem, dtype: DType) -> None:
         super().__init__(problem.backend, dtype)
-        self._factors = [self._ready(factor) for factor in problem.carried]
+        self._factors = [self._ready(problem, factor) for factor in problem.carried]
         self._of_adjoint = problem.options.adjoint
         # These factors are not scaled, so a tiny matrix would send a right-hand side past overflow.
         self.headroom = self.headroom * np.sqrt(np.minimum(problem.a.peak, 1))[:, None]
@@ -40,7 +38,7 @@ class SavedProduct(Factorization):
                 backend.trsm(factor.array, b, lower=lower, adjoint=flipped, unit=factor.plus_identity)
         return b
 
-    def _ready(self, factor: Factor) -> Factor:
+    def _ready(self, problem: Problem, factor: Factor) -> Factor:
         backend = self.backend
         if not isinstance(factor, Matrix) or factor.form == "orthonormal":
             return factor
@@ -50,9 +48,7 @@ class SavedProduct(Factorization):
                 backend.diagonal(array), backend.diagonal(array[:, 1:]), backend.diagonal(array[:, :, 1:])
             )
         if not factor.plus_identity:
-            fault = Fault(
-                f"The matrix is singular: a factor has a zero on its diagonal. {SINGULAR_ADVICE}", final=True
-            )
+            fault = problem.singular("a factor has a zero on its diagonal")
             self.faults |= faults_where((backend.diagonal(array) == 0).any(axis=1), lambda _: fault)
         if array.dtype.kind != "c" and is_column_major(transposed(array)):
             form = "upper" if factor.form == "lower" else "lower"
@@ -79,7 +75,8 @@ def solve(problem: Problem, method: str) -> Outcome:
     if outcome.arrays:
         # The members of a stack that could not be factored are saved as NaN.
         lost = ~np.isfinite(problem.backend.magnitudes(outcome.arrays["X"], "max", "matrix"))
-        outcome.faults = faults_where(lost, lambda _: _NO_ANSWER) | outcome.faults
+        fault = dataclasses.replace(problem.singular("its saved factors give no finite answer"), final=False)
+        outcome.faults = faults_where(lost, lambda _: fault) | outcome.faults
     return outcome
 
 

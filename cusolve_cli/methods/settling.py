@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host, double_type
-from cusolve_cli.backends.operand import Operand, random_block
+from cusolve_cli.backends.operand import Operand, null_vector_probe
 from cusolve_cli.problem import Outcome
 
 
 class ScaledSystem:
-    """∞-norms in the equilibrated system, one for each column."""
+    """∞-norms in the equilibrated system, one for each column. The check forms its own, to stay apart."""
 
     def __init__(self, a: Operand) -> None:
         self._a = a
@@ -30,10 +30,8 @@ class ScaledSystem:
 
 
 def probe_vector(a: Operand, row_scale: Host) -> Array:
-    """Ones suit a smooth null vector, and the random part catches one that is orthogonal to them."""
-    backend = a.backend
-    values = 1 + backend.download(random_block(backend, (1, a.shape[1], 1), seed=7))
-    return backend.copy(backend.upload(values), double_type(a.dtype), row_scale=row_scale)
+    values = a.backend.upload(null_vector_probe(a.backend, a.shape[1]))
+    return a.backend.copy(values, double_type(a.dtype), row_scale=row_scale)
 
 
 def refine_only_above(outcome: Outcome, good_enough: float) -> Callable[[Host], bool]:

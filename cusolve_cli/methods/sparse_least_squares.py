@@ -14,15 +14,14 @@ from cusolve_cli.backends.cpu import superlu
 from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, unit_scale
 from cusolve_cli.backends.sparse import Csr, canonical, scaled
 from cusolve_cli.methods.factorization import Factorization, solved
-from cusolve_cli.methods.least_squares import rank_cutoff, seminormal_correction
+from cusolve_cli.methods.least_squares import RCOND_MARGIN, rank_cutoff, rank_deficient, seminormal_correction
 from cusolve_cli.methods.sparse_lu import sparse_of
-from cusolve_cli.problem import Fault, Outcome, Problem
+from cusolve_cli.problem import Outcome, Problem
 
 _FIRST_ALPHA = 0.1
 # α is lowered, at the cost of new factors, once it is this many times the smallest singular value.
 _TOO_LARGE = 1e4
 _POWER_STEPS = 6
-_MARGIN = 4
 _LEAST_STEPS, _STEPS_A_COLUMN, _MOST_STEPS = 1000, 10, 100_000
 
 
@@ -106,9 +105,8 @@ def solve(problem: Problem, method: str) -> Outcome:
 
 def _by_factors(problem: Problem) -> Outcome:
     factors, cutoff = Augmented(problem), rank_cutoff(problem)
-    if not factors.rcond > _MARGIN * cutoff:
-        fact = f"its scaled rcond is {factors.rcond:.1e}, and the cutoff is {cutoff:.1e}"
-        return Outcome({}, faults={0: Fault(f"The matrix is rank-deficient: {fact}. Use --method svd.")})
+    if not factors.rcond > RCOND_MARGIN * cutoff:
+        return Outcome({}, faults={0: rank_deficient(factors.rcond, cutoff)})
     outcome = solved(problem, factors, cutoff=np.zeros(1))
     outcome.details |= {"rank": min(problem.a.shape[1:]), "rcond": np.array([factors.rcond])}
     return outcome

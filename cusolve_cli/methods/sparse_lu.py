@@ -13,7 +13,7 @@ from cusolve_cli.methods.factorization import (
     log_abs_product,
     solved,
 )
-from cusolve_cli.problem import Fault, Outcome, Problem
+from cusolve_cli.problem import Outcome, Problem
 
 
 def sparse_of(problem: Problem) -> SparseOperand:
@@ -32,9 +32,7 @@ class SparseLU(Factorization):
         self.factors = superlu.gstrf(a.backend, matrix, order, threshold)
         self.details = {"ordering": order, "factor_entries": self.factors.entries} if self.factors else {}
         if self.factors is None:
-            is_solve = problem.options.command == "solve"
-            advice = f"{problem.singular_advice()}." if is_solve else "--method qr factors any matrix."
-            self.faults = {0: Fault(f"The matrix is singular: {_why_singular(a)}. {advice}", final=True)}
+            self.faults = {0: problem.singular(_why_singular(a))}
 
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:
         assert self.factors is not None

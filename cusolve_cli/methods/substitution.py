@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from cusolve_cli.backends.layout import Array, DType, double_type
-from cusolve_cli.methods.factorization import SINGULAR_ADVICE, Factorization, solved
+from cusolve_cli.methods.factorization import Factorization, solved
 from cusolve_cli.methods.sparse_lu import sparse_of
-from cusolve_cli.problem import Fault, Outcome, Problem
+from cusolve_cli.problem import Outcome, Problem
 from cusolve_cli.products import Rows, SparseTriangle
 
 
@@ -21,8 +21,7 @@ class Substitution(Factorization):
         for factor in factors:
             if isinstance(factor, SparseTriangle) and not (factor.unit or factor.operand.diagonal.all()):
                 entry = (factor.operand.diagonal[0] == 0).argmax()
-                fact = f"{owner} diagonal entry [{entry}, {entry}] is zero"
-                self.faults = {0: Fault(f"The matrix is singular: {fact}. {SINGULAR_ADVICE}", final=True)}
+                self.faults = {0: problem.singular(f"{owner} diagonal entry [{entry}, {entry}] is zero")}
 
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:
         backend, adjoint = self.backend, adjoint != self._of_adjoint

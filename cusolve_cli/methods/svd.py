@@ -3,7 +3,8 @@
 import numpy as np
 
 from cusolve_cli.backends.base import Backend, Jacobi, Triplets
-from cusolve_cli.backends.layout import Array, Host, transposed
+from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.methods.copies import is_wide, tall_copy
 from cusolve_cli.methods.gram import gram_svd
 from cusolve_cli.options import Options
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
@@ -11,7 +12,7 @@ from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 def svd(problem: Problem, method: str) -> Outcome:
     backend, options = problem.backend, problem.options
-    a, wide = tall_copy(problem)
+    a = tall_copy(problem, problem.a.scale, None)
     jacobi = jacobi_controls(options)
     if method == "gram":
         triplets = gram_svd(backend, a, problem.wants_vectors, options.full)
@@ -19,14 +20,14 @@ def svd(problem: Problem, method: str) -> Outcome:
         triplets = backend.gesvdj(a, problem.wants_vectors, options.full, jacobi)
     else:
         triplets = getattr(backend, method)(a, problem.wants_vectors, options.full)
-    if wide:
+    if is_wide(problem):
         triplets.u, triplets.v = triplets.v, triplets.u
 
     values = np.sort(triplets.s)[:, ::-1] if options.no_sort else triplets.s
     largest = values[:, 0].astype(float)
     cutoff = max(a.shape[1:]) * problem.epsilon * largest
     details = {"rank": _ranks(values, cutoff), "condition": largest / values[:, -1]}
-    details |= jacobi_details(jacobi, problem.a.scale[:, 0])
+    details |= jacobi_details(jacobi, problem.a.scale)
     return Outcome(svd_arrays(problem, triplets), details, not_converged(triplets.info, method, options))
 
 
@@ -34,13 +35,6 @@ def _ranks(values: Host, cutoff: Host) -> Host:
     if (values[:, -1] > cutoff).all():
         return np.full(len(values), values.shape[1])
     return np.asarray((values > cutoff[:, None]).sum(axis=1))
-
-
-def tall_copy(problem: Problem) -> tuple[Array, bool]:
-    """A scaled copy of A, or of Aᴴ if A is wide, since the routines need m ≥ n. Also says which."""
-    _, m, n = problem.a.shape
-    a = transposed(problem.matrix) if m < n else problem.matrix
-    return problem.backend.copy(a, problem.dtype, conjugate=m < n, row_scale=problem.a.scale), m < n
 
 
 def svd_arrays(problem: Problem, triplets: Triplets) -> dict[str, Array]:
@@ -62,14 +56,12 @@ def jacobi_controls(options: Options) -> Jacobi:
     return Jacobi(options.tol, options.max_sweeps, not options.no_sort)
 
 
-def jacobi_details(jacobi: Jacobi, scale: Host | float) -> dict[str, Host]:
+def jacobi_details(jacobi: Jacobi | None, scale: Host | None) -> dict[str, Host]:
     """`scale` is what A was multiplied by."""
-    if not jacobi.sweeps:
+    if jacobi is None or not jacobi.sweeps:
         return {}
-    return {
-        "sweeps": np.array(jacobi.sweeps),
-        "jacobi_residual": np.array(jacobi.residuals) / scale,
-    }
+    residuals = np.array(jacobi.residuals) / (1 if scale is None else scale[:, 0])
+    return {"sweeps": np.array(jacobi.sweeps), "jacobi_residual": residuals}
 
 
 def not_converged(info: Host, routine: str, options: Options | None = None) -> dict[int, Fault]:

@@ -1,7 +1,7 @@
 """Substitution, for a matrix that is triangular already."""
 
 from cusolve_cli.backends.layout import Array, is_column_major, transposed
-from cusolve_cli.methods.factorization import SINGULAR_ADVICE, Factorization, is_well_scaled, solved
+from cusolve_cli.methods.factorization import Factorization, is_well_scaled, solved
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 
@@ -18,14 +18,11 @@ class Triangular(Factorization):
                 self._matrix, self.dtype, row_scale=self.rows, column_scale=self.columns
             )
             self._flipped = False
-        zeros = self.backend.diagonal(problem.matrix) == 0
+        zeros = problem.a.diagonal == 0
 
         def describe(member: int) -> Fault:
             entry = zeros[member].argmax()
-            message = (
-                f"The matrix is singular: its diagonal entry [{entry}, {entry}] is zero. {SINGULAR_ADVICE}"
-            )
-            return Fault(message, final=True)
+            return problem.singular(f"its diagonal entry [{entry}, {entry}] is zero")
 
         self.faults = faults_where(zeros.any(axis=1), describe)
 

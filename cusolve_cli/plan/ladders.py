@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from cusolve_cli.backends.base import BATCHED_JACOBI_UP_TO
 from cusolve_cli.catalog import CPU, GPU, Method, method_named
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.options import Options
@@ -10,7 +11,6 @@ from cusolve_cli.problem import Structure
 
 # Until A is read, plan for the commonest case. The plan is made again once the structure is measured.
 _GUESSES = {"eig": Structure(hermitian=True, symmetric=True, positive_diagonal=True)}
-_BATCHED_JACOBI_UP_TO = 32
 _SUBSPACE_FROM = 512
 _SUBSPACE_SHARE = 16
 NEEDS = {
@@ -126,7 +126,7 @@ def _svd(facts: Facts, options: Options, structure: Structure, kind: str) -> lis
     if kind == "cpu":
         ladder.append(Step("gesdd", "LAPACK's fastest SVD"))
     else:
-        if batch > 1 and max(m, n) <= _BATCHED_JACOBI_UP_TO:
+        if batch > 1 and max(m, n) <= BATCHED_JACOBI_UP_TO:
             ladder.append(Step("gesvdj", "batched Jacobi is fastest for small matrices", devices=GPU))
         ladder.append(Step("gram", "fastest stable SVD at this size"))
     return [*ladder, Step("gesvd", "the QR iteration is the most robust")]
@@ -146,7 +146,7 @@ def _eig(facts: Facts, options: Options, structure: Structure, kind: str) -> lis
         divide = Step("syevd", "the matrix is Hermitian")
         if kind == "cpu":
             return [divide]
-        if batch > 1 and n <= _BATCHED_JACOBI_UP_TO:
+        if batch > 1 and n <= BATCHED_JACOBI_UP_TO:
             return [Step("syevj", "batched Jacobi is fastest for small matrices"), divide]
         return [divide, Step("syevj", "Jacobi is the most robust")]
     definite = [Step("syevd", "a Hermitian pair with a definite mass")] if structure.positive_diagonal else []

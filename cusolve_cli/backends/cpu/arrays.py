@@ -7,7 +7,7 @@ import numpy as np
 from cusolve_cli.backends.arrays import Arrays, Kind, Recipe
 from cusolve_cli.backends.cpu import library
 from cusolve_cli.backends.cpu.threads import share
-from cusolve_cli.backends.layout import Array, DType, Host, leading, transposed, typed_name
+from cusolve_cli.backends.layout import Array, DType, Host, host_array, leading, transposed, typed_name
 from cusolve_cli.sources import Source
 
 Tile = tuple[slice, slice, slice]
@@ -27,7 +27,7 @@ class CpuArrays(Arrays):
         return transposed(np.zeros((shape[0], shape[2], shape[1]), dtype))
 
     def upload(self, array: Any) -> Array:
-        array = array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+        array = host_array(array)
         whole_steps = all(step % array.itemsize == 0 for step in array.strides)
         return array if array.flags.aligned and whole_steps else array.copy()
 

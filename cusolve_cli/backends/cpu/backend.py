@@ -12,14 +12,10 @@ from cusolve_cli.backends.base import TooLargeError, Triplets
 from cusolve_cli.backends.cpu import library
 from cusolve_cli.backends.cpu.arrays import CpuArrays
 from cusolve_cli.backends.cpu.library import INFO, Scratch, Work
-from cusolve_cli.backends.layout import Array, Host, leading, real_type, typed_name
+from cusolve_cli.backends.layout import Array, Host, real_type, typed_name, with_leading
 from cusolve_cli.memory import format_bytes, host_free_bytes
 
 WORK = Work()
-
-
-def _matrix(a: Array) -> tuple[Array, int]:
-    return a, leading(a)
 
 
 def _uplo(lower: bool) -> str:
@@ -66,71 +62,85 @@ class CpuBackend(CpuArrays, base.Backend):
         right: bool = False,
     ) -> None:
         modes = "R" if right else "L", _uplo(lower), adjoint_letter(a.dtype, adjoint), "U" if unit else "N"
-        self._call("trsm", a, *modes, *b.shape[1:], np.array(1, a.dtype), *_matrix(a), *_matrix(b))
+        self._call("trsm", a, *modes, *b.shape[1:], np.array(1, a.dtype), *with_leading(a), *with_leading(b))
 
     def potrf(self, a: Array) -> Host:
-        return self._call("potrf", a, "L", a.shape[1], *_matrix(a), INFO)
+        return self._call("potrf", a, "L", a.shape[1], *with_leading(a), INFO)
 
     def potrs(self, a: Array, b: Array) -> None:
-        self._call("potrs", a, "L", *b.shape[1:], *_matrix(a), *_matrix(b), INFO)
+        self._call("potrs", a, "L", *b.shape[1:], *with_leading(a), *with_leading(b), INFO)
 
     def getrf(self, a: Array) -> tuple[Array, Host]:
         _batch, m, n = a.shape
         pivots = self.vectors(a, self._integer)
-        return pivots, self._call("getrf", a, m, n, *_matrix(a), pivots, INFO)
+        return pivots, self._call("getrf", a, m, n, *with_leading(a), pivots, INFO)
 
     def getrs(self, a: Array, pivots: Array, b: Array, adjoint: bool) -> None:
         op = adjoint_letter(a.dtype, adjoint)
-        self._call("getrs", a, op, *b.shape[1:], *_matrix(a), pivots, *_matrix(b), INFO)
+        self._call("getrs", a, op, *b.shape[1:], *with_leading(a), pivots, *with_leading(b), INFO)
 
     def laswp(self, b: Array, pivots: Array) -> None:
-        self._call("laswp", b, b.shape[2], *_matrix(b), 1, pivots.shape[1], pivots, 1)
+        self._call("laswp", b, b.shape[2], *with_leading(b), 1, pivots.shape[1], pivots, 1)
 
     def geqrf(self, a: Array) -> Array:
         _batch, m, n = a.shape
         tau = self.vectors(a, a.dtype)
-        self._call("geqrf", a, m, n, *_matrix(a), tau, WORK, INFO)
+        self._call("geqrf", a, m, n, *with_leading(a), tau, WORK, INFO)
         return tau
 
     def orgqr(self, a: Array, tau: Array) -> None:
-        self._call("orgqr", a, *a.shape[1:], tau.shape[1], *_matrix(a), tau, WORK, INFO)
+        self._call("orgqr", a, *a.shape[1:], tau.shape[1], *with_leading(a), tau, WORK, INFO)
 
     def ormqr(self, a: Array, tau: Array, c: Array, adjoint: bool) -> None:
         op = adjoint_letter(a.dtype, adjoint)
-        self._call("ormqr", a, "L", op, *c.shape[1:], tau.shape[1], *_matrix(a), tau, *_matrix(c), WORK, INFO)
+        self._call(
+            "ormqr",
+            a,
+            "L",
+            op,
+            *c.shape[1:],
+            tau.shape[1],
+            *with_leading(a),
+            tau,
+            *with_leading(c),
+            WORK,
+            INFO,
+        )
 
     def sytrf(self, a: Array, hermitian: bool) -> tuple[Array, Host]:
         pivots = self.vectors(a, self._integer)
         routine = "hetrf" if hermitian and a.dtype.kind == "c" else "sytrf"
-        return pivots, self._call(routine, a, "L", a.shape[1], *_matrix(a), pivots, WORK, INFO)
+        return pivots, self._call(routine, a, "L", a.shape[1], *with_leading(a), pivots, WORK, INFO)
 
     def sytrs(self, a: Array, pivots: Array, b: Array, hermitian: bool) -> None:
         routine = "hetrs" if hermitian and a.dtype.kind == "c" else "sytrs"
-        self._call(routine, a, "L", *b.shape[1:], *_matrix(a), pivots, *_matrix(b), INFO)
+        self._call(routine, a, "L", *b.shape[1:], *with_leading(a), pivots, *with_leading(b), INFO)
 
     def sytrd(self, a: Array, lower: bool) -> tuple[Host, Host, Array]:
         _batch, n, _ = a.shape
         d, e = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
         tau = self.vectors(a, a.dtype)
-        self._call("sytrd", a, _uplo(lower), n, *_matrix(a), d, e, tau, WORK, INFO)
+        self._call("sytrd", a, _uplo(lower), n, *with_leading(a), d, e, tau, WORK, INFO)
         return d[:, :, 0], e[:, :-1, 0], tau
 
     def orgtr(self, a: Array, tau: Array, lower: bool) -> None:
-        self._call("orgtr", a, _uplo(lower), a.shape[1], *_matrix(a), tau, WORK, INFO)
+        self._call("orgtr", a, _uplo(lower), a.shape[1], *with_leading(a), tau, WORK, INFO)
 
     def ormtr(self, a: Array, tau: Array, c: Array, lower: bool) -> None:
         modes = "L", _uplo(lower), adjoint_letter(a.dtype, True)
-        self._call("ormtr", a, *modes, *c.shape[1:], *_matrix(a), tau, *_matrix(c), WORK, INFO)
+        self._call("ormtr", a, *modes, *c.shape[1:], *with_leading(a), tau, *with_leading(c), WORK, INFO)
 
     def gebrd(self, a: Array) -> tuple[Host, Host, Array, Array]:
         _batch, m, n = a.shape
         d, e = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
         tau_q, tau_p = (self.vectors(a, a.dtype) for _ in range(2))
-        self._call("gebrd", a, m, n, *_matrix(a), d, e, tau_q, tau_p, WORK, INFO)
+        self._call("gebrd", a, m, n, *with_leading(a), d, e, tau_q, tau_p, WORK, INFO)
         return d[:, :, 0], e[:, :-1, 0], tau_q, tau_p
 
     def orgbr(self, a: Array, tau: Array, left: bool, original: int) -> None:
-        self._call("orgbr", a, "Q" if left else "P", *a.shape[1:], original, *_matrix(a), tau, WORK, INFO)
+        self._call(
+            "orgbr", a, "Q" if left else "P", *a.shape[1:], original, *with_leading(a), tau, WORK, INFO
+        )
 
     def gesvd(self, a: Array, vectors: bool, full: bool) -> Triplets:
         job = "N" if not vectors else "A" if full else "S"
@@ -149,18 +159,29 @@ class CpuBackend(CpuArrays, base.Backend):
         s = self.vectors(a, real_type(a.dtype))
         u, vh = self._singular_vectors(a, jobs[0] != "N", jobs[0] == "A")
         info = self._call(
-            routine, a, *jobs, m, n, *_matrix(a), s, *_matrix(u), *_matrix(vh), WORK, *scratch, INFO
+            routine,
+            a,
+            *jobs,
+            m,
+            n,
+            *with_leading(a),
+            s,
+            *with_leading(u),
+            *with_leading(vh),
+            WORK,
+            *scratch,
+            INFO,
         )
         return self._triplets(u, s, vh, info, jobs[0] != "N")
 
     def syevd(self, a: Array, vectors: bool = True, lower: bool = True) -> tuple[Host, Host]:
         return self._divide_and_conquer(
-            "syevd", a, "V" if vectors else "N", _uplo(lower), a.shape[1], *_matrix(a)
+            "syevd", a, "V" if vectors else "N", _uplo(lower), a.shape[1], *with_leading(a)
         )
 
     def sygvd(self, a: Array, b: Array, problem_type: int, lower: bool) -> tuple[Host, Host]:
         modes = problem_type, "V", _uplo(lower)
-        return self._divide_and_conquer("sygvd", a, *modes, a.shape[1], *_matrix(a), *_matrix(b))
+        return self._divide_and_conquer("sygvd", a, *modes, a.shape[1], *with_leading(a), *with_leading(b))
 
     def _divide_and_conquer(self, routine: str, a: Array, *arguments: Any) -> tuple[Host, Host]:
         _batch, n, _ = a.shape
@@ -174,7 +195,7 @@ class CpuBackend(CpuArrays, base.Backend):
         batch, n, _ = a.shape
         parts = self._complex_vectors(a)
         v = self.empty((batch, n, n) if vectors else (batch, 1, 1), a.dtype)
-        arguments = "N", "V" if vectors else "N", n, *_matrix(a), *parts, v, 1, *_matrix(v)
+        arguments = "N", "V" if vectors else "N", n, *with_leading(a), *parts, v, 1, *with_leading(v)
         info = self._call("geev", a, *arguments, WORK, *_if_complex(a, Scratch("real", 2 * n)), INFO)
         return _joined(parts), v if vectors else None, info
 
@@ -185,7 +206,7 @@ class CpuBackend(CpuArrays, base.Backend):
             self.vectors(a, a.dtype),
             self.empty(a.shape, a.dtype),
         )
-        arguments = "N", "V", n, *_matrix(a), *_matrix(b), *parts, beta, v, 1, *_matrix(v)
+        arguments = "N", "V", n, *with_leading(a), *with_leading(b), *parts, beta, v, 1, *with_leading(v)
         info = self._call("ggev", a, *arguments, WORK, *_if_complex(a, Scratch("real", 8 * n)), INFO)
         return _joined(parts), beta[:, :, 0], v, info
 

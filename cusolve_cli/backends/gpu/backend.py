@@ -7,14 +7,13 @@ import cupy
 import numpy as np
 from cupy_backends.cuda.libs import cusolver
 
-from cusolve_cli.backends.base import Jacobi, TooLargeError, Triplets
-from cusolve_cli.backends.gpu.factorizations import TAIL, GpuFactorizations, cuda_type, matrix, uplo
+from cusolve_cli.backends.base import BATCHED_JACOBI_UP_TO, Jacobi, TooLargeError, Triplets
+from cusolve_cli.backends.gpu.factorizations import TAIL, GpuFactorizations, cuda_type, uplo
 from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK, MissingRoutineError
-from cusolve_cli.backends.layout import Array, Host, complex_type, real_type
+from cusolve_cli.backends.layout import Array, Host, complex_type, real_type, with_leading
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import format_bytes
 
-BATCHED_JACOBI_UP_TO = 32
 _BATCHED_SYEV_UP_TO = 2048
 # XsyevBatched fails somewhere between 40,000 and 70,000 members, and its workspace dwarfs small ones.
 _MOST_MEMBERS = 32768
@@ -47,7 +46,7 @@ class GpuBackend(GpuFactorizations):
         s, unconverged = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
         u, vh = self._singular_vectors(a, vectors, full)
         jobs = (ord("N"), ord("N")) if not vectors else (ord("A" if full else "S"), ord("A"))
-        arguments = *jobs, m, n, *matrix(a), s, u, m, vh, n, WORK, LENGTH, unconverged, INFO
+        arguments = *jobs, m, n, *with_leading(a), s, u, m, vh, n, WORK, LENGTH, unconverged, INFO
         return self._triplets(
             u, s, vh, self.library.solver("gesvd", a.dtype, *arguments, query=(m, n)), vectors
         )
@@ -59,7 +58,7 @@ class GpuBackend(GpuFactorizations):
         # The routine needs room for the vectors even when it computes none.
         u, v = self._singular_vectors(a, True, full or batched)
         arguments: tuple[object, ...]
-        body = m, n, *matrix(a), s, *matrix(u), *matrix(v), *TAIL
+        body = m, n, *with_leading(a), s, *with_leading(u), *with_leading(v), *TAIL
         with self._jacobi("gesvdj", jacobi) as (params, note):
             if batched:
                 arguments = int(vectors), *body, params, batch
@@ -77,7 +76,7 @@ class GpuBackend(GpuFactorizations):
 
         def arguments(members: slice) -> tuple[object, ...]:
             head = self.library.params, int(vectors), uplo(lower), n, cuda_type(a.dtype)
-            return *head, *matrix(a[members]), cuda_type(w.dtype), w[members], cuda_type(a.dtype)
+            return *head, *with_leading(a[members]), cuda_type(w.dtype), w[members], cuda_type(a.dtype)
 
         step = (
             self._members_a_call(a, arguments(slice(None))) if batch > 1 and n <= _BATCHED_SYEV_UP_TO else 0
@@ -114,7 +113,7 @@ class GpuBackend(GpuFactorizations):
     def syevj(self, a: Array, vectors: bool, lower: bool, jacobi: Jacobi) -> tuple[Host, Host]:
         batch, n, _ = a.shape
         w = self.vectors(a, real_type(a.dtype))
-        arguments = int(vectors), uplo(lower), n, *matrix(a), w, *TAIL
+        arguments = int(vectors), uplo(lower), n, *with_leading(a), w, *TAIL
         with self._jacobi("syevj", jacobi) as (params, note):
             if batch > 1 and n <= BATCHED_JACOBI_UP_TO:
                 info = self.library.solver("syevjBatched", a.dtype, *arguments, params, batch, batched=True)
@@ -124,13 +123,13 @@ class GpuBackend(GpuFactorizations):
 
     def sygvd(self, a: Array, b: Array, problem_type: int, lower: bool) -> tuple[Host, Host]:
         w = self.vectors(a, real_type(a.dtype))
-        arguments = problem_type, 1, uplo(lower), a.shape[1], *matrix(a), *matrix(b), w, *TAIL
+        arguments = problem_type, 1, uplo(lower), a.shape[1], *with_leading(a), *with_leading(b), w, *TAIL
         info = self.library.solver("sygvd", a.dtype, *arguments)
         return self.read_vectors(w), info
 
     def sygvj(self, a: Array, b: Array, problem_type: int, lower: bool, jacobi: Jacobi) -> tuple[Host, Host]:
         w = self.vectors(a, real_type(a.dtype))
-        arguments = problem_type, 1, uplo(lower), a.shape[1], *matrix(a), *matrix(b), w, *TAIL
+        arguments = problem_type, 1, uplo(lower), a.shape[1], *with_leading(a), *with_leading(b), w, *TAIL
         with self._jacobi("syevj", jacobi) as (params, note):
             info = self.library.solver("sygvj", a.dtype, *arguments, params, after_each=note)
         return self.read_vectors(w), info
@@ -140,7 +139,7 @@ class GpuBackend(GpuFactorizations):
         w = self.vectors(a, complex_type(a.dtype))
         v = self.empty((batch, n, n) if vectors else (batch, 1, 1), a.dtype)
         kind = cuda_type(a.dtype)
-        head = self.library.params, 0, int(vectors), n, kind, *matrix(a), cuda_type(w.dtype), w
+        head = self.library.params, 0, int(vectors), n, kind, *with_leading(a), cuda_type(w.dtype), w
         info = self.library.solver("Xgeev", a.dtype, *head, kind, v, n, kind, v, n, kind, BYTES, INFO)
         return self.read_vectors(w), v if vectors else None, info
 

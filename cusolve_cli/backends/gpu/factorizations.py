@@ -7,7 +7,7 @@ from cusolve_cli.backends.arrays import adjoint_letter
 from cusolve_cli.backends.base import TooLargeError
 from cusolve_cli.backends.gpu.arrays import LOWER, OPS, UPPER, GpuArrays
 from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK, Pointers
-from cusolve_cli.backends.layout import Array, DType, Host, leading, real_type
+from cusolve_cli.backends.layout import Array, DType, Host, leading, real_type, with_leading
 
 LEFT, RIGHT = 0, 1
 TAIL = WORK, LENGTH, INFO
@@ -15,10 +15,6 @@ _CUDA_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}
 _INT32 = np.dtype(np.int32)
 _PANEL = 32
 _UNBLOCKED_UP_TO = 96
-
-
-def matrix(a: Array) -> tuple[Array, int]:
-    return a, leading(a)
 
 
 def uplo(lower: bool) -> int:
@@ -73,19 +69,19 @@ class GpuFactorizations(GpuArrays, base.Backend):
                 "trsmBatched", a.dtype, *head, Pointers(a), leading(a), Pointers(b), leading(b), batch
             )
         else:
-            self.library.blas("trsm", a.dtype, *head, *matrix(a), *matrix(b), members=batch)
+            self.library.blas("trsm", a.dtype, *head, *with_leading(a), *with_leading(b), members=batch)
 
     def potrf(self, a: Array) -> Host:
         batch, n, _ = a.shape
         if _batching_wins(a, 32, 1024):
             arguments = LOWER, n, Pointers(a), leading(a), INFO, batch
             return self.library.solver("potrfBatched", a.dtype, *arguments, batched=True)
-        return self.library.solver("potrf", a.dtype, LOWER, n, *matrix(a), *TAIL)
+        return self.library.solver("potrf", a.dtype, LOWER, n, *with_leading(a), *TAIL)
 
     def potrs(self, a: Array, b: Array) -> None:
         batch, n, columns = b.shape
         if not _batching_wins(a, 32, 1024):
-            self.library.solver("potrs", a.dtype, LOWER, n, columns, *matrix(a), *matrix(b), INFO)
+            self.library.solver("potrs", a.dtype, LOWER, n, columns, *with_leading(a), *with_leading(b), INFO)
         elif columns == 1:
             arguments = LOWER, n, 1, Pointers(a), leading(a), Pointers(b), leading(b), INFO, batch
             self.library.solver("potrsBatched", a.dtype, *arguments, batched=True)
@@ -100,7 +96,7 @@ class GpuFactorizations(GpuArrays, base.Backend):
             info = self.empty((batch, 1, 1), _INT32)
             self.library.blas("getrfBatched", a.dtype, n, Pointers(a), leading(a), pivots, info, batch)
             return pivots, self.read_vectors(info)[:, 0]
-        return pivots, self.library.solver("getrf", a.dtype, m, n, *matrix(a), WORK, pivots, INFO)
+        return pivots, self.library.solver("getrf", a.dtype, m, n, *with_leading(a), WORK, pivots, INFO)
 
     def getrs(self, a: Array, pivots: Array, b: Array, adjoint: bool) -> None:
         head = _op(a, adjoint), *b.shape[1:]
@@ -109,10 +105,10 @@ class GpuFactorizations(GpuArrays, base.Backend):
                 "getrsBatched", a, *head, Pointers(a), leading(a), pivots, Pointers(b), leading(b)
             )
         else:
-            self.library.solver("getrs", a.dtype, *head, *matrix(a), pivots, *matrix(b), INFO)
+            self.library.solver("getrs", a.dtype, *head, *with_leading(a), pivots, *with_leading(b), INFO)
 
     def laswp(self, b: Array, pivots: Array) -> None:
-        self.library.solver("laswp", b.dtype, b.shape[2], *matrix(b), 1, pivots.shape[1], pivots, 1)
+        self.library.solver("laswp", b.dtype, b.shape[2], *with_leading(b), 1, pivots.shape[1], pivots, 1)
 
     def geqrf(self, a: Array) -> Array:
         _batch, m, n = a.shape
@@ -121,7 +117,9 @@ class GpuFactorizations(GpuArrays, base.Backend):
         if _batching_wins(a, 8, 512):
             self._batched_geqrf(a, tau)
         else:
-            self.library.solver("geqrf", a.dtype, m, n, *matrix(a), tau, *TAIL, query=(m, n, *matrix(a)))
+            self.library.solver(
+                "geqrf", a.dtype, m, n, *with_leading(a), tau, *TAIL, query=(m, n, *with_leading(a))
+            )
         return tau
 
     def _batched_geqrf(self, a: Array, tau: Array) -> None:
@@ -144,14 +142,14 @@ class GpuFactorizations(GpuArrays, base.Backend):
             self.copy(q, into=a)
         else:
             _require_32_bit("orgqr", a)
-            self.library.solver("orgqr", a.dtype, *a.shape[1:], tau.shape[1], *matrix(a), tau, *TAIL)
+            self.library.solver("orgqr", a.dtype, *a.shape[1:], tau.shape[1], *with_leading(a), tau, *TAIL)
 
     def ormqr(self, a: Array, tau: Array, c: Array, adjoint: bool) -> None:
         if _batching_wins(a, 64, 1024):
             self._reflect(a, tau, c, adjoint)
         else:
             head = LEFT, _op(a, adjoint), *c.shape[1:], tau.shape[1]
-            self.library.solver("ormqr", a.dtype, *head, *matrix(a), tau, *matrix(c), *TAIL)
+            self.library.solver("ormqr", a.dtype, *head, *with_leading(a), tau, *with_leading(c), *TAIL)
 
     def _reflect(self, a: Array, tau: Array, c: Array, adjoint: bool) -> None:
         """ormqr for a stack: Q = I − V·T·Vᴴ, where T⁻¹ is VᴴV's upper triangle with 1/τ on its diagonal."""
@@ -182,39 +180,39 @@ class GpuFactorizations(GpuArrays, base.Backend):
         _require_32_bit("sytrf", a)
         pivots = self.vectors(a, _INT32)
         info = self.library.solver(
-            "sytrf", a.dtype, LOWER, n, *matrix(a), pivots, *TAIL, query=(n, *matrix(a))
+            "sytrf", a.dtype, LOWER, n, *with_leading(a), pivots, *TAIL, query=(n, *with_leading(a))
         )
         # Xsytrs takes 64-bit pivots.
         return self.upload(self.download(pivots).astype(np.int64)), info
 
     def sytrs(self, a: Array, pivots: Array, b: Array, hermitian: bool) -> None:
         kind = cuda_type(a.dtype)
-        arguments = LOWER, *b.shape[1:], kind, *matrix(a), pivots, kind, *matrix(b), BYTES, INFO
+        arguments = LOWER, *b.shape[1:], kind, *with_leading(a), pivots, kind, *with_leading(b), BYTES, INFO
         self.library.solver("Xsytrs", a.dtype, *arguments)
 
     def sytrd(self, a: Array, lower: bool) -> tuple[Host, Host, Array]:
         batch, n, _ = a.shape
         d, e = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
         tau = self.zeros((batch, n, 1), a.dtype)
-        self.library.solver("sytrd", a.dtype, uplo(lower), n, *matrix(a), d, e, tau, *TAIL)
+        self.library.solver("sytrd", a.dtype, uplo(lower), n, *with_leading(a), d, e, tau, *TAIL)
         return self.read_vectors(d), self.read_vectors(e)[:, :-1], tau
 
     def orgtr(self, a: Array, tau: Array, lower: bool) -> None:
-        self.library.solver("orgtr", a.dtype, uplo(lower), a.shape[1], *matrix(a), tau, *TAIL)
+        self.library.solver("orgtr", a.dtype, uplo(lower), a.shape[1], *with_leading(a), tau, *TAIL)
 
     def ormtr(self, a: Array, tau: Array, c: Array, lower: bool) -> None:
         head = LEFT, uplo(lower), _op(a, True), *c.shape[1:]
-        self.library.solver("ormtr", a.dtype, *head, *matrix(a), tau, *matrix(c), *TAIL)
+        self.library.solver("ormtr", a.dtype, *head, *with_leading(a), tau, *with_leading(c), *TAIL)
 
     def gebrd(self, a: Array) -> tuple[Host, Host, Array, Array]:
         batch, m, n = a.shape
         _require_32_bit("gebrd", a)
         d, e = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
         tau_q, tau_p = (self.zeros((batch, n, 1), a.dtype) for _ in range(2))
-        self.library.solver("gebrd", a.dtype, m, n, *matrix(a), d, e, tau_q, tau_p, *TAIL, query=(m, n))
+        self.library.solver("gebrd", a.dtype, m, n, *with_leading(a), d, e, tau_q, tau_p, *TAIL, query=(m, n))
         return self.read_vectors(d), self.read_vectors(e)[:, :-1], tau_q, tau_p
 
     def orgbr(self, a: Array, tau: Array, left: bool, original: int) -> None:
         self.library.solver(
-            "orgbr", a.dtype, LEFT if left else RIGHT, *a.shape[1:], original, *matrix(a), tau, *TAIL
+            "orgbr", a.dtype, LEFT if left else RIGHT, *a.shape[1:], original, *with_leading(a), tau, *TAIL
         )

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, DType, Host
+from cusolve_cli.backends.layout import Array, DType, Host, host_array
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.jobs.compute.shapes import stored_type
 from cusolve_cli.options import Options
@@ -88,8 +88,7 @@ def load_factors(backend: Backend, saved: SavedFactors, members: Host) -> list[F
     arrays: dict[str, Array] = {}
     for name, source in saved.arrays.items():
         if name in _VECTORS:
-            values = source.read()
-            values = values.get() if hasattr(values, "get") else values
+            values = host_array(source.read())
             arrays[name] = values.reshape(batch, values.size // batch)[members]
         elif source.header.sparse:
             arrays[name] = source.read().astype(dtype, copy=False)

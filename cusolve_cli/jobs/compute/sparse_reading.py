@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from cusolve_cli.backends.layout import DType, Host, epsilon
+from cusolve_cli.backends.layout import DType, Host, epsilon, host_array
 from cusolve_cli.backends.sparse import (
     Csr,
     Pattern,
@@ -28,8 +28,7 @@ _FIRST_ROWS = 2000
 def read_csr(source: Source) -> Csr:
     values = source.read()
     if not source.header.sparse:
-        values = values.get() if hasattr(values, "__cuda_array_interface__") else values
-        return sparse.csr_array(values.astype(stored_type(values.dtype), copy=False))
+        return sparse.csr_array(host_array(values).astype(stored_type(values.dtype), copy=False))
     return values.astype(stored_type(values.dtype), copy=False)
 
 
