@@ -81,6 +81,10 @@ def is_whole(cell: str) -> bool:
     return re.fullmatch(r"[+-]?[0-9]+", cell) is not None
 
 
+def none_is_whole(rows: list[list[str]]) -> bool:
+    return not any(is_whole(cell) for cells in rows for cell in cells)
+
+
 def counts_from(cells: list[str], first: int) -> bool:
     return all(cell == str(number) for number, cell in enumerate(cells, first))
 

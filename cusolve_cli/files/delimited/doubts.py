@@ -1,20 +1,24 @@
-"""Tables that read as they stand, but may have been meant another way. Each doubt becomes a warning."""
+"""Signs, in its first rows, that a table which reads as it stands may have been meant another way."""
 
 import re
 
-from cusolve_cli.files.delimited.cells import counts_from, is_label, is_whole
+from cusolve_cli.files.delimited.cells import counts_from, is_label, is_whole, none_is_whole
 
 _FEWEST_ROWS = 3
 _FEWEST_ROWS_WITH_NO_ROUND_NUMBER = 10
 
 
 def may_be_header(top: list[str], below: list[list[str]]) -> bool:
-    """Rising whole numbers, such as years or the numbers of columns, above others that are never whole."""
+    """Whole numbers that count the columns, or that rise, as years do, above others that are never whole."""
+    if counts_from(top, 0):
+        return len(top) > 2 or none_is_whole(below)
     names = top[1:] if is_label(top[0]) else top
     if len(names) < 2 or not all(map(is_whole, names)):
         return False
+    if is_label(top[0]) and names[0].isdecimal() and counts_from(names, int(names[0][:9])):
+        return True
     rising = list(map(float, names)) == sorted(set(map(float, names)))
-    return rising and not any(is_whole(cell) for cells in below for cell in cells)
+    return rising and none_is_whole(below)
 
 
 def may_be_index(names: list[str], rows: list[list[str]]) -> bool:

@@ -1,34 +1,27 @@
-"""Work out, from its first lines, how a table is laid out: delimiter, headings and label columns."""
+"""Work out, from its first lines, how a table is laid out: its headings and its columns of labels."""
 
 import itertools
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cusolve_cli.files.delimited.cells import (
     counts_from,
-    is_comment,
     is_label,
     is_missing,
     is_number,
     is_whole,
+    none_is_whole,
     split_cells,
 )
 from cusolve_cli.files.delimited.doubts import may_be_header, may_be_index, may_be_one_column
+from cusolve_cli.files.delimited.sample import SAMPLE_CELLS, Sample, choose_delimiter, is_data
 from cusolve_cli.files.messages import quoted
 from cusolve_cli.files.origin import Origin
 
-_SAMPLE_LINES = 100
-_SAMPLE_CHARACTERS = 20_000
-_FEWEST_SAMPLE_LINES = 6
-_SAMPLE_CELLS = 64
-# Where two of them explain as many lines, the earlier wins: 1,5;2,5 has semicolons and decimal commas.
-_DELIMITERS = ("\t", ";", "|", ",", " ")
 _WORD = re.compile(r'[^\s,;|"]+')
 # R quotes names and never numbers. A spreadsheet quotes a number only if it has a comma.
 _QUOTED_NAME = re.compile(r'\s*"[^",]*"')
-_SPACED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?")
 _INDEX_HEADINGS = ("index", "idx", "id", "row", "no", "no.", "nr", "#")
 
 
@@ -53,36 +46,7 @@ class Layout:
     """A line above the numbers that starts with how many rows follow."""
 
 
-def sample_lines(lines: Iterable[str]) -> list[tuple[int, str]]:
-    sample: list[tuple[int, str]] = []
-    size = 0
-    for line, text in enumerate(lines, 1):
-        if text.strip() and not is_comment(text):
-            sample.append((line, text))
-            size += len(text)
-        if len(sample) >= _SAMPLE_LINES or (
-            size > _SAMPLE_CHARACTERS and len(sample) >= _FEWEST_SAMPLE_LINES
-        ):
-            break
-    return sample
-
-
-def choose_delimiter(texts: list[str]) -> tuple[str, int]:
-    """The delimiter that turns the most lines into rows of numbers, and how many those are."""
-    present = [mark for mark in _DELIMITERS if mark == " " or any(mark in text for text in texts)]
-    scores = {mark: sum(_splits_into_numbers(text, mark) for text in texts) for mark in present}
-    best = max(scores, key=lambda mark: scores[mark])
-    if scores[best] == 0:
-        best = next(mark for mark in present if mark == " " or mark in texts[-1])
-    # 1,5 above 2 might be one column with a decimal comma, but is more likely a row that lost a cell.
-    if best == " " and scores.get(",") and len(split_cells(texts[-1], " ")) == 1:
-        best = ","
-    if best == " " and all(map(_has_tabs_between_numbers, texts[1:] or texts)):
-        best = "\t"
-    return best, scores[best]
-
-
-def find_layout(origin: Origin, sample: list[tuple[int, str]]) -> Layout:
+def find_layout(origin: Origin, sample: Sample) -> Layout:
     delimiter, _ = choose_delimiter([text for _, text in sample])
     rows = [Row(line, text, split_cells(text, delimiter)) for line, text in sample]
     rows = [row for row in rows if any(row.cells)]
@@ -96,8 +60,13 @@ def find_layout(origin: Origin, sample: list[tuple[int, str]]) -> Layout:
     if size_line:
         notes.append(f"skipped line {size_line.line}, which gives the size.")
     elif not headings or len(_trimmed(headings[-1].cells)) <= 1:
-        numbered, notes = _numbered_heading(rows)
-        headings, rows = headings + rows[:numbered], rows[numbered:]
+        top, *below = (_trimmed(row.cells) for row in rows)
+        if below and (_has_quoted_heading(rows) or _numbers_the_columns(top, below)):
+            headings.append(rows.pop(0))
+        elif below and may_be_header(top, below):
+            notes.append(
+                f"line {rows[0].line} is read as numbers, but may be a header. If it is, start it with #."
+            )
     skipped = [row for row in headings if not re.fullmatch(r'"?sep=."?', row.text.strip(), re.I)]
     notes += [f"skipped line {row.line}, a title or a header: {quoted(row.text.strip())}." for row in skipped]
     names = next((row.cells for row in reversed(headings) if not _is_rule(row.text)), [])
@@ -113,12 +82,6 @@ def find_layout(origin: Origin, sample: list[tuple[int, str]]) -> Layout:
     return layout
 
 
-def _has_tabs_between_numbers(text: str) -> bool:
-    """Even if they are as 1 234,5 is, whose space must not be taken for a delimiter."""
-    cells = split_cells(text, "\t")
-    return len(cells) > 1 and all(is_number(cell) or _SPACED_THOUSANDS.fullmatch(cell) for cell in cells)
-
-
 def _is_rule(text: str) -> bool:
     return set(text.strip()) <= set("-=_+|:, \t")
 
@@ -131,26 +94,13 @@ def _starts_with_size_line(rows: list[Row]) -> bool:
     return all(len(sizes) < len(cells) and str(len(cells)) == sizes[-1] for cells in below[:2])
 
 
-def _splits_into_numbers(text: str, delimiter: str) -> bool:
-    cells = split_cells(text, delimiter)
-    return (len(cells) > 1 or delimiter == " ") and _is_data(cells)
-
-
-def _is_data(cells: list[str]) -> bool:
-    """Numbers, with at most labels before and after them."""
-    inner = list(itertools.dropwhile(is_label, filter(None, cells[:_SAMPLE_CELLS])))
-    while inner and is_label(inner[-1]):
-        inner.pop()
-    return bool(inner) and all(map(is_number, inner))
-
-
 def _count_headings(rows: list[Row]) -> int:
     """A row is skipped only if it cannot be a row of numbers with a mistake in it."""
-    typical = _trimmed(next((row.cells for row in reversed(rows) if _is_data(row.cells)), []))
+    typical = _trimmed(next((row.cells for row in reversed(rows) if is_data(row.cells)), []))
     for count, row in enumerate(rows):
         cells = _trimmed(row.cells)
         filled = [cell for cell in cells if cell]
-        if all(map(is_number, _WORD.findall(row.text)[:_SAMPLE_CELLS])):
+        if all(map(is_number, _WORD.findall(row.text)[:SAMPLE_CELLS])):
             return count
         if not any(map(is_number, filled)):
             spoilt = len(cells) == len(typical) and (
@@ -173,32 +123,33 @@ def _is_title_with_numbers(cells: list[str], typical: list[str]) -> bool:
     return len(cells) != len(typical) or words - usual_words > 1
 
 
-def _numbered_heading(rows: list[Row]) -> tuple[int, list[str]]:
-    """pandas heads unnamed columns 0, 1, 2. Say whether the first row is that, or may be."""
-    corner, *rest = _trimmed(rows[0].cells)
-    below = [_trimmed(row.cells) for row in rows[1:]]
-    if not below:
-        return 0, []
-    top, side = [corner, *rest], [cells[0] for cells in below]
+def _has_quoted_heading(rows: list[Row]) -> bool:
+    """R quotes the names of columns, even where they are numbers."""
+    top = _trimmed(rows[0].cells)
     all_quoted = rows[0].text.count('"') == 2 * len(top) and not any("," in cell for cell in top)
-    if all_quoted and not any(row.text.rstrip().endswith('"') for row in rows[1:]):
-        return 1, []
-    if len(top) == len(below[0]) - 1 and len(top) > 1 and counts_from(top, 0) and counts_from(side, 0):
-        return 1, []
-    if corner == "":
-        has_labels = all(map(is_label, side)) or (counts_from(side, 0) and counts_from(rest, 0))
-        has_labels |= len(rest) > 1 and all(side) and counts_from(rest, 0)
-        has_labels |= len(side) > 1 and side == rest[: len(side)] and len(set(side)) == len(side)
-        return int(has_labels or (len(rest) > 1 and counts_from(side, 1) and counts_from(rest, 1))), []
-    doubt = [f"line {rows[0].line} is read as numbers, but may be a header. If it is, start it with #."]
-    if is_label(corner) and len(rest) > 1 and rest[0].isdecimal() and counts_from(rest, int(rest[0][:9])):
-        return 0, doubt
+    return all_quoted and not any(row.text.rstrip().endswith('"') for row in rows[1:])
+
+
+def _numbers_the_columns(top: list[str], below: list[list[str]]) -> bool:
+    """Whether a first row of numbers plainly only heads the others, as 0, 1, 2 does from pandas."""
+    side = [cells[0] for cells in below]
+    if top[0] == "":
+        return _are_labels(top[1:], side)
     if not counts_from(top, 0):
-        return 0, doubt if may_be_header(top, below) else []
-    none_whole = not any(is_whole(cell) for cells in below for cell in cells)
-    if none_whole and len(top) > 2:
-        return 1, []
-    return 0, doubt if none_whole or len(top) > 2 else []
+        return False
+    has_index = len(top) == len(below[0]) - 1 and counts_from(side, 0)
+    return (has_index and len(top) > 1) or (len(top) > 2 and none_is_whole(below))
+
+
+def _are_labels(top: list[str], side: list[str]) -> bool:
+    """Whether the cells beside and below an empty corner label the table. If not, the corner is a gap."""
+    if all(map(is_label, side)) or (counts_from(side, 0) and counts_from(top, 0)):
+        return True
+    if len(side) > 1 and side == top[: len(side)] and len(set(side)) == len(side):
+        return True
+    return len(top) > 1 and (
+        (all(side) and counts_from(top, 0)) or (counts_from(side, 1) and counts_from(top, 1))
+    )
 
 
 def _columns(delimiter: str, heading: list[str], rows: list[Row]) -> Layout:

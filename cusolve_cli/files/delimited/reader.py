@@ -6,9 +6,10 @@ import re
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.delimited.cells import is_grouped, is_whole, split_cells
-from cusolve_cli.files.delimited.layout import Layout, choose_delimiter, find_layout, sample_lines
+from cusolve_cli.files.delimited.layout import Layout, find_layout
+from cusolve_cli.files.delimited.remarks import are_sized_triplets, remarks
 from cusolve_cli.files.delimited.rows import RowError, Table
+from cusolve_cli.files.delimited.sample import Sample, choose_delimiter, sample_lines
 from cusolve_cli.files.delimited.writer import EMPTY_COMMENT
 from cusolve_cli.files.messages import quoted, shape_text
 from cusolve_cli.files.names import suffix_of, without_compression
@@ -16,7 +17,6 @@ from cusolve_cli.files.origin import Origin
 from cusolve_cli.files.text import head_text, text_lines
 from cusolve_cli.sources import ArraySource, Header, Source
 
-_SUMMARY_ROW = re.compile(r"\W*(?:grand |sub)?(?:totals?|summ?e?|mean|average|all|gesamt)\b", re.I)
 _OCTAVE_TABLES = re.compile(r"(?:float |bool )?(?:complex )?(?:matrix|scalar)")
 
 
@@ -36,11 +36,8 @@ def open_source(origin: Origin) -> Source:
             f"{shape_text(values.shape)} matrix below it. Is the file whole?",
             layout.size_line.line,
         )
-    warnings = [*layout.warnings, *_table_warnings(table, sample), *_triplet_warnings(origin, values)]
-    if _may_start_with_size(layout, values):
-        warnings.append(
-            f"line {layout.first.line} is read as numbers, but may give the size. If so, start it with #."
-        )
+    _refuse_bare_matrix_market(origin, values)
+    warnings = [*layout.warnings, *remarks(table, values, sample)]
     is_vector = values.shape[1] == 1 and values.size > 1
     return _source(origin, values[:, 0] if is_vector else values, warnings)
 
@@ -96,69 +93,15 @@ def _attempt(origin: Origin, layout: Layout, decimal: str) -> Table | RowError:
         return error.with_traceback(None)
 
 
-def _table_warnings(table: Table, sample: list[tuple[int, str]]) -> list[str]:
-    warnings = []
-    blank = [line for line in table.blank_lines if line < table.last_line]
-    if table.layout.width == 1:  # There a blank line is all that an empty cell leaves, even at the top.
-        above = itertools.islice(text_lines(table.origin), table.layout.first.line - 1)
-        blank[:0] = [line for line, text in enumerate(above, 1) if text.strip() in ("", '""')]
-    if blank:
-        more = f" and {len(blank) - 8} more" if len(blank) > 8 else ""
-        lines = "line" if len(blank) == 1 else "lines"
-        warnings.append(f"skipped the blank {lines} {', '.join(map(str, blank[:8]))}{more}.")
-    if _SUMMARY_ROW.match(table.last_text):
-        warnings.append(
-            f"line {table.last_line} is read as a row, but may be a total. If so, start it with #."
-        )
-    if table.grouped:
-        line, cell = table.grouped
-        warnings.append(
-            f"{quoted(cell)} on line {line}, and its like, are read as having thousands separators."
-        )
-    elif table.layout.delimiter == ";" and table.decimal == ".":
-        rows = (split_cells(text, ";") for line, text in sample if line >= table.layout.first.line)
-        pointed = [
-            cell for row in rows for cell in row[table.layout.start : table.layout.stop] if "." in cell
-        ]
-        if pointed and all(is_grouped(cell, ",") for cell in pointed):
-            warnings.append(
-                f"the point in {quoted(pointed[0])} is read as a decimal point, not as thousands."
-            )
-    return warnings
-
-
-def _may_start_with_size(layout: Layout, values: Array) -> bool:
-    rest = values[1:]
-    if layout.width > 2 or len(rest) < 2 or not all(map(is_whole, filter(None, layout.first.cells))):
-        return False
-    return values[0].tolist() == list(rest.shape[: layout.width]) and bool(np.any(rest != np.round(rest)))
-
-
-def _triplet_warnings(origin: Origin, values: Array) -> list[str]:
-    """Lines of `row column value` would pass for a dense matrix of three columns."""
-    if values.shape[1] != 3 or len(values) < 2:
-        return []
-    places = values[:, :2].real
-    if not np.all((places >= 0) & (places == np.floor(places))):
-        return []
-    has_size_line = values[0, 2] == len(values) - 1 and np.all(places[1:] <= places[0])
-    named_so = suffix_of(without_compression(origin.name)) in (".mtx", ".mm")
-    if has_size_line and named_so:
+def _refuse_bare_matrix_market(origin: Origin, values: Array) -> None:
+    if suffix_of(without_compression(origin.name)) in (".mtx", ".mm") and are_sized_triplets(values):
         raise origin.invalid(
             "it has the lines of a Matrix Market file, but no banner. Start it with a line such as "
             "`%%MatrixMarket matrix coordinate real general`."
         )
-    first = places[:1000]
-    distinct = len(np.unique(first, axis=0)) >= len(first) - 1
-    if has_size_line or (len(values) > 3 and distinct and places.max() < len(values) and np.ptp(first[:, 0])):
-        return [
-            "it is read as a dense matrix of 3 columns. If its lines are `row column value`, "
-            "give it a Matrix Market banner and size line."
-        ]
-    return []
 
 
-def _refuse_printed_sparse(origin: Origin, sample: list[tuple[int, str]]) -> None:
+def _refuse_printed_sparse(origin: Origin, sample: Sample) -> None:
     """MATLAB and SciPy print `(row, column) value`, whose brackets would pass for a complex number."""
     entries = [text for _, text in sample if re.match(r"\s*\(\d+, ?\d+\)\s+[^(\s][^(]*$", text)]
     if 2 * len(entries) > len(sample):
