@@ -141,17 +141,16 @@ def _trial(device: str) -> Findings:
 
     from cusolve_cli.api import solve
 
-    a = np.random.default_rng(0).standard_normal((_TRIAL_SIZE, _TRIAL_SIZE)) + _TRIAL_SIZE * np.eye(
-        _TRIAL_SIZE
-    )
-    known = np.arange(1.0, _TRIAL_SIZE + 1)
+    n = _TRIAL_SIZE
+    a = np.random.default_rng(0).standard_normal((n, n)) + n * np.eye(n)
+    known = np.arange(1.0, n + 1)
     trial: Findings = {"device": device, "status": "ok", "residual": None, "seconds": None, "error": None}
     started = time.perf_counter()
     try:
         result = solve(a, a @ known, method="lu", device=device)
     except CusolveError as error:
         return {**trial, "status": error.status, "error": str(error)}
-    except Exception as error:  # As above: CUDA's errors have no common class.
+    except Exception as error:  # CUDA's errors have no common class.
         return {**trial, "status": "unavailable", "error": f"{type(error).__name__}: {error}"}
     trial.update(residual=result.report["residual"], seconds=time.perf_counter() - started)
     if not np.allclose(result.arrays["X"], known, rtol=1e-10, atol=0):

@@ -88,7 +88,7 @@ class Options:
             object.__setattr__(self, "precision", PRECISIONS[self.precision])
         self._check_values()
         self._check_combinations()
-        self.candidates()
+        self.candidates()  # Raises if there is none.
 
     @property
     def device_kind(self) -> str:
@@ -145,7 +145,8 @@ class Options:
                 wanted = "--largest K" if self.command == "svd" else "--largest K, --smallest K or --near X"
                 raise UsageError(f"--method {self.method} finds part of the spectrum. Give {wanted}.")
         for name in sorted({name for method in everything for name in method.options}):
-            if self.given(name) and (name, self.type) != ("type", 1):
+            is_default = name == "type" and self.type == 1  # Every method solves that type.
+            if self.given(name) and not is_default:
                 methods = [method for method in methods if name in method.options]
                 if not methods:
                     owners = ", ".join(method.name for method in everything if name in method.options)
@@ -206,8 +207,8 @@ class Options:
             raise UsageError(
                 f"--packed always holds the assumed-l form, not --unit-diagonal {self.unit_diagonal}."
             )
-        by_flag = self.command == "solve" and self.unit_diagonal and self.method == "auto"
-        if self.no_conjugate and (self.method == "triangular" or by_flag):
+        implies_triangular = self.command == "solve" and self.unit_diagonal and self.method == "auto"
+        if self.no_conjugate and (self.method == "triangular" or implies_triangular):
             raise UsageError("--no-conjugate does not go with a triangular solve, which has no mirror.")
         if self.dense and self.method == "refactor":
             raise UsageError("--dense does not go with --method refactor, which is for sparse matrices.")

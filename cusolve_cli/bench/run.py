@@ -9,14 +9,12 @@ from cusolve_cli.bench.machine import Machine, blas_threads, describe_machine, s
 from cusolve_cli.bench.matrices import SeededSource, flop_count, kind_for, load_input, work_of
 from cusolve_cli.bench.settings import Operation, Settings, Shape
 from cusolve_cli.bench.timing import Sample, Timer, TooSlowError
-from cusolve_cli.errors import EXIT_CODES, CusolveError, UnavailableError, UsageError
+from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
 from cusolve_cli.jobs.compute import Session
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import SCHEMA, Record, json_value
 from cusolve_cli.sources import Source
 from cusolve_cli.version import VERSION
-
-_NOT_TIMED = ("skipped", "unavailable")
 
 
 @dataclass(frozen=True)
@@ -147,8 +145,3 @@ class Run:
             "gflops": flops / median / 1e9 if flops and worst["input"]["storage"] == "dense" else None,
             "residual": None if None in residuals else max(residuals),
         }
-
-
-def exit_code(record: Record) -> int:
-    """A case that is too large or too slow is a finding, and no failure."""
-    return 0 if record["status"] in _NOT_TIMED else EXIT_CODES[record["status"]]

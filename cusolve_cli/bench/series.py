@@ -1,7 +1,8 @@
-"""The records of a run as series over size, and where in each a GPU starts to win."""
+"""What the records of a run say: their names and exit codes, and from which size a GPU wins."""
 
 from collections.abc import Callable, Iterable
 
+from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.report.record import Record
 
 
@@ -15,6 +16,11 @@ def series_name(record: Record) -> str:
 
 def case_name(record: Record) -> str:
     return f"{series_name(record)}, {size_text(record)} on {record['device']}"
+
+
+def exit_code(record: Record) -> int:
+    """A case that is too large or too slow is a finding, and no failure."""
+    return 0 if record["status"] in ("skipped", "unavailable") else EXIT_CODES[record["status"]]
 
 
 def grouped(records: Iterable[Record], name_of: Callable[[Record], str]) -> dict[str, list[Record]]:

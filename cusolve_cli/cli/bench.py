@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from cusolve_cli.bench.series import case_name, exit_code
 from cusolve_cli.bench.settings import (
     DEFAULT_REPEAT,
     DEFAULT_SIZES,
@@ -131,8 +132,6 @@ def _check_destinations(report: str | None, plot: str | None, spec: str | None, 
 def _measure(
     run: "Run", baseline: "Baseline | None", report: str | None, as_json: bool, quiet: bool
 ) -> list[Record]:
-    from cusolve_cli.bench.run import exit_code
-    from cusolve_cli.bench.series import case_name
     from cusolve_cli.bench.table import machine_lines, results_table
     from cusolve_cli.report.export import reporting
     from cusolve_cli.report.progress import LiveLine, Phases
@@ -181,7 +180,5 @@ def _plot(path: str, records: list[Record]) -> None:
 
 
 def _exit_code(records: list[Record]) -> int:
-    from cusolve_cli.bench.run import exit_code
-
     regressed = any(record.get("regression") for record in records)
     return max(EXIT_REGRESSION if regressed else 0, *map(exit_code, records))

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import click
 
 from cusolve_cli.errors import EXIT_CODES, EXIT_INTERRUPTED, CusolveError
+from cusolve_cli.jobs.failures import is_debugging, own_fault
 from cusolve_cli.report.text import print_error
 
 EXIT_CLOSED_PIPE = 141  # What a shell shows for any Unix tool that SIGPIPE ended.
@@ -38,16 +39,12 @@ def clean_exits() -> Iterator[None]:
         subject = f"{error.filename}: " if error.filename else ""
         _finish(f"{subject}{error.strerror or error}.", EXIT_CODES["unavailable"])
     except Exception as error:
-        _finish(
-            f"cusolve met a fault of its own ({type(error).__name__}: {error}). "
-            "Run it again with CUSOLVE_DEBUG=1 for the traceback, and please report it.",
-            EXIT_CODES["failed"],
-        )
+        _finish(own_fault(error), EXIT_CODES["failed"])
 
 
 def _finish(message: str, code: int) -> None:
     with contextlib.suppress(OSError):
-        if os.environ.get("CUSOLVE_DEBUG") == "1":
+        if is_debugging():
             traceback.print_exc()
         print_error(message)
     try:

@@ -14,10 +14,9 @@ from cusolve_cli.errors import UnavailableError
 from cusolve_cli.jobs.compute import Session
 from cusolve_cli.jobs.failures import lost_record
 from cusolve_cli.jobs.in_process import run_in_process
-from cusolve_cli.jobs.loading import bytes_of
-from cusolve_cli.jobs.many import typical_header
+from cusolve_cli.jobs.many import batch_size, typical_header
 from cusolve_cli.jobs.request import Request
-from cusolve_cli.jobs.steps import BATCH_BYTES, Runner
+from cusolve_cli.jobs.steps import Runner
 from cusolve_cli.jobs.tasks import Task
 from cusolve_cli.report.record import Record
 from cusolve_cli.version import VERSION
@@ -58,10 +57,9 @@ class _Submission:
         self._request = request
         # Calls carry the request, and a shell glob may have put thousands of names in it.
         self._sent_request = dataclasses.replace(request, inputs=request.inputs[:1])
-        typical = typical_header(tasks)
         workers = max(len(client.nthreads()), 1)
         self._share = math.ceil(len(tasks) / workers)
-        fitting = BATCH_BYTES // max(bytes_of(typical), 1) if typical else 1
+        fitting = batch_size(typical_header(tasks))
         size = max(min(_MOST_IN_A_CALL, fitting, self._share // _CALLS_A_WORKER), 1)
         self._waiting = deque(tasks[start : start + size] for start in range(0, len(tasks), size))
         self._most_pending = 2 * workers if request.fail_fast else _MOST_CALLS_PENDING

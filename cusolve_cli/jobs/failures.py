@@ -1,4 +1,4 @@
-"""Turn whatever ends one input's job into that input's record, so that the run can go on."""
+"""Turn whatever ends one input's job into its record, so that the run can go on. Imports no NumPy."""
 
 import os
 import traceback
@@ -8,16 +8,24 @@ from cusolve_cli.report.record import Record, record_of_error
 
 
 def failure_record(error: Exception, command: str, path: str | None) -> Record:
-    debugging = os.environ.get("CUSOLVE_DEBUG") == "1"
-    if debugging:
+    if is_debugging():
         traceback.print_exception(error)
     if isinstance(error, CusolveError):
         return record_of_error(error, command, path)
     if isinstance(error, MemoryError):
         return record_of_error(UnavailableError(f"{path}: out of memory. {error}".strip()), command, path)
-    advice = "Please report it." if debugging else "Run it with CUSOLVE_DEBUG=1 and please report it."
-    fault = FailedError(f"{path}: cusolve met a fault of its own ({type(error).__name__}: {error}). {advice}")
-    return record_of_error(fault, command, path)
+    return record_of_error(FailedError(f"{path}: {own_fault(error)}"), command, path)
+
+
+def is_debugging() -> bool:
+    return os.environ.get("CUSOLVE_DEBUG") == "1"
+
+
+def own_fault(error: Exception) -> str:
+    """The message for an error that nothing was meant to raise."""
+    again = "Run it again with CUSOLVE_DEBUG=1 for the traceback, and please report it."
+    advice = "Please report it." if is_debugging() else again
+    return f"cusolve met a fault of its own ({type(error).__name__}: {error}). {advice}"
 
 
 def lost_record(command: str, path: str, how: str) -> Record:

@@ -47,8 +47,7 @@ def run_here(runner: Runner, tasks: list[Task], one_at_a_time: bool) -> Iterator
         session.warm(warm)
     from cusolve_cli.jobs.pool import Pool
 
-    first_offer = BATCH_BYTES // max(bytes_of(typical), 1) if typical else 1
-    pool = Pool(request, session, tasks, max(first_offer, 1))
+    pool = Pool(request, session, tasks, first_offer=batch_size(typical))
     yield from pool.run(roles, warm)
     if pool.put_off and not pool.stopped:
         yield from run_in_process(runner, sorted(pool.put_off, key=lambda task: task.index))
@@ -69,6 +68,11 @@ def typical_header(tasks: list[Task]) -> Header | None:
             if len(header.shape) >= 2:
                 return header
     return None
+
+
+def batch_size(typical: Header | None) -> int:
+    """How many such inputs fill a batch."""
+    return max(BATCH_BYTES // max(bytes_of(typical), 1), 1) if typical else 1
 
 
 def _roles(request: Request, count: int, typical: Header | None, device: str | None) -> list[Role]:

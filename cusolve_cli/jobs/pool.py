@@ -167,13 +167,7 @@ class Pool:
             down, up = shared_room(), shared_room()
             channel = Channel(ours, down, up)
             inherited = [ours, *(member.channel.connection for member in self._members)]
-            arguments = (
-                inherited,
-                Channel(theirs, up, down),
-                self._request,
-                role,
-                os.getpid(),
-            )
+            arguments = (inherited, Channel(theirs, up, down), self._request, role, os.getpid())
             process = multiprocessing.get_context("fork").Process(target=_forked, args=arguments, daemon=True)
         else:
             # CUDA cannot be used in a fork of a process that has touched it.

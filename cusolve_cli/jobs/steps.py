@@ -20,7 +20,7 @@ from cusolve_cli.results.writer import ResultWriter
 Loaded = Job | Record
 """A job, or the record of a task that needs no computing: it failed, or was resumed."""
 
-BATCH_TASKS = 256
+_BATCH_TASKS = 256
 BATCH_BYTES = 8 << 20
 SMALL_JOB_BYTES = 16 << 20
 
@@ -66,7 +66,7 @@ class Runner:
                 ends = held >= BATCH_BYTES or not can_gather(loaded.inputs, self.request.options)
             else:
                 ends = self.request.fail_fast and loaded["status"] != "ok"
-            if ends or len(batch) == BATCH_TASKS:
+            if ends or len(batch) == _BATCH_TASKS:
                 yield batch
                 batch, held = [], 0
         if batch:

@@ -39,13 +39,17 @@ def reporting(path: str | None) -> Iterator[Add]:
     if path is None:
         yield lambda record: None
         return
-    writer = {".jsonl": _JsonLines, ".json": _JsonList, ".csv": _Csv}[suffix_of("--report", path, SUFFIXES)]
+    suffix = suffix_of("--report", path, SUFFIXES)
     with contextlib.ExitStack() as stack:
         with _naming(path):
             make_parent(path)
             file = open(path, "w", encoding="utf-8", newline="")  # noqa: SIM115
             stack.callback(_close, file)
-            report = writer(file, stack)
+            report: _JsonLines | _JsonList | _Csv
+            if suffix == ".csv":
+                report = _Csv(file, spool=stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8")))
+            else:
+                report = _JsonList(file) if suffix == ".json" else _JsonLines(file)
             file.flush()
 
         def add(record: Record) -> None:
@@ -56,32 +60,32 @@ def reporting(path: str | None) -> Iterator[Add]:
         yield add
 
 
-def flatten(record: Record, prefix: str = "") -> dict[str, Any]:
+def _flatten(record: Record, prefix: str = "") -> dict[str, Any]:
     """One level, with dotted names. Each check is keyed by its name, and any other list stays whole."""
     flat: dict[str, Any] = {}
     for key, value in record.items():
         if key == "checks":
             value = {check["name"]: {k: v for k, v in check.items() if k != "name"} for check in value}
         if isinstance(value, dict):
-            flat.update(flatten(value, f"{prefix}{key}."))
+            flat.update(_flatten(value, f"{prefix}{key}."))
         else:
             flat[prefix + key] = value
     return flat
 
 
 class _JsonLines:
-    def __init__(self, file: IO[str], stack: contextlib.ExitStack) -> None:
+    def __init__(self, file: IO[str]) -> None:
         self.file = file
 
     def add(self, record: Record) -> None:
         self.file.write(json_line(record) + "\n")
 
 
-class _JsonList(_JsonLines):
+class _JsonList:
     """Each record is written over the closing bracket."""
 
-    def __init__(self, file: IO[str], stack: contextlib.ExitStack) -> None:
-        super().__init__(file, stack)
+    def __init__(self, file: IO[str]) -> None:
+        self.file = file
         self.separator = "\n"
         self._append("[")
 
@@ -96,16 +100,16 @@ class _JsonList(_JsonLines):
         self.file.write("\n]\n")
 
 
-class _Csv(_JsonLines):
+class _Csv:
     """A record may bring new columns. The file is then written again from a spool, to keep memory flat."""
 
-    def __init__(self, file: IO[str], stack: contextlib.ExitStack) -> None:
-        super().__init__(file, stack)
+    def __init__(self, file: IO[str], spool: IO[str]) -> None:
+        self.file = file
+        self.spool = spool
         self.columns: list[str] = []
-        self.spool = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8"))  # noqa: SIM115
 
     def add(self, record: Record) -> None:
-        row = {_cell(name): _cell(value) for name, value in flatten(record).items()}
+        row = {_cell(name): _cell(value) for name, value in _flatten(record).items()}
         self.spool.write(json.dumps(row) + "\n")
         new_columns = [name for name in row if name not in self.columns]
         self.columns += new_columns

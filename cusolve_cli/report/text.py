@@ -88,9 +88,9 @@ def labelled(rows: Iterable[tuple[str, str]], stream: TextIO, label_width: int =
     return "\n".join(lines)
 
 
-def listed(items: Iterable[str], separator: str = ", ") -> str:
+def listed(items: Iterable[str]) -> str:
     """Items for `labelled`, which then breaks the line only between them."""
-    return separator.join(item.replace(" ", GLUE) for item in items)
+    return ", ".join(item.replace(" ", GLUE) for item in items)
 
 
 def shape_text(shape: Sequence[int]) -> str:

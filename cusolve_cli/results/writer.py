@@ -26,10 +26,7 @@ _ONE_CALL_BYTES = 1 << 20
 _ALWAYS_SHORT_NAME_BYTES = 128
 _TRIES = 8
 _TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
-_ADVICE = {
-    errno.ENOSPC: "Free some space, or write to another disk with -o.",
-    errno.EDQUOT: "Free some space, or write to another disk with -o.",
-}
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class ResultWriter:
@@ -43,7 +40,7 @@ class ResultWriter:
     def require_writable(self, path: str) -> None:
         """Find out now, by trying, whether the folder of this path takes new files."""
         folder, name = os.path.split(path)
-        with writing_errors(path):
+        with _writing_errors(path):
             if folder not in self._writable:
                 self._staging_in(folder)
                 self._writable.add(folder)
@@ -61,7 +58,7 @@ class ResultWriter:
         if destination.form == "text":
             _print(_only(arrays))
             return
-        with writing_errors(destination.path):
+        with _writing_errors(destination.path):
             for tries_left in reversed(range(_TRIES)):
                 try:
                     self._write_aside_and_rename(destination, arrays, report, require_replaceable)
@@ -143,13 +140,13 @@ class ResultWriter:
 
 
 @contextlib.contextmanager
-def writing_errors(path: str) -> Iterator[None]:
+def _writing_errors(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
-        advice = _ADVICE.get(error.errno or 0, "Give another path with -o.")
-        raise UnavailableError(f"Cannot write {path}: {cause}. {advice}") from error
+        advice = "Free some space, or write to another disk" if error.errno in _FULL else "Give another path"
+        raise UnavailableError(f"Cannot write {path}: {cause}. {advice} with -o.") from error
 
 
 def _write_folder(folder: str, format: str, arrays: Arrays, report: Report) -> None:
