@@ -57,7 +57,11 @@ def from_compressed(
         pointers.astype(index),
     )
     build = sparse.csr_array if layout == "csr" else sparse.csc_array
-    return canonical(build(parts, shape=shape))
+    matrix = build(parts, shape=shape)
+    if matrix.dtype.kind in "iu" and not matrix.has_canonical_format:
+        stored = matrix.tocoo()
+        return from_coordinates(origin, shape, stored.row, stored.col, stored.data)
+    return canonical(matrix)
 
 
 def from_coordinates(
@@ -72,7 +76,9 @@ def from_coordinates(
     _require_within(origin, rows, shape[0], shape)
     _require_within(origin, columns, shape[1], shape)
     values = values.ravel().astype(sparse_dtype(values.dtype), copy=False)
-    return canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
+    matrix = canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
+    _require_sums_fit(origin, matrix, (rows, columns, values))
+    return matrix
 
 
 def from_entries(
@@ -88,11 +94,8 @@ def from_entries(
         matrix = row_bands.to_csr(shape, (rows, columns, values), index_dtype(*shape, values.size))
     else:
         matrix = canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
+    _require_sums_fit(origin, matrix, (rows, columns, values))
     if matrix.nnz < values.size:
-        if values.dtype.kind in "iu":
-            unwrapped = canonical(sparse.coo_array((values.astype(float), (rows, columns)), shape=shape))
-            if np.any(np.abs(unwrapped.data - matrix.data) > 2.0**62):
-                raise origin.invalid("its repeated entries add up past 64 bits. Declare the field real.")
         warnings.append(f"{origin.label}: entries that are given more than once were added together.")
     return matrix
 
@@ -175,6 +178,17 @@ def _has_stored_mirror(
         rows, columns = rows[below], columns[below]
         require_equal_mirror(origin, rows, columns, stored[rows, columns], stored[columns, rows], symmetry)
     return paired
+
+
+def _require_sums_fit(origin: Origin, matrix: Any, entries: tuple[Array, Array, Array]) -> None:
+    """Repeated integers are added in their own type, where they may wrap around."""
+    rows, columns, values = entries
+    if values.dtype.kind not in "iu" or matrix.nnz == values.size:
+        return
+    bits = 8 * values.itemsize
+    unwrapped = canonical(sparse.coo_array((values.astype(float), (rows, columns)), shape=matrix.shape))
+    if np.any(np.abs(unwrapped.data - matrix.data) > 2.0 ** (bits - 2)):
+        raise origin.invalid(f"its repeated entries add up past {bits} bits. Store them as real numbers.")
 
 
 def _whole_numbers(origin: Origin, indices: Array) -> Array:

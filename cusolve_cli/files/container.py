@@ -35,8 +35,11 @@ class Container(ABC):
         return next((item for found, item in self.items() if found == wanted), None)
 
     def top_names(self) -> list[str]:
-        tops = dict.fromkeys(name.split(self.separator)[0] for name, _ in self.items())
-        return [name for name in tops if name != REPORT_NAME]
+        return list(dict.fromkeys(name.split(self.separator)[0] for name, _ in self.items()))
+
+    def array_names(self) -> list[str]:
+        """An array or a group that merely has the report's name is one of them."""
+        return [name for name in self.top_names() if name != REPORT_NAME or self.report() is None]
 
     def open(self, name: str | None) -> Source:
         source = self._only_matrix() if name is None else self._named(name)

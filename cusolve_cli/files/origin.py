@@ -37,6 +37,11 @@ class Origin:
         return _label(self.name)
 
     @property
+    def is_copy(self) -> bool:
+        """Whether the path is a temporary copy of a pipe, or of what a compressed file holds."""
+        return self.path != self.name
+
+    @property
     def head_is_whole(self) -> bool:
         return self.compression is None and len(self.head) == self.size
 

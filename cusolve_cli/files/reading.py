@@ -96,7 +96,7 @@ def read_report(path: StrPath) -> str | None:
 def array_names(path: StrPath) -> list[str]:
     """Everything at the top of a container, numeric or not, but the report."""
     origin, kind = _identify(os.fspath(path))
-    return _container(origin, kind).top_names() if kind in _CONTAINERS else []
+    return _container(origin, kind).array_names() if kind in _CONTAINERS else []
 
 
 def _identify(path: str) -> tuple[Origin, str]:

@@ -76,4 +76,5 @@ def _assemble(origin: Origin, header: Header, parts: Mapping[str, Source], layou
             return assembly.canonical(sparse.dia_array((values, arrays["offsets"]), shape=shape))
         blocks = sparse.bsr_array((values, arrays["indices"], arrays["indptr"]), shape=shape)
         blocks.check_format(full_check=True)
-        return assembly.canonical(blocks)
+        by_row = blocks.tocsr()
+        return assembly.from_compressed(origin, "csr", shape, by_row.indptr, by_row.indices, by_row.data)

@@ -24,6 +24,12 @@ def compound(names, part):
     return records
 
 
+def put_virtual(file, name, source_file, source_name):
+    layout = h5py.VirtualLayout(WIDE.shape, "f8")
+    layout[:] = h5py.VirtualSource(source_file, source_name, WIDE.shape)
+    file.create_virtual_dataset(name, layout)
+
+
 @pytest.mark.parametrize(
     ("stored", "settings", "expected", "is_raw"),
     [
@@ -115,10 +121,8 @@ def test_a_missing_filter_is_named(path):
 def test_a_virtual_dataset_whose_file_is_gone_is_not_read_as_zeros(path, tmp_path):
     with h5py.File(tmp_path / "part.h5", "w") as file:
         file["A"] = WIDE
-    layout = h5py.VirtualLayout((2, 3), "f8")
-    layout[:] = h5py.VirtualSource("part.h5", "A", (2, 3))
     with h5py.File(path, "w") as file:
-        file.create_virtual_dataset("A", layout)
+        put_virtual(file, "A", "part.h5", "A")
     assert_same(read(path), WIDE)
     (tmp_path / "part.h5").unlink()
     assert_refused(path, "'part.h5', which is missing")
@@ -129,3 +133,44 @@ def test_a_compressed_file_is_read_and_a_cut_one_is_refused(path, tmp_path):
         file["A"] = WIDE
     assert_same(read(saved(tmp_path, gzip.compress(path.read_bytes()))), WIDE)
     assert_refused(saved(tmp_path, path.read_bytes()[:-8]), "HDF5 file is damaged or cut short")
+
+
+@pytest.mark.parametrize(("file_name", "missing"), [("part.h5", "part.h5:B"), (".", "B")])
+def test_a_virtual_dataset_whose_source_dataset_is_gone_is_refused(path, tmp_path, file_name, missing):
+    h5py.File(tmp_path / "part.h5", "w").close()
+    with h5py.File(path, "w") as file:
+        put_virtual(file, "A", file_name, "B")
+    assert_refused(path, f"'{missing}', which is missing")
+    with h5py.File(path if file_name == "." else tmp_path / file_name, "a") as file:
+        file["B"] = WIDE
+    assert_same(read(path, "A"), WIDE)
+
+
+@pytest.mark.parametrize("name", ["virtual", "link", "root/B", "alias"])
+def test_a_compressed_file_does_not_stand_in_for_the_files_that_it_names(path, tmp_path, name):
+    with h5py.File(tmp_path / "part.h5", "w") as file:
+        file["B"] = WIDE
+    with h5py.File(path, "w") as file:
+        file["B"], file["alias"] = 7 * WIDE, h5py.SoftLink("/link")
+        file["link"], file["root"] = h5py.ExternalLink("part.h5", "/B"), h5py.ExternalLink("part.h5", "/")
+        put_virtual(file, "virtual", "part.h5", "B")
+    packed = saved(tmp_path, gzip.compress(path.read_bytes()))
+    assert_same(read(path, name), WIDE)
+    assert_same(read(packed, "B"), 7 * WIDE)
+    assert_refused(f"{packed}:{name}", "lies in another file")
+
+
+@pytest.mark.parametrize(
+    ("chunks", "rows", "unwritten"),
+    [(None, 0, ["all"]), ((1, 2), 0, ["all"]), ((1, 2), 1, ["part"]), ((1, 2), 2, []), (None, 2, [])],
+)
+def test_values_that_were_never_written_get_one_warning(path, chunks, rows, unwritten):
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("A", (2, 3), "f8", chunks=chunks)
+        for row in range(rows):
+            dataset[row] = WIDE[row]
+    source = open_matrix(path)
+    for _ in range(2):
+        assert_same(source.read(), WIDE * (np.arange(2) < rows)[:, None])
+    for warning, part in zip(source.warnings, unwritten, strict=True):
+        assert f"{part} of 'A' was never written, and is read as 0" in warning

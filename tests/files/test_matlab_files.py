@@ -136,3 +136,12 @@ def test_plain_hdf5_with_the_mark_of_a_column_major_writer_gets_a_warning(path, 
     with h5py.File(path, "w") as file:
         file.create_dataset("A", data=WIDE.T).attrs[mark] = 1
     assert f"{writer} stores the transpose" in open_matrix(path).warnings[0]
+
+
+@pytest.mark.parametrize("version", ["v4", "v5", "v7"])
+def test_of_two_variables_with_one_name_the_later_counts(path, version):
+    with open(path, "wb") as stream:
+        for factor in (1, 2):
+            SAVERS[version](stream, {"A": factor * WIDE})
+    assert_same(read(path), 2 * WIDE)
+    assert_same(read(path, "A"), 2 * WIDE)

@@ -115,6 +115,16 @@ def test_sparse_parts_that_do_not_fit_are_refused(tmp_path, change, cause):
     assert_refused(tmp_path / "A.npz", cause)
 
 
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr"])
+def test_repeated_integers_are_added_but_never_wrap_around(tmp_path, layout):
+    places = {"row": [0, 0], "col": [0, 0]} if layout == "coo" else {"indices": [0, 0], "indptr": [0, 2]}
+    for name, value in (("fits", 60), ("wraps", 100)):
+        data = np.full((2, 1, 1) if layout == "bsr" else 2, value, np.int8)
+        np.savez(tmp_path / name, data=data, shape=[1, 1], format=layout, **places)
+    assert_same(read(tmp_path / "fits.npz"), [[120]])
+    assert_refused(tmp_path / "wraps.npz", "add up past 8 bits")
+
+
 def test_several_matrices_are_listed_and_one_can_be_named(tmp_path):
     path = tmp_path / "two.npz"
     np.savez(path, K=WIDE, M=2 * WIDE, note="text")

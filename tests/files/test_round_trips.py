@@ -114,6 +114,12 @@ def test_a_container_keeps_its_arrays_and_its_report(tmp_path, format):
     assert files.read_report(path) is None
 
 
+@pytest.mark.parametrize("format", CONTAINERS)
+def test_an_array_named_report_is_an_array(tmp_path, format):
+    files.write_container(tmp_path / "A", format, {"report": WIDE})
+    assert (files.array_names(tmp_path / "A"), files.read_report(tmp_path / "A")) == (["report"], None)
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_device_array_is_streamed_where_the_format_allows(tmp_path, format):
     result = Streamed(WIDE * 1j)

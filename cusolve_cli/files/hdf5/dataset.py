@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ import h5py
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
+from cusolve_cli.files.hdf5.gaps import require_virtual_sources, unwritten_part
 from cusolve_cli.files.messages import shape_text
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.sources import Header, RawLayout, Source
@@ -33,7 +33,7 @@ _FILTER_NAMES = {
 def opened(origin: Origin) -> Iterator[h5py.File]:
     with origin.reading("HDF5", _DAMAGE), contextlib.ExitStack() as stack:
         # HDF5 resolves links in a path, which a temporary copy with no name does not survive.
-        source = origin.path if origin.path == origin.name else stack.enter_context(origin.open())
+        source = stack.enter_context(origin.open()) if origin.is_copy else origin.path
         try:
             file = stack.enter_context(h5py.File(source, "r"))
         except BlockingIOError:
@@ -62,6 +62,7 @@ class DatasetSource(Source):
         self.origin = origin
         self.reversed = matlab
         self.location = name.replace(".", "/") if matlab else name
+        self.was_read = False
 
     def read(self) -> Array:
         with self._dataset(math.prod(self.header.shape)) as dataset:
@@ -91,7 +92,13 @@ class DatasetSource(Source):
             needed = (copies * count + math.prod(dataset.chunks or (0,))) * self.header.dtype.itemsize
             self.origin.require_memory(needed, f"{self.location!r}, of {shape_text(self.header.shape)},")
             self._require_filters(dataset)
-            self._require_virtual_sources(dataset)
+            require_virtual_sources(self.origin, dataset, self.location)
+            if not self.was_read and (part := unwritten_part(dataset)):
+                self.warnings.append(
+                    f"{self.origin.label}: {part} of {self.header.dataset!r} was never written, and is read "
+                    f"as {dataset.fillvalue}. Did the program that wrote it finish?"
+                )
+            self.was_read = True
             yield dataset
 
     def _part(self, dataset: h5py.Dataset, selection: tuple[Any, ...]) -> Array:
@@ -119,18 +126,6 @@ class DatasetSource(Source):
                 f"{self.location!r} needs the compression filter {code}{known_as}, which is missing. {remedy}"
             )
 
-    def _require_virtual_sources(self, dataset: h5py.Dataset) -> None:
-        """HDF5 gives zeros, and no error, for the part of a virtual dataset whose file is gone."""
-        if not dataset.is_virtual:
-            return
-        folder = os.path.dirname(self.origin.name)
-        for name in {mapping.file_name for mapping in dataset.virtual_sources()}:
-            places = (name, os.path.join(folder, name), os.path.join(folder, os.path.basename(name)))
-            if name != "." and "%" not in name and not any(map(os.path.exists, places)):
-                raise self.origin.invalid(
-                    f"{self.location!r} takes its values from {name!r}, which is missing."
-                )
-
 
 def _complex_fields(stored: np.dtype[Any]) -> tuple[str, str] | None:
     names = {name.lower().strip("_"): name for name in stored.names or ()}
@@ -144,7 +139,7 @@ def _raw_offset(origin: Origin, dataset: h5py.Dataset, dtype: np.dtype[Any]) -> 
     """Where the values start, if they lie in this file exactly as NumPy holds them."""
     if dataset.chunks or dataset.external or not dataset.id.get_storage_size():
         return None
-    if origin.path == origin.name and dataset.file.filename != origin.path:  # Behind an external link.
+    if not origin.is_copy and dataset.file.filename != origin.path:  # Behind an external link.
         return None
     expected = dtype
     if fields := _complex_fields(dataset.dtype):

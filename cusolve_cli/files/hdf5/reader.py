@@ -8,6 +8,7 @@ import numpy as np
 
 from cusolve_cli.files.container import REPORT_NAME, Container, Item
 from cusolve_cli.files.hdf5.dataset import DatasetSource, numeric_dtype, opened
+from cusolve_cli.files.hdf5.gaps import node_at
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.files.sparse_parts import PART_NAMES, has_sparse_parts, sparse_source
 from cusolve_cli.sources import Source
@@ -28,12 +29,12 @@ class Hdf5Container(Container):
     def find(self, name: str) -> Item | None:
         location = name.replace(self.separator, "/").strip("/")
         with opened(self.origin) as file:
-            node = file.get(location or "/")
+            node = node_at(self.origin, file, location or "/")
             return None if node is None else self._item(node, location.replace("/", self.separator))
 
     def top_names(self) -> list[str]:
         with opened(self.origin) as file:
-            return [name for name in file if name != REPORT_NAME]
+            return list(file)
 
     def report(self) -> str | None:
         with opened(self.origin) as file:
@@ -63,7 +64,7 @@ class Hdf5Container(Container):
         return sparse_source(self.origin, "h5", name, parts, size, layout.lower().removesuffix("_matrix"))
 
     def numeric_parts(self, group: h5py.Group, name: str, wanted: frozenset[str]) -> dict[str, Source]:
-        nodes = {part: group.get(part) for part in wanted}
+        nodes = {part: node_at(self.origin, group, part) for part in wanted}
         items = {
             part: self.dataset_item(node, f"{name}{self.separator}{part}")
             for part, node in nodes.items()
@@ -85,7 +86,7 @@ class Hdf5Container(Container):
     def _walk(self, group: h5py.Group, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Item]]:
         """Each object once, however many links lead to it."""
         for key in group:
-            node = group.get(key)
+            node = node_at(self.origin, group, key)
             if node is not None:
                 if node.id in seen:
                     continue

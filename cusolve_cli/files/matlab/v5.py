@@ -69,17 +69,19 @@ class Matlab5Container(Container):
 
     @functools.cached_property
     def _variables(self) -> list[_Variable]:
-        variables: list[_Variable] = []
+        """Where a name was saved twice, as by appending, the later one counts."""
+        by_top_name: dict[str, list[_Variable]] = {}
         offset = _HEADER_BYTES
         with self._file() as file:
             while offset < self.origin.size:
                 elements = Elements(file, offset, self.order)
                 if elements.file_end > self.origin.size:
                     raise ValueError(f"a variable ends at byte {elements.file_end} of {self.origin.size}")
-                variables += _walk(elements, offset, None)
+                if variables := list(_walk(elements, offset, None)):
+                    by_top_name[variables[0].name.split(self.separator)[0]] = variables
                 offset = elements.file_end
         # The variable with no name holds MATLAB's own records.
-        return [variable for variable in variables if variable.name]
+        return [variable for name, variables in by_top_name.items() if name for variable in variables]
 
     def _item(self, variable: _Variable) -> Item:
         shape = variable.shape
