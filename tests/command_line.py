@@ -31,11 +31,16 @@ def records_of(line, code=0):
     return [strict_json(text) for text in result.stdout.splitlines()]
 
 
-def environment(**variables):
-    """For a process that finds the checkout uninstalled, and sees no GPU."""
+def environment_with_gpus():
+    """For a process that finds the checkout uninstalled."""
     inherited = {name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "COLUMNS")}
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    return {**inherited, "PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": "", **variables}
+    return {**inherited, "PYTHONPATH": path}
+
+
+def environment(**variables):
+    """For such a process that sees no GPU."""
+    return {**environment_with_gpus(), "CUDA_VISIBLE_DEVICES": "", **variables}
 
 
 def process(line, **variables):

@@ -1,6 +1,5 @@
 """Run cusolve on files in a test's own folder, and judge what it leaves there."""
 
-import json
 import os
 import subprocess
 import sys
@@ -9,11 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from click.testing import CliRunner
+from command_line import PROGRAM, environment_with_gpus, strict_json
 
 from cusolve_cli.cli import main
-
-ROOT = Path(__file__).resolve().parent.parent
-COMMAND = (sys.executable, "-m", "cusolve_cli")
 
 
 class Outcome:
@@ -22,7 +19,7 @@ class Outcome:
 
     @property
     def records(self):
-        return [json.loads(line) for line in self.stdout.splitlines()]
+        return [strict_json(line) for line in self.stdout.splitlines()]
 
     @property
     def record(self):
@@ -30,7 +27,7 @@ class Outcome:
         return record
 
     def __repr__(self):
-        return f"exit {self.code}\n{self.stdout[-1500:]}\n{self.stderr[-1500:]}"
+        return f"exit {self.code}\n{self.stdout[-1500:]}\n{(self.stderr or '')[-1500:]}"
 
 
 def arguments_of(line):
@@ -46,17 +43,12 @@ def cusolve(line, stdin=None):
     return Outcome(result.exit_code, result.stdout, result.stderr)
 
 
-def environment():
-    paths = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
-
-
 def start(line, prelude="", **popen):
     """As a process of its own. The prelude is Python that runs first, to plant a fault."""
     program = (sys.executable, "-c", f"{prelude}\nfrom cusolve_cli.cli import main\nmain()")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    command = [*(program if prelude else COMMAND), *arguments_of(line)]
-    return subprocess.Popen(command, env=environment(), **pipes, **popen)
+    command = [*(program if prelude else PROGRAM), *arguments_of(line)]
+    return subprocess.Popen(command, env=environment_with_gpus(), **pipes | popen)
 
 
 def finish(process):
@@ -93,6 +85,13 @@ def assert_is_svd(folder, matrix):
     u, s, vh = (np.load(Path(folder, f"{name}.npy")) for name in ("U", "S", "Vh"))
     np.testing.assert_allclose(s, np.linalg.svd(matrix, compute_uv=False), rtol=1e-11)
     np.testing.assert_allclose((u * s) @ vh, matrix, atol=1e-11 * s[0])
+
+
+def assert_are_svds(folder, matrices):
+    """The folder holds the result of each named matrix, and nothing else."""
+    assert names_in(folder) == sorted(f"{name}.svd" for name in matrices)
+    for name, matrix in matrices.items():
+        assert_is_svd(f"{folder}/{name}.svd", matrix)
 
 
 def contents(folder="."):

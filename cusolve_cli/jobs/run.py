@@ -38,7 +38,7 @@ class Run:
         return (path for task in self._everything for path in task.paths)
 
     def records(self, on_phase: Callable[[str], None] | None = None) -> Generator[Record, None, None]:
-        """One for each input, failures included. `on_phase` hears the phases of a lone input."""
+        """One for each input, failures included. `on_phase` hears a lone input's phases, and any wait."""
         if not self._tasks:
             return
         self._sweep()

@@ -67,7 +67,9 @@ class ManyDisplay:
         self._one_line_each = fits and not style.quiet
 
     def phase(self, name: str) -> None:
-        """The bar stands for the phases of all inputs."""
+        """The bar stands for the inputs' own phases, so this is a wait that holds up the whole run."""
+        with self._line.erased():
+            print_warning(f"The run is {name}.")
 
     def show(self, record: Record) -> None:
         style = self._style

@@ -6,11 +6,6 @@ from command_line import cusolve, records_of
 BENCH = "bench lu --sizes 12 --device cpu --repeat 1 --threads 1"
 
 
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def save_baseline(**changes):
     (record,) = records_of(BENCH)
     with open("old.jsonl", "w") as file:

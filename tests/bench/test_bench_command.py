@@ -19,11 +19,6 @@ FIXED_FIELDS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def computed_on(monkeypatch):
     """The matrix and the options of each computation, which still runs."""
@@ -123,11 +118,11 @@ def test_threads_are_set_for_the_run_alone():
     def threads():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
+    before = threads()
     for count in (1, 2):
-        before = threads()
         (record,) = records_of(f"bench lu --sizes 8 --device cpu --repeat 1 --threads {count}")
         assert record["machine"]["threads"] == count and record["machine"]["blas"]
-    assert threads() == before
+        assert threads() == before
 
 
 def test_the_user_s_matrix_is_timed_where_it_suits(computed_on):

@@ -6,10 +6,9 @@ from command_line import cusolve, process, records_of
 
 
 @pytest.fixture(autouse=True)
-def matrices(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def matrices(folder):
     np.save("A.npy", [[4.0, 1], [2, 3]])
-    (tmp_path / "H.mtx").write_text("%%MatrixMarket matrix array complex hermitian\n2 2\n4 0\n1 1\n3 0\n")
+    (folder / "H.mtx").write_text("%%MatrixMarket matrix array complex hermitian\n2 2\n4 0\n1 1\n3 0\n")
 
 
 @pytest.mark.parametrize(("made_with", "warnings"), [("", 1), ("--transpose", 0)])

@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 import scipy.sparse
-from job_support import assert_is_svd, cusolve, finish, names_in, save, save_many, start
+from job_support import assert_are_svds, cusolve, finish, names_in, save, save_many, start
 
 from cusolve_cli.jobs.channel import Channel, shared_room
 
@@ -12,9 +12,7 @@ from cusolve_cli.jobs.channel import Channel, shared_room
 def assert_all_on_gpu(outcome, matrices):
     assert outcome.code == 0, outcome
     assert [record["device"] for record in outcome.records] == ["gpu:0"] * len(matrices)
-    assert names_in("out") == sorted(f"{name}.svd" for name in matrices)
-    for name, matrix in matrices.items():
-        assert_is_svd(f"out/{name}.svd", matrix)
+    assert_are_svds("out", matrices)
 
 
 @pytest.mark.gpu
@@ -30,9 +28,8 @@ def test_small_middling_and_large_files_all_run_on_the_gpu(flags):
 def test_a_run_may_resume_on_other_gpus():
     save_many("runs", 6)
     assert cusolve("svd runs --device gpu").code == 0
-    assert [record["resumed"] for record in cusolve("svd runs --device gpu:0,gpu:0 --resume").records] == [
-        True
-    ] * 6
+    records = cusolve("svd runs --device gpu:0,gpu:0 --resume").records
+    assert [record["resumed"] for record in records] == [True] * 6
 
 
 @pytest.mark.gpu
@@ -74,9 +71,7 @@ def test_helpers_that_send_their_jobs_to_the_main_process_get_the_right_results_
     np.save("runs/m20_nan.npy", np.full((6, 6), np.nan))
     outcome = cusolve("svd runs -o out --jobs 3")
     assert [r["input"]["path"] for r in outcome.records if r["status"] != "ok"] == ["runs/m20_nan.npy"]
-    assert names_in("out") == sorted(f"{name}.svd" for name in matrices)
-    for name, matrix in matrices.items():
-        assert_is_svd(f"out/{name}.svd", matrix)
+    assert_are_svds("out", matrices)
 
 
 def test_arrays_cross_a_channel_in_any_layout():

@@ -6,7 +6,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from job_support import assert_is_svd, cusolve, environment, names_in, save_many, wait_until
+from command_line import environment
+from job_support import (
+    assert_are_svds,
+    cusolve,
+    finish,
+    names_in,
+    save_many,
+    start,
+    wait_until,
+)
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 
@@ -43,36 +52,46 @@ asyncio.run(serve())
 """
 
 
+class Cluster:
+    """Processes on loopback, in a working directory of their own."""
+
+    def __init__(self, home):
+        self.home, self.processes = home, []
+
+    def start_scheduler(self):
+        self._launch(SCHEDULER)
+        description = self.home / "dask.json"
+        wait_until(lambda: description.exists() and description.read_text().endswith("}"))
+        self.address = json.loads(description.read_text())["address"]
+
+    def start_workers(self, *names):
+        workers = [self._launch(WORKER, self.address, name) for name in names]
+        wait_until(lambda: all((self.home / name).exists() for name in names))
+        return workers
+
+    def _launch(self, *arguments):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        command = [sys.executable, "-c", *arguments]
+        self.processes.append(subprocess.Popen(command, cwd=self.home, env=environment(), **quiet))
+        return self.processes[-1]
+
+
 @pytest.fixture
 def cluster(tmp_path):
-    """A scheduler and two worker processes on loopback, in a working directory of their own."""
-    home = tmp_path / "cluster"
-    home.mkdir()
-    processes = []
-
-    def launch(*arguments):
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        processes.append(
-            subprocess.Popen([sys.executable, "-c", *arguments], cwd=home, env=environment(), **quiet)
-        )
-
+    """A scheduler with no worker yet."""
+    cluster = Cluster(tmp_path / "cluster")
+    cluster.home.mkdir()
     try:
-        launch(SCHEDULER)
-        description = home / "dask.json"
-        wait_until(lambda: description.exists() and description.read_text().endswith("}"))
-        address = json.loads(description.read_text())["address"]
-        for name in ("doomed", "survivor"):
-            launch(WORKER, address, name)
-        wait_until(lambda: (home / "doomed").exists() and (home / "survivor").exists())
-        yield address, processes[1]
+        cluster.start_scheduler()
+        yield cluster
     finally:
-        for process in processes:
+        for process in cluster.processes:
             process.kill()
             process.wait()
 
 
 def test_a_cluster_finishes_the_run_although_a_worker_is_killed(cluster):
-    address, doomed = cluster
+    address, (doomed, _) = cluster.address, cluster.start_workers("doomed", "survivor")
     matrices = save_many("runs", 48)
     Path("runs/m5_bad.npy").write_text("broken")
     outcome = cusolve(f"svd runs -o out --scheduler {address}")
@@ -85,14 +104,24 @@ def test_a_cluster_finishes_the_run_although_a_worker_is_killed(cluster):
         None,
         *(f"out/{name}.svd" for name in matrices),
     }
-    assert names_in("out") == sorted(f"{name}.svd" for name in matrices)
-    for name, matrix in matrices.items():
-        assert_is_svd(f"out/{name}.svd", matrix)
+    assert_are_svds("out", matrices)
     os.remove("runs/m5_bad.npy")
     for flags in (f"--scheduler {address}", ""):
-        assert [record["resumed"] for record in cusolve(f"svd runs -o out --resume {flags}").records] == [
-            True
-        ] * 48
+        records = cusolve(f"svd runs -o out --resume {flags}").records
+        assert [record["resumed"] for record in records] == [True] * 48
+
+
+def test_a_run_says_that_it_waits_for_a_worker_and_goes_on_when_one_comes(cluster):
+    matrices = save_many("runs", 2)
+    with open("log", "w") as log:
+        running = start(f"svd runs -o out --scheduler {cluster.address}", stderr=log)
+    try:
+        wait_until(lambda: "waiting for a Dask worker" in Path("log").read_text())
+        cluster.start_workers("late")
+    finally:
+        outcome = finish(running)
+    assert outcome.code == 0
+    assert_are_svds("out", matrices)
 
 
 def test_a_scheduler_that_does_not_answer_is_a_clear_error(monkeypatch):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from job_support import assert_is_svd, cusolve, names_in, save
+from job_support import assert_are_svds, cusolve, names_in, save
 
 from cusolve_cli.jobs.request import Request
 from cusolve_cli.jobs.run import Run
@@ -22,8 +22,7 @@ def placed(line):
 def test_a_directory_runs_in_natural_order_into_a_folder_of_its_name():
     matrices = {name: save(f"runs/{name}.npy", seed) for seed, name in enumerate(["m10", "m2", "m1"])}
     assert placed("svd runs/") == [(f"runs/{m}.npy", f"runs.svd/{m}.svd") for m in ("m1", "m2", "m10")]
-    for name, matrix in matrices.items():
-        assert_is_svd(f"runs.svd/{name}.svd", matrix)
+    assert_are_svds("runs.svd", matrices)
 
 
 def test_hidden_files_other_files_and_own_results_are_passed_over_and_counted():
@@ -79,9 +78,7 @@ def test_colliding_stems_keep_their_extensions():
     matrices["a.mtx.gz"] = matrices["a.mtx"]
     Path("runs/a.mtx.gz").write_bytes(gzip.compress(Path("runs/a.mtx").read_bytes()))
     placed("svd runs -o out")
-    assert names_in("out") == sorted(f"{name}.svd" for name in matrices)
-    for name, matrix in matrices.items():
-        assert_is_svd(f"out/{name}.svd", matrix)
+    assert_are_svds("out", matrices)
 
 
 @pytest.mark.parametrize("inputs", ["x/A.npy y/A.npy", "x y"])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 from job_support import (
+    assert_are_svds,
     assert_is_svd,
     contents,
     cusolve,
@@ -59,17 +60,11 @@ def test_bad_files_get_their_records_and_the_run_goes_on(jobs, device):
     outcome = cusolve(f"svd runs -o out --jobs {jobs} --device {device}")
     assert outcome.code == 4
     bad = [record for record in outcome.records if record["status"] != "ok"]
-    assert sorted(Path(record["input"]["path"]).stem for record in bad) == [
-        "empty",
-        "link",
-        "m3_nan",
-        "m5_cut",
-    ]
+    stems = sorted(Path(record["input"]["path"]).stem for record in bad)
+    assert stems == ["empty", "link", "m3_nan", "m5_cut"]
     assert all(record["input"]["path"] in record["error"] for record in bad)
     assert len(outcome.records) == 18
-    assert names_in("out") == sorted(f"{name}.svd" for name in good)
-    for name, matrix in good.items():
-        assert_is_svd(f"out/{name}.svd", matrix)
+    assert_are_svds("out", good)
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -203,18 +198,14 @@ def test_two_runs_may_write_the_same_results_at_once():
     line = "svd runs -o out --jobs 2 --report {}.jsonl"
     processes = [start(line.format("first")), start(line.format("second"), no_swap)]
     assert [finish(process).code for process in processes] == [0, 0]
-    assert names_in("out") == sorted(f"{name}.svd" for name in matrices)
-    for name, matrix in matrices.items():
-        assert_is_svd(f"out/{name}.svd", matrix)
+    assert_are_svds("out", matrices)
 
 
 def test_workers_share_the_cores():
     save_many("runs", 8)
     note_threads = "import threadpoolctl, json; json.dump(threadpoolctl.threadpool_info(), open('blas', 'w'))"
-    prelude = "import os; os.environ.pop('OPENBLAS_NUM_THREADS', None)" + BEFORE_WRITING_M7.format(
-        note_threads
-    )
-    assert finish(start("svd runs --jobs 2", prelude)).code == 0
+    no_limit = "import os; os.environ.pop('OPENBLAS_NUM_THREADS', None)"
+    assert finish(start("svd runs --jobs 2", no_limit + BEFORE_WRITING_M7.format(note_threads))).code == 0
     threads = {library["num_threads"] for library in json.loads(Path("blas").read_text())}
     assert threads == {max(len(os.sched_getaffinity(0)) // 2, 1)}
 
@@ -224,8 +215,7 @@ def test_a_job_too_large_to_run_beside_others_runs_afterwards(monkeypatch):
     monkeypatch.setattr("cusolve_cli.jobs.many.host_free_bytes", lambda: 100_000)
     records = cusolve("svd runs -o out --jobs 2").records
     assert (len(records), records[-1]["input"]["path"]) == (7, "runs/large.npy")
-    for name, matrix in matrices.items():
-        assert_is_svd(f"out/{name}.svd", matrix)
+    assert_are_svds("out", matrices)
 
 
 def test_a_record_waits_for_earlier_ones_but_not_for_long(monkeypatch):

@@ -43,11 +43,8 @@ def test_csv_flattens_a_record_and_keeps_columns_that_appear_late(tmp_path):
         add(record("good.npy", checks=[check], details={"log_abs_det": -2.5, "leading": [3.0, None]}))
         add(record("last.npy", warnings=["one", "two"]))
     bad, good, last = rows_of(tmp_path / "r.csv")
-    assert (bad["status"], bad["error"], bad["checks.reconstruction.value"]) == (
-        "invalid",
-        "It is empty.",
-        "",
-    )
+    assert (bad["status"], bad["error"]) == ("invalid", "It is empty.")
+    assert bad["checks.reconstruction.value"] == ""
     assert (good["checks.reconstruction.value"], good["checks.reconstruction.passed"]) == ("1.5e-16", "true")
     assert (good["details.log_abs_det"], good["details.leading"]) == ("-2.5", "[3.0, null]")
     assert (last["warnings"], last["seconds.total"]) == ("one; two", "0.0")

@@ -47,10 +47,9 @@ def test_a_folder_may_have_a_suffix(output):
 @pytest.mark.parametrize(("flags", "path"), [("-o out --format {}", "out/A.svd.{}"), ("-o r.{}", "r.{}")])
 def test_a_container_holds_the_arrays(flags, path, format, device):
     a = save("A.npy")
-    assert cusolve(f"svd A.npy {flags.format(format)} --device {device}").record["output"] == path.format(
-        format
-    )
-    arrays = read_container(path.format(format))
+    flags, path = flags.format(format), path.format(format)
+    assert cusolve(f"svd A.npy {flags} --device {device}").record["output"] == path
+    arrays = read_container(path)
     np.testing.assert_allclose((arrays["U"] * arrays["S"]) @ arrays["Vh"], a, atol=1e-12)
 
 
@@ -169,8 +168,5 @@ def test_results_get_the_usual_permissions():
         cusolve("svd A.npy -o r.h5")
     finally:
         os.umask(earlier)
-    assert [os.stat(path).st_mode & 0o777 for path in ("A.svd", "A.svd/U.npy", "r.h5")] == [
-        0o755,
-        0o644,
-        0o644,
-    ]
+    modes = [os.stat(path).st_mode & 0o777 for path in ("A.svd", "A.svd/U.npy", "r.h5")]
+    assert modes == [0o755, 0o644, 0o644]
