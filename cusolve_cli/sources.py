@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -35,6 +35,8 @@ class Header:
     symmetry: str | None = None
     """As the file declares it: symmetric, hermitian or skew-symmetric."""
     raw: RawLayout | None = None
+    may_be_column: bool = False
+    """A vector whose file cannot tell it from an m×1 matrix."""
 
     @property
     def sparse(self) -> bool:
@@ -68,6 +70,15 @@ class Source(ABC):
     def right_hand_side(self) -> "Source | None":
         """The right-hand side that the file itself pairs with this matrix."""
         return None
+
+    def as_matrix(self) -> "Source":
+        """This input where a matrix is wanted: a vector that may be a column becomes one."""
+        if not self.header.may_be_column:
+            return self
+        header = replace(self.header, shape=(*self.header.shape, 1), may_be_column=False)
+        column = ArraySource(self.read()[:, None], header)
+        column.warnings = self.warnings
+        return column
 
 
 class ArraySource(Source):

@@ -16,7 +16,6 @@ EXAMPLES = (
     ("For MATLAB, as the variable K", "cusolve convert K.rsa model.mat:K"),
     ("Print the numbers", "cusolve convert A.npy -"),
 )
-_DENSE_FORMATS = ("npy", "csv")
 
 
 @click.command("convert", cls=Command, examples=EXAMPLES)
@@ -53,12 +52,10 @@ def command(
     target = Target(output, format)
     if target.path == "-" and format not in (None, "mtx", "csv") and sys.stdout.isatty():
         raise UsageError(f"--format {format} is binary, and standard output is a terminal. Name a file.")
-    source = convert(input_spec, target, dataset, transpose, force)
-    for warning in source.warnings:
+    written = convert(input_spec, target, dataset, transpose, force)
+    for warning in written.warnings:
         print_warning(warning)
     if quiet or target.path == "-":
         return
-    header = source.header
-    shape = (*header.shape[:-2], *reversed(header.shape[-2:])) if transpose else header.shape
-    storage = "sparse" if header.sparse and target.format not in _DENSE_FORMATS else "dense"
-    write_line(plain(f"Wrote {output}: {shape_text(shape)}, {storage}."), sys.stderr)
+    storage = "sparse" if written.sparse else "dense"
+    write_line(plain(f"Wrote {output}: {shape_text(written.shape)}, {storage}."), sys.stderr)

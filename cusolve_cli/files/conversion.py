@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from cusolve_cli.errors import UnavailableError, UsageError
 from cusolve_cli.files import atomic
@@ -27,8 +27,13 @@ from cusolve_cli.files.writing import (
     write_text,
 )
 
-if TYPE_CHECKING:
-    from cusolve_cli.sources import Source
+_DENSE_FORMATS = ("npy", "csv", None)
+
+
+class Written(NamedTuple):
+    shape: tuple[int, ...]
+    sparse: bool
+    warnings: list[str]
 
 
 class Target:
@@ -48,7 +53,9 @@ class Target:
             )
         if self.name is not None:
             self.name = self.name.strip("/")
-            if self.format not in CONTAINER_FORMATS or not self.name.strip("."):
+            if not all(part.strip(".") for part in self.name.split("/")):
+                raise UsageError(f"{spec} has an empty name, or one of dots alone. Give one, as out.h5:K.")
+            if self.format not in CONTAINER_FORMATS:
                 raise UsageError(
                     f"{spec} cannot name an array. Only h5, npz and mat hold names, as out.h5:K."
                 )
@@ -61,8 +68,7 @@ class Target:
             write_container(path, self.format, {self.name: array})
 
 
-def convert(spec: str, target: Target, dataset: str | None, transpose: bool, force: bool) -> "Source":
-    """Returns the input, for its header and its warnings."""
+def convert(spec: str, target: Target, dataset: str | None, transpose: bool, force: bool) -> Written:
     if target.path != "-":
         _require_replaceable(split_spec(spec)[0], target.path, force)
     try:
@@ -71,15 +77,15 @@ def convert(spec: str, target: Target, dataset: str | None, transpose: bool, for
             new = None if target.path == "-" else stack.enter_context(atomic.replacing(target.path))
             source = open_matrix(spec, dataset)
             require_holds(target.format or "", source.header.shape)
-            array = read_or_map(source)
-            _write(target, new, _transposed(array) if transpose else array)
+            array = _transposed(read_or_map(source.as_matrix())) if transpose else read_or_map(source)
+            _write(target, new, array)
     except BrokenPipeError:
         raise
     except OSError as error:
         where = "to standard output" if target.path == "-" else target.path
         cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
         raise UnavailableError(f"Cannot write {where}: {cause or error}. Give another output.") from error
-    return source
+    return Written(array.shape, is_sparse(array) and target.format not in _DENSE_FORMATS, source.warnings)
 
 
 def _require_replaceable(input_path: str, path: str, force: bool) -> None:

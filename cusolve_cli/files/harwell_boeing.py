@@ -10,6 +10,7 @@ import numpy as np
 
 from cusolve_cli.files import assembly
 from cusolve_cli.files.arrays import Array
+from cusolve_cli.files.cut_number import cut_number_warnings
 from cusolve_cli.files.deferred import DeferredSource, PairedSource
 from cusolve_cli.files.fortran_fields import FieldFormat, FieldReader, parse_format
 from cusolve_cli.files.messages import quoted, shape_text
@@ -77,7 +78,9 @@ class _File:
         shape = (self.shape[0], int(self.right_side[2]))
         stored = int(self.right_side[3] or 0) if self.right_side[1] in "mM" else None
         header = Header(self.origin.name, "hb", shape, np.result_type(self.dtype, float), "rhs")
-        return DeferredSource(header, functools.partial(self._read_right_side, header, stored))
+        source = DeferredSource(header, functools.partial(self._read_right_side, header, stored))
+        source.warnings += cut_number_warnings(self.origin)
+        return source
 
     def _read_right_side(self, header: Header, stored: int | None, warnings: list[str]) -> Array:
         rows, columns = header.shape
@@ -148,4 +151,6 @@ def open_source(origin: Origin) -> Source:
     file = _File(origin)
     entries = file.count * (2 if file.symmetry else 1)
     header = Header(origin.name, "hb", file.shape, file.dtype, entries=entries, symmetry=file.symmetry)
-    return PairedSource(DeferredSource(header, file.read_matrix), file.right_hand_side)
+    matrix = DeferredSource(header, file.read_matrix)
+    matrix.warnings += cut_number_warnings(origin)
+    return PairedSource(matrix, file.right_hand_side)

@@ -108,10 +108,6 @@ def _single_matrix(origin: Origin, kind: str) -> "Source":
     _refuse_swelling(origin)
     module = importlib.import_module(f"cusolve_cli.files.{_SINGLE_MATRIX[kind]}")
     source: Source = module.open_source(origin)
-    if kind != "npy":
-        from cusolve_cli.files.cut_number import cut_number_warnings
-
-        source.warnings += cut_number_warnings(origin)
     return source
 
 

@@ -27,7 +27,7 @@ def describe(
     inputs: tuple[str, ...], dataset: str | None, transpose: bool, pattern: str | None, recursive: bool
 ) -> Iterator[Record]:
     """Failures are records too. Directories and globs expand as they do for `svd`."""
-    inputs = tuple(path for spec in inputs for path in _result_opened(spec))
+    inputs = tuple(path for spec in inputs for path in _array_files(spec))
     request = Request(Options("svd"), inputs, dataset=dataset, pattern=pattern, recursive=recursive)
     for found in Listing(request).found:
         try:
@@ -39,8 +39,8 @@ def describe(
             yield _record(sources.pop(0), transpose)
 
 
-def _result_opened(spec: str) -> list[str]:
-    """A listing would pass over a result's folder. Its arrays are what it holds."""
+def _array_files(spec: str) -> list[str]:
+    """The arrays in a result's folder, which a listing would pass over. Any other input stays as it is."""
     if not os.path.isdir(spec) or read_saved(spec) is None:
         return [spec]
     return [os.path.join(spec, name) for name in os.listdir(spec) if files.format_of_suffix(name)]

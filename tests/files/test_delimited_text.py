@@ -160,6 +160,14 @@ def test_one_name_above_two_columns_of_integers_raises_the_doubt_of_a_decimal_co
     assert "one with decimal commas" in open_matrix(saved(tmp_path, "load\n1,5\n2,25\n")).warnings[-1]
 
 
+def test_only_a_column_of_text_becomes_a_matrix_where_one_is_wanted(tmp_path):
+    column = open_matrix(saved(tmp_path, "load\n1.5\n2\n")).as_matrix()
+    assert (column.header.shape, column.read().tolist()) == ((2, 1), [[1.5], [2]])
+    assert "skipped line 1" in column.warnings[0]
+    np.save(tmp_path / "b.npy", [1.5, 2])
+    assert open_matrix(tmp_path / "b.npy").as_matrix().header.shape == (2,)
+
+
 def test_a_row_of_totals_is_pointed_out(tmp_path):
     source = open_matrix(saved(tmp_path, "a,1,2\nb,3,4\nTotal,4,6\n"))
     assert "line 3 is read as a row, but may be a total" in source.warnings[-1]

@@ -109,3 +109,9 @@ def test_a_number_with_no_point_is_read_as_written_with_a_warning(tmp_path):
 )
 def test_a_fault_is_refused_with_its_cause(tmp_path, content, cause):
     assert_refused(saved(tmp_path, content), cause)
+
+
+def test_a_right_hand_side_that_is_cut_in_its_last_number_gets_a_warning(tmp_path):
+    body = PLACES + " 1.50000 3.00000-2.00000 4.25000\n 1.23456 7.8"
+    path = saved(tmp_path, boeing("RRA", (2, 3, 4), "(4I3) (4I3) (4F8.5) (2F8.5)", body, "F  1"))
+    assert "may be cut short" in open_matrix(path, "rhs").warnings[0]

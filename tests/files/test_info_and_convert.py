@@ -111,9 +111,14 @@ def test_a_chain_through_every_format_loses_no_digit():
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_sparse_matrix_becomes_dense_only_in_a_dense_format(format):
     scipy.io.mmwrite("S.mtx", sparse.coo_array(WIDE))
-    assert cusolve(f"convert S.mtx T.{format} --transpose").exit_code == 0
+    storage = "dense" if format in ("npy", "csv") else "sparse"
+    assert cusolve(f"convert S.mtx T.{format} --transpose").stderr == f"Wrote T.{format}: 3 x 2, {storage}.\n"
     assert_same(read(f"T.{format}"), WIDE.T)
-    assert open_matrix(f"T.{format}").header.sparse == (format not in ("npy", "csv"))
+    assert open_matrix(f"T.{format}").header.sparse == (storage == "sparse")
+
+
+def test_the_transpose_of_one_column_of_text_is_a_row():
+    assert cusolve("convert - - --transpose", input="1.5\n2\n3\n").stdout == "1.5 2.0 3.0\n"
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -173,6 +178,8 @@ def test_an_existing_file_needs_force_and_survives_a_failure(tmp_path):
     ("output", "code", "cause"),
     [
         ("nowhere/B.npy", 5, "its folder does not exist"),
+        ("B.h5:runs/.", 2, "dots alone"),
+        ("B.npz:runs//K", 2, "empty name"),
         ("B.xlsx", 2, "says no format"),
         ("B.npy --format h5", 2, "says npy"),
     ],

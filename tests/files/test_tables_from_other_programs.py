@@ -43,7 +43,8 @@ DOUBTS = [
     ("0,05\n1,25\n", "one with decimal commas"),
     ("1,5E-03\n2,5E-03\n", "one with decimal commas"),
     ("3,14159265\n2,71828183\n", "one with decimal commas"),
-    ("1,5\n2,25\n" * 5, "one with decimal commas"),
+    ("1,5\n2,25\n3,75\n", "one with decimal commas"),
+    ("1,50\n2,25\n" * 5, "one with decimal commas"),
 ]
 FAULTS = [
     ("3 3\n" + ROWS, "line 1: '3 3' .* is not the size of the 2 × 3 matrix"),
@@ -70,7 +71,15 @@ def test_numbers_that_may_mean_something_else_get_a_warning(tmp_path, content, d
 
 @pytest.mark.parametrize(
     "content",
-    ["1,2\n3,4\n", "2 2\n1 3\n4 5\n", "0 1\n1 0\n2 5\n", "4\n1.5\n2.5\n", "1.25,2.5\n3.75,4", "1\t2\n3\t4"],
+    [
+        "1,2\n3,4\n",
+        "1, 2\n3, 4\n5, 6\n",
+        "2 2\n1 3\n4 5\n",
+        "0 1\n1 0\n2 5\n",
+        "4\n1.5\n2.5\n",
+        "1.25,2.5\n3.75,4",
+        "1\t2\n3\t4",
+    ],
 )
 def test_an_ordinary_small_table_raises_no_doubt(tmp_path, content):
     assert open_matrix(saved(tmp_path, content)).warnings == []

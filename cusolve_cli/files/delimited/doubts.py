@@ -5,7 +5,6 @@ import re
 from cusolve_cli.files.delimited.cells import counts_from, is_label, is_whole, none_is_whole
 
 _FEWEST_ROWS = 3
-_FEWEST_ROWS_WITH_NO_ROUND_NUMBER = 10
 
 
 def may_be_header(top: list[str], below: list[list[str]]) -> bool:
@@ -37,9 +36,7 @@ def may_be_one_column(names: list[str], texts: list[str]) -> bool:
     fractions = [match for match in matches if match]
     if len(fractions) < len(texts) or len(names) > 1:
         return False
-    if names or any(
-        match[2] or len(match[1]) > 4 or re.match(r"-0,|.*,0\d", match[0]) for match in fractions
-    ):
+    # People type two such lines as a 2×2 matrix, so there the digits must look like a fraction's.
+    if names or len(texts) >= _FEWEST_ROWS:
         return True
-    none_round = not any(match[1].endswith("0") for match in fractions)
-    return none_round and len(texts) >= _FEWEST_ROWS_WITH_NO_ROUND_NUMBER
+    return any(match[2] or len(match[1]) > 4 or re.match(r"-0,|.*,0\d", match[0]) for match in fractions)

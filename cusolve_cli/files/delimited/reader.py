@@ -6,6 +6,7 @@ import re
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
+from cusolve_cli.files.cut_number import cut_number_warnings
 from cusolve_cli.files.delimited.layout import Layout, find_layout
 from cusolve_cli.files.delimited.remarks import are_sized_triplets, remarks
 from cusolve_cli.files.delimited.rows import RowError, Table
@@ -38,8 +39,7 @@ def open_source(origin: Origin) -> Source:
         )
     _refuse_bare_matrix_market(origin, values)
     warnings = [*layout.warnings, *remarks(table, values, sample)]
-    is_vector = values.shape[1] == 1 and values.size > 1
-    return _source(origin, values[:, 0] if is_vector else values, warnings)
+    return _source(origin, values, warnings)
 
 
 def shows_numbers(origin: Origin) -> bool:
@@ -50,8 +50,11 @@ def shows_numbers(origin: Origin) -> bool:
 
 
 def _source(origin: Origin, values: Array, warnings: list[str]) -> Source:
-    source = ArraySource(values, Header(origin.name, "csv", values.shape, values.dtype))
-    source.warnings += [f"{origin.label}: {warning}" for warning in warnings]
+    is_column = values.shape[1:] == (1,) and values.size > 1
+    values = values[:, 0] if is_column else values
+    header = Header(origin.name, "csv", values.shape, values.dtype, may_be_column=is_column)
+    source = ArraySource(values, header)
+    source.warnings += [f"{origin.label}: {warning}" for warning in warnings] + cut_number_warnings(origin)
     return source
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from cusolve_cli.files import assembly
 from cusolve_cli.files.arrays import Array
+from cusolve_cli.files.cut_number import cut_number_warnings
 from cusolve_cli.files.deferred import DeferredSource
 from cusolve_cli.files.matrix_market.body import Entries, count_entries, read_entries, wrong_count
 from cusolve_cli.files.matrix_market.header import Banner, read_banner
@@ -33,8 +34,11 @@ def open_source(origin: Origin) -> Source:
     shape = banner.shape[:1] if banner.is_vector else banner.shape
     header = Header(origin.name, "mtx", shape, banner.dtype, entries=entries, symmetry=banner.symmetry)
     if banner.indices:
-        return DeferredSource(header, functools.partial(_read_sparse, origin, banner))
-    return DeferredSource(header, lambda _: _read_dense(origin, banner).reshape(shape))
+        source = DeferredSource(header, functools.partial(_read_sparse, origin, banner))
+    else:
+        source = DeferredSource(header, lambda _: _read_dense(origin, banner).reshape(shape))
+    source.warnings += cut_number_warnings(origin)
+    return source
 
 
 def _read_sparse(origin: Origin, banner: Banner, warnings: list[str]) -> Any:
