@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, Host, transposed
+from cusolve_cli.backends.layout import Array, DType, Host, transposed
 from cusolve_cli.backends.operand import Operand, product
 
 if TYPE_CHECKING:
@@ -76,12 +76,21 @@ class Band:
     def times(self, backend: Backend, x: Array, adjoint: bool) -> Array:
         diagonal, below, above = self.diagonal, self.below, self.above
         if adjoint:
-            diagonal, below, above = diagonal.conj(), above, below
+            below, above = (None if side is None else side.conj() for side in (above, below))
+            diagonal = diagonal.conj()
         out = backend.copy(x, np.result_type(x.dtype, diagonal.dtype), row_scale=diagonal)
         if below is not None:
             backend.copy(x[:, :-1], into=out[:, 1:], row_scale=below, add=True)
         if above is not None:
             backend.copy(x[:, 1:], into=out[:, :-1], row_scale=above, add=True)
+        return out
+
+    def as_stack(self, backend: Backend, dtype: DType) -> Array:
+        batch, n = self.diagonal.shape
+        out = backend.zeros((batch, n, n), dtype)
+        for view, values in ((out, self.diagonal), (out[:, 1:], self.below), (out[:, :, 1:], self.above)):
+            if values is not None:
+                backend.set_diagonal(view, values)
         return out
 
 

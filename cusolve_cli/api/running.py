@@ -10,8 +10,8 @@ from typing import Any
 
 from cusolve_cli.api.arguments import as_source, is_on_gpu
 from cusolve_cli.api.result import CusolveWarning, Result
-from cusolve_cli.errors import CusolveError, InaccurateError, UsageError
-from cusolve_cli.jobs.compute import Inputs, Session, compute
+from cusolve_cli.errors import CusolveError, InaccurateError, UnavailableError, UsageError
+from cusolve_cli.jobs.compute import Computed, Inputs, Session, compute
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record, json_value, record_of_error
 from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors
@@ -24,17 +24,14 @@ def run(options: Options, a: Any, second: Any = None) -> Result:
     started = time.perf_counter()
     matrix = _factors_of(a, options) if isinstance(a, Result) else as_source(a, "a")
     inputs = Inputs(matrix, None if second is None else as_source(second, _SECOND_NAMES[options.command]))
+    given = [*(a.arrays.values() if isinstance(a, Result) else [a]), second]
+    gpu = next((_gpu_of(value) for value in given if is_on_gpu(value)), None)
     try:
         computed = compute(inputs, options, _session())
+        arrays, factors = _handed_over(computed, matrix, options, gpu)
     except CusolveError as error:
         error.report = json_value(record_of_error(error, options.command, None))
         raise
-    given = [*(a.arrays.values() if isinstance(a, Result) else [a]), second]
-    gpu = next((_gpu_of(value) for value in given if is_on_gpu(value)), None)
-    arrays = {name: _delivered(array, gpu) for name, array in computed.arrays.items()}
-    factors = None
-    if options.command == "factor" and isinstance(matrix, ArraySource):
-        factors = _saved(arrays, computed.record, options, matrix)
     computed.record["seconds"]["total"] = time.perf_counter() - started
     result = Result(arrays, json_value(computed.record), factors)
     warn_of(result.report["warnings"], stacklevel=4)
@@ -65,6 +62,18 @@ def _factors_of(result: Result, options: Options) -> SavedFactors:
             "one of factor. Give one of its .arrays."
         )
     return result.factors
+
+
+def _handed_over(
+    computed: Computed, matrix: ArraySource | SavedFactors, options: Options, gpu: Any
+) -> tuple[dict[str, Any], SavedFactors | None]:
+    try:
+        arrays = {name: _delivered(array, gpu) for name, array in computed.arrays.items()}
+        if options.command != "factor" or isinstance(matrix, SavedFactors):
+            return arrays, None
+        return arrays, _saved(arrays, computed.record, options, matrix)
+    except MemoryError as error:  # CuPy's is one too.
+        raise UnavailableError(f"There is no room for the result: {str(error).rstrip('.')}.") from error
 
 
 def _saved(arrays: dict[str, Any], record: Record, options: Options, matrix: ArraySource) -> SavedFactors:

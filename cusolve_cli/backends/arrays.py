@@ -1,7 +1,7 @@
 """The few array operations that methods and checks are written in.
 
 Matrices stay on the device. Vectors of length n, such as scalings, orders and eigenvalues, are NumPy
-arrays on the host. So the GPU needs only four small kernels, and never waits for CuPy to compile one.
+arrays on the host. So the GPU needs only five small kernels, and never waits for CuPy to compile one.
 """
 
 from abc import ABC, abstractmethod
@@ -91,6 +91,10 @@ class Arrays(ABC):
 
         Works in place on a column-major stack. The partner's columns turn with v's first ones.
         """
+
+    @abstractmethod
+    def swap_rows(self, a: Array, partners: Host, widths: Host) -> None:
+        """For each i in turn, swap the first widths[b, i] entries of rows i and partners[b, i], in place."""
 
     @abstractmethod
     def _copy(self, a: Array, out: Array, recipe: Recipe) -> None: ...

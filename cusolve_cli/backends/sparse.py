@@ -117,9 +117,9 @@ class SparseOperand(Operand):
 def prepare_device(backend: Backend) -> None:
     """Compile what sparse operands need there, which their first use would otherwise do."""
     if backend.is_gpu:
-        from cusolve_cli.backends.gpu.sparse_kernels import kernels
+        from cusolve_cli.backends.gpu.kernels import kernels
 
-        kernels(backend.name)
+        kernels("sparse", backend.name)
 
 
 def sparse_operand(backend: Backend, matrix: Csr, pattern: Pattern | None = None) -> SparseOperand:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,10 @@ class Check:
     def passed(self) -> Host:
         """NaN fails."""
         return np.asarray(self.values <= self.limits)
+
+    def entry(self, value: float, limit: float) -> dict[str, Any]:
+        """As a record lists it, at one member."""
+        return {"name": self.name, "value": value, "limit": limit, "passed": value <= limit, "how": self.how}
 
 
 def usual_limit(problem: Problem) -> float:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Array, Host, transposed
 from cusolve_cli.methods.factorization import (
     Factorization,
     factor_type,
@@ -13,6 +14,7 @@ from cusolve_cli.methods.factorization import (
     zero_pivots,
 )
 from cusolve_cli.problem import Outcome, Problem
+from cusolve_cli.products import Band, permutation_of
 
 
 class LDL(Factorization):
@@ -38,49 +40,33 @@ def solve(problem: Problem, method: str) -> Outcome:
 
 
 def factor(problem: Problem, method: str) -> Outcome:
-    backend = problem.backend
+    backend, shape = problem.backend, problem.a.shape
     ldl = LDL(problem, None)
-    lower = np.tril(backend.download(ldl.packed))
     pivots = backend.read_vectors(ldl.pivots).copy()
-    pivots[list(ldl.faults)] = np.arange(1, lower.shape[1] + 1)
-    order, opens_block = _apply_swaps(lower, pivots)
+    pivots[list(ldl.faults)] = np.arange(1, shape[1] + 1)
+    opens_block = (pivots < 0) & (np.cumsum(pivots < 0, axis=1) % 2 == 1)
+    # In C order, where rows are quick to swap.
+    lower = backend.copy(ldl.packed, part="lower", into=transposed(backend.empty(shape, ldl.dtype)))
+    order = _finish_swaps(backend, lower, pivots, opens_block)
 
-    steps = np.arange(lower.shape[1])
-    diagonal = lower[:, steps, steps]
-    below = np.where(opens_block[:, :-1], lower[:, steps[1:], steps[:-1]], 0)
-    lower[:, steps, steps] = 1
-    lower[:, steps[1:], steps[:-1]] -= below
+    diagonal, subdiagonal = backend.diagonal(lower), backend.diagonal(lower[:, 1:])
+    below = np.where(opens_block[:, :-1], subdiagonal, 0)
     above = below.conj() if ldl.conjugated else below
-
-    blocks = backend.zeros(lower.shape, ldl.dtype)
-    for view, values in ((blocks, diagonal), (blocks[:, 1:], below), (blocks[:, :, 1:], above)):
-        backend.set_diagonal(view, values)
+    backend.set_diagonal(lower, 1.0)
+    backend.set_diagonal(lower[:, 1:], subdiagonal - below)
+    blocks = Band(diagonal, below, above).as_stack(backend, ldl.dtype)
     details = _determinant_and_inertia(diagonal, below, above, opens_block, problem.structure.hermitian)
     details["conjugated"] = ldl.conjugated
-    return Outcome({"L": backend.upload(lower), "D": blocks, "perm": order}, details, ldl.faults)
+    return Outcome({"L": lower, "D": blocks, "perm": order}, details, ldl.faults)
 
 
-def _apply_swaps(lower: Host, pivots: Host) -> tuple[Host, Host]:
-    """sytrf swaps rows only in the columns still to come. Swap them in the finished ones too.
-
-    Returns the permutation, and where each block of order 2 begins.
-    """
-    batch, n = pivots.shape
-    members = np.arange(batch)
-    order = np.tile(np.arange(n, dtype=np.int64), (batch, 1))
-    opens_block = (pivots < 0) & (np.cumsum(pivots < 0, axis=1) % 2 == 1)
-    for step in range(n):
-        # A block of order 2 swaps its second row, and leaves its own first column alone.
-        closes = (pivots[:, step] < 0) & ~opens_block[:, step]
-        partner = np.where(opens_block[:, step], step, np.abs(pivots[:, step]) - 1)
-        order[members, step], order[members, partner] = order[members, partner], order[members, step]
-        for chosen, stop in ((members[closes], step - 1), (members[~closes], step)):
-            other = partner[chosen]
-            lower[chosen, step, :stop], lower[chosen, other, :stop] = (
-                lower[chosen, other, :stop],
-                lower[chosen, step, :stop],
-            )
-    return order, opens_block
+def _finish_swaps(backend: Backend, lower: Array, pivots: Host, opens_block: Host) -> Host:
+    """sytrf swaps rows only in the columns still to come. Swap them in the others too, and give the order."""
+    steps = np.arange(pivots.shape[1])
+    # A block of order 2 swaps its second row, and leaves its own first column alone.
+    partners = np.where(opens_block, steps, np.abs(pivots) - 1)
+    backend.swap_rows(lower, partners, widths=steps - ((pivots < 0) & ~opens_block))
+    return permutation_of(partners, len(steps))
 
 
 def _determinant_and_inertia(

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, DType, Host, is_column_major, transposed, unit_scale
+from cusolve_cli.backends.layout import Array, DType, is_column_major, transposed, unit_scale
+from cusolve_cli.methods.bands import BlockDiagonal, Tridiagonal
 from cusolve_cli.methods.factorization import Factorization, solved
 from cusolve_cli.methods.least_squares import TallQR, solved_if_full_rank
 from cusolve_cli.problem import Outcome, Problem, faults_where
@@ -27,10 +28,8 @@ class SavedProduct(Factorization):
         for factor in reversed(self._factors) if adjoint else self._factors:
             if isinstance(factor, Rows):
                 b = factor.times(backend, b, not adjoint)
-            elif isinstance(factor, Band):
-                b = backend.copy(
-                    backend.upload(_solve_band(factor, backend.download(b), adjoint)), self.dtype
-                )
+            elif isinstance(factor, BlockDiagonal | Tridiagonal):
+                b = factor.solve(b, adjoint)
             elif isinstance(factor, Matrix) and factor.form == "orthonormal":
                 b = backend.matmul(factor.array, b, adjoint_a=adjoint == factor.adjoint)
             elif isinstance(factor, Matrix):
@@ -38,15 +37,15 @@ class SavedProduct(Factorization):
                 backend.trsm(factor.array, b, lower=lower, adjoint=flipped, unit=factor.plus_identity)
         return b
 
-    def _ready(self, problem: Problem, factor: Factor) -> Factor:
+    def _ready(self, problem: Problem, factor: Factor) -> Factor | BlockDiagonal | Tridiagonal:
         backend = self.backend
+        if isinstance(factor, Band):
+            return Tridiagonal(backend, factor, self.dtype)
         if not isinstance(factor, Matrix) or factor.form == "orthonormal":
             return factor
         array = factor.array
         if factor.form == "blocks":
-            return Band(
-                backend.diagonal(array), backend.diagonal(array[:, 1:]), backend.diagonal(array[:, :, 1:])
-            )
+            return BlockDiagonal(backend, array)
         if not factor.plus_identity:
             fault = problem.singular("a factor has a zero on its diagonal")
             self.faults |= faults_where((backend.diagonal(array) == 0).any(axis=1), lambda _: fault)
@@ -78,24 +77,3 @@ def solve(problem: Problem, method: str) -> Outcome:
         fault = dataclasses.replace(problem.singular("its saved factors give no finite answer"), final=False)
         outcome.faults = faults_where(lost, lambda _: fault) | outcome.faults
     return outcome
-
-
-def _solve_band(band: Band, b: Host, adjoint: bool) -> Host:
-    """On the host: the work is O(n), and it needs pivoting. A singular member gives NaN."""
-    from scipy.linalg import LinAlgError, solve_banded
-
-    batch, n = band.diagonal.shape
-    below, above = (np.zeros((batch, n - 1)) if side is None else side for side in (band.below, band.above))
-    rows = np.zeros((batch, 3, n), b.dtype)
-    rows[:, 0, 1:], rows[:, 1], rows[:, 2, :-1] = (
-        (below, band.diagonal, above) if adjoint else (above, band.diagonal, below)
-    )
-    x = np.empty_like(b)
-    for member in range(batch):
-        try:
-            x[member] = solve_banded(
-                (1, 1), rows[member].conj() if adjoint else rows[member], b[member], check_finite=False
-            )
-        except LinAlgError:
-            x[member] = np.nan
-    return x

@@ -9,6 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cusolve_cli as cs
+from cusolve_cli import plan
 
 pytestmark = pytest.mark.gpu
 
@@ -49,16 +50,83 @@ def test_a_cupy_array_stays_on_its_gpu_and_is_not_changed(cupy, layout):
         assert_array_equal(given.get(), original)
 
 
-def test_the_matrix_makes_no_trip_through_the_host(cupy):
-    a = cupy.asarray(RNG.standard_normal((1024, 1024)))
-    cs.svd(a)  # Imports and kernels are paid for here.
+def host_peak(call):
+    """The most host memory that a call holds at once, and its result, even if part of that failed."""
+
+    def result():
+        try:
+            return call()
+        except cs.InaccurateError as error:
+            return error.result
+
+    result()  # Imports and kernels are paid for here.
     tracemalloc.start()
     try:
-        cs.svd(a)
-        _, peak = tracemalloc.get_traced_memory()
+        found = result()
+        return tracemalloc.get_traced_memory()[1], found
     finally:
         tracemalloc.stop()
+
+
+@pytest.fixture
+def large(cupy):
+    """General, indefinite and definite."""
+    a = np.random.default_rng(1).standard_normal((1024, 1024))
+    return [cupy.asarray(one) for one in (a, a + a.T, a + a.T + 128 * np.eye(1024))]
+
+
+CALLS = {
+    "svd": lambda a, s, p: cs.svd(a),
+    "svd, checked in full": lambda a, s, p: cs.svd(a, center=True, energy=0.9, check="full"),
+    "eig": lambda a, s, p: cs.eig(s, fill="upper"),
+    "eig with a mass": lambda a, s, p: cs.eig(s, mass=p, smallest=500),
+    "solve": lambda a, s, p: cs.solve(a, s, precision="mixed"),
+    "least squares": lambda a, s, p: cs.solve(a[:, :900], s),
+    "minimum norm": lambda a, s, p: cs.solve(a[:900], s[:900], method="svd"),
+    "apply": lambda a, s, p: cs.factor(a, method="qr", apply=s),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_no_matrix_makes_a_trip_through_the_host(large, name):
+    peak, result = host_peak(lambda: CALLS[name](*large))
+    assert result.report["status"] == "ok" and peak < large[0].nbytes / 4
+
+
+@pytest.mark.parametrize("method", ["cholesky", "lu", "qr", "ldl", "tridiagonal", "bidiagonal"])
+def test_nor_do_factors_or_the_solves_with_them(large, method):
+    a, b = large[2 if method == "cholesky" else 1], large[0]
+    peak, result = host_peak(lambda: cs.solve(cs.factor(a, method=method), b))
     assert peak < a.nbytes / 4
+    assert_allclose(a.get() @ on_host(result)["X"], b.get(), atol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::cusolve_cli.CusolveWarning")
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_nor_does_a_stack_whose_members_go_different_ways(cupy, monkeypatch, in_parts):
+    if in_parts:
+        monkeypatch.setattr(plan, "members_at_once", lambda attempt, facts, machine: min(3, facts.shape[0]))
+    a, b = np.random.default_rng(2).standard_normal((2, 8, 512, 512))
+    a = a[:, :, :500].copy()
+    a[1, :, 0], a[6, :, 3], a[4, 0, 0] = 0, a[6, :, 4], np.nan
+    given = cupy.asarray(a), cupy.asarray(b)
+    peak, result = host_peak(lambda: cs.solve(*given))
+    assert peak < b[0].nbytes
+    assert result.report["details"]["rank"] == [500, 499, 500, 500, None, 500, 499, 500]
+    x, good = on_host(result)["X"], np.arange(8) != 4
+    assert np.isnan(x[4]).all()
+    assert_allclose(x[good], np.linalg.pinv(a[good], 1e-10) @ b[good], atol=1e-9)
+
+
+def test_a_trip_through_the_host_would_show(large):
+    assert host_peak(large[0].get)[0] >= large[0].nbytes
+
+
+def test_a_result_with_no_room_on_the_gpu_is_a_typed_error(cupy):
+    a, pool = cupy.asarray(RNG.standard_normal((512, 512))), cupy.cuda.MemoryPool()
+    pool.set_limit(size=a.nbytes // 2)
+    with cupy.cuda.using_allocator(pool.malloc), pytest.raises(cs.UnavailableError, match="no room"):
+        cs.factor(a, device="cpu")
 
 
 def test_a_result_outlives_later_calls(cupy):

@@ -142,6 +142,20 @@ def test_matmul_takes_any_layout_and_adjoint(backend, sizes, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(1, 1, 1), (7, 9, 9), (2, 40, 300)], ids=str)
+def test_swap_rows_makes_each_swap_in_turn_up_to_its_width(backend, shape, dtype):
+    a, rng, (batch, m, n) = gaussian(shape, dtype), np.random.default_rng(0), shape
+    partners, widths, expected = rng.integers(0, m, (batch, m)), rng.integers(0, n + 1, (batch, m)), a.copy()
+    for member, row in np.ndindex(batch, m):
+        pair, width = [row, partners[member, row]], widths[member, row]
+        expected[member, pair, :width] = expected[member, pair[::-1], :width]
+    for index in range(3):
+        stack = list(layouts(backend, a.copy()))[index]
+        backend.swap_rows(stack, partners, widths)
+        assert np.array_equal(backend.download(stack), expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_normalize_phases_turns_the_first_large_entry(backend, dtype):
     a = gaussian((3, 100, 9), dtype) / 100
     a[:, 40], a[:, 70] = -1.9 * np.sign(a[:, 40]), 2

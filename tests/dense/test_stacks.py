@@ -183,6 +183,42 @@ def test_ldl_solves_hermitian_and_symmetric_members_of_one_stack():
     np.testing.assert_allclose(x, np.linalg.solve(a, b))
 
 
+@pytest.mark.parametrize("at_once", [1, 2])
+def test_ldl_factors_end_the_same_way_in_every_member(monkeypatch, at_once):
+    monkeypatch.setattr(plan, "members_at_once", lambda attempt, facts, machine: min(at_once, facts.shape[0]))
+    hermitian, symmetric = (
+        matrix("gaussian", 5, 5, "complex128", form) for form in ("hermitian", "symmetric")
+    )
+    with pytest.raises(InvalidInputError, match="Hermitian and others complex symmetric"):
+        run("factor", np.stack([hermitian, symmetric]), method="ldl", device="cpu")
+    a, b = np.stack([hermitian.real, hermitian]), gaussian((5,))
+    factors = run_ok("factor", a, method="ldl", device="cpu")
+    assert factors.report["details"]["conjugated"]
+    np.testing.assert_allclose(run_ok("solve", factors, b, device="cpu").arrays["X"], np.linalg.solve(a, b))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("adjoint", [False, True])
+@pytest.mark.parametrize("columns", [1, 20])
+@pytest.mark.parametrize("method", ["ldl", "tridiagonal", "bidiagonal"])
+def test_saved_factors_with_a_narrow_middle_solve_at_once(device, method, columns, adjoint, dtype):
+    a = stack_of(["gaussian"] * 3, 12, 12, dtype, FORMS.get(method, "general"))
+    a[:, np.arange(12), np.arange(12)] = 0  # So that ldl takes blocks of order 2.
+    factors, b = run_ok("factor", a, method=method, device=device), gaussian((3, 12, columns), dtype)
+    result = run_ok("solve", factors, b, adjoint=adjoint, device=device)
+    assert result.report["reason"] == "saved factors" and result.report["details"]["refinements"] <= 1
+    for system in zip(a.conj().swapaxes(1, 2) if adjoint else a, b, result.arrays["X"], strict=True):
+        judges.judge_solution(*system)
+
+
+def test_members_that_keep_fewer_triplets_or_fail_are_padded_or_nan(device):
+    a = np.stack([np.diag([4.0, 1e-3, 0]), np.full((3, 3), np.nan), np.eye(3)])
+    arrays = run("svd", a, device=device, energy=0.9).arrays
+    assert np.isnan(arrays["U"][1]).all() and np.isnan(arrays["S"][1]).all()
+    np.testing.assert_allclose(arrays["S"][::2], [[4, 0, 0], [1, 1, 1]])
+    np.testing.assert_allclose(arrays["U"][0], np.diag([1.0, 0, 0]), atol=1e-15)
+
+
 @pytest.mark.parametrize("method", ["cholesky", "lu", "ldl"])
 def test_a_member_that_was_not_factored_does_not_spoil_the_figures_of_a_later_solve(device, method):
     a, b = np.stack([matrix("gaussian", 4, 4, "float64", "definite"), np.ones((4, 4))]), gaussian((4,))

@@ -82,6 +82,13 @@ class CpuArrays(Arrays):
         if partner is not None:
             self.copy(partner, into=partner, column_scale=turns[:, : partner.shape[2]])
 
+    def swap_rows(self, a: Array, partners: Host, widths: Host) -> None:
+        for row in np.flatnonzero((partners != np.arange(a.shape[1])).any(axis=0)):
+            for width in set(widths[:, row].tolist()):
+                members = np.flatnonzero(widths[:, row] == width)
+                own, other = (members, row, slice(width)), (members, partners[members, row], slice(width))
+                a[own], a[other] = a[other], a[own]
+
     def _copy(self, a: Array, out: Array, recipe: Recipe) -> None:
         def copy_tile(tile: Tile) -> None:
             values = _read_part(a, tile, recipe) if recipe.part else _read(a, tile, recipe)

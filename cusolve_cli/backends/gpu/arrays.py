@@ -1,7 +1,5 @@
-"""The array operations on the GPU: the kernels of kernels.cu, and cuBLAS's products."""
+"""The array operations on the GPU: the kernels of dense.cu, and cuBLAS's products."""
 
-import functools
-from pathlib import Path
 from typing import Any
 
 import cupy
@@ -9,6 +7,7 @@ import numpy as np
 
 from cusolve_cli.backends.arrays import Arrays, Kind, Recipe
 from cusolve_cli.backends.gpu import transfer
+from cusolve_cli.backends.gpu.kernels import KINDS, kernels, struct
 from cusolve_cli.backends.gpu.library import Library
 from cusolve_cli.backends.layout import Array, DType, Host, is_column_major, leading, real_type, transposed
 from cusolve_cli.sources import Source
@@ -22,7 +21,6 @@ _ABSENT: View = (0, 0, 0, 0, 0)
 _TYPES = {"f": 0, "d": 1, "F": 2, "D": 3}
 _PARTS = {None: 0, "lower": 1, "upper": 2}
 _MIRRORS = {None: 0, "plain": 1, "conjugate": 2, "skew": 3}
-_KINDS = {"max": 0, "sum": 1, "squares": 2}
 _TILE, _WARPS = 32, 8
 _ENOUGH_BLOCKS = 2048
 # The host reduces this many partial results in less time than a launch takes.
@@ -39,11 +37,6 @@ def _view(a: Any) -> View:
     size = a.itemsize
     member, row, column = a.strides
     return a.data.ptr, member // size, row // size, column // size, _TYPES[a.dtype.char]
-
-
-@functools.cache
-def _struct_of(count: int) -> DType:
-    return np.dtype([("fields", np.int64, count)])
 
 
 class GpuResult:
@@ -83,10 +76,7 @@ class GpuArrays(Arrays):
         self.name = f"gpu:{index}"
         self.index = index
         with cupy.cuda.Device(index):
-            code = Path(__file__).with_name("kernels.cu").read_text(encoding="utf-8")
-            module = cupy.RawModule(code=code, options=("--std=c++17",))
-            names = ("copy", "magnitudes", "triangles", "normalize_phases")
-            self._kernels = {name: module.get_function(name) for name in names}
+            self._kernels = kernels("dense", self.name)
             self.library = Library(lambda: self.routines)
             self._one = self.upload(np.ones(1))
 
@@ -157,6 +147,14 @@ class GpuArrays(Arrays):
         if partner is not None:
             self._launch_copy(partner, partner, [*[_ABSENT] * 4, _view(turns)], (0, 0, 0, 0))
 
+    def swap_rows(self, a: Array, partners: Host, widths: Host) -> None:
+        batch, m, n = a.shape
+        alive: list[Any] = []
+        tables = [self._table(table.astype(np.int64), alive) for table in (partners, widths)]
+        self._launch(
+            "swap_rows", _blocks(batch * n, _TILE * _WARPS), *_view(a), *sum(tables, ()), batch, m, n
+        )
+
     def gram(self, a: Array) -> Array:
         batch, m, n = a.shape
         if n < _SYRK_FROM or not is_column_major(a):
@@ -206,7 +204,7 @@ class GpuArrays(Arrays):
         blocks = batch * _blocks(m, _TILE if read_down else _WARPS)
         splits = max(1, min(_blocks(_ENOUGH_BLOCKS, blocks), n // 512))
         out = cupy.empty((batch, splits, m), np.float64)
-        settings = out.data.ptr, m, n, splits, _KINDS[kind], read_down
+        settings = out.data.ptr, m, n, splits, KINDS[kind], read_down
         self._launch("magnitudes", blocks * splits, *_view(a), *row_scale, *column_scale, *settings)
         return out
 
@@ -232,5 +230,4 @@ class GpuArrays(Arrays):
         return alive[-1].data.ptr, *steps, _TYPES.get(table.dtype.char, 0)
 
     def _launch(self, kernel: str, blocks: int, *fields: int) -> None:
-        job = np.array(fields, np.int64).view(_struct_of(len(fields)))
-        self._kernels[kernel]((blocks,), (_TILE, _WARPS), (job,))
+        self._kernels[kernel]((blocks,), (_TILE, _WARPS), (struct(*fields),))

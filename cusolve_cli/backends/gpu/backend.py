@@ -78,9 +78,7 @@ class GpuBackend(GpuFactorizations):
             head = self.library.params, int(vectors), uplo(lower), n, cuda_type(a.dtype)
             return *head, *with_leading(a[members]), cuda_type(w.dtype), w[members], cuda_type(a.dtype)
 
-        step = (
-            self._members_a_call(a, arguments(slice(None))) if batch > 1 and n <= _BATCHED_SYEV_UP_TO else 0
-        )
+        step, sizes = self._members_a_call(a, arguments(slice(None)))
         if not step:
             info = self.library.solver("Xsyevd", a.dtype, *arguments(slice(None)), BYTES, INFO)
             return self.read_vectors(w), info
@@ -88,23 +86,25 @@ class GpuBackend(GpuFactorizations):
         for start in range(0, batch, step):
             count = min(step, batch - start)
             part = *arguments(slice(start, start + count)), BYTES, INFO, count
-            infos.append(self.library.solver("XsyevBatched", a.dtype, *part, batched=True))
+            known = sizes if count == step else None
+            infos.append(self.library.solver("XsyevBatched", a.dtype, *part, sizes=known, batched=True))
         return self.read_vectors(w), np.concatenate(infos)
 
-    def _members_a_call(self, a: Array, arguments: tuple[object, ...]) -> int:
-        """How many members XsyevBatched can take at once: 0 if the library lacks it."""
-        count = min(a.shape[0], _MOST_MEMBERS, (2**31 - 1) // a[0].size)
+    def _members_a_call(self, a: Array, arguments: tuple[object, ...]) -> tuple[int, list[int]]:
+        """How many members XsyevBatched should take at once, if any, and its workspace for them."""
+        batch, n, _ = a.shape
+        count = min(batch, _MOST_MEMBERS, (2**31 - 1) // n**2) if n <= _BATCHED_SYEV_UP_TO else 0
         while count > 1:
             try:
-                needed = self.library.workspace_size("XsyevBatched", a.dtype, (*arguments, count), 1)[0]
-                if needed <= _MOST_WORKSPACE and self._has_room_for(needed):
-                    return int(count)
+                sizes = self.library.workspace_size("XsyevBatched", a.dtype, (*arguments, count), 1)
+                if sizes[0] <= _MOST_WORKSPACE and self._has_room_for(sizes[0]):
+                    return int(count), sizes
             except MissingRoutineError:
                 break
             except TooLargeError:
                 pass
             count = -(-count // 2)
-        return 0
+        return 0, []
 
     def _has_room_for(self, size: int) -> bool:
         """Asking the pool is far cheaper than asking the driver."""

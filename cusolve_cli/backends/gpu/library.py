@@ -65,12 +65,14 @@ class Library:
         dtype: DType,
         *arguments: Any,
         query: tuple[Any, ...] | None = None,
+        sizes: list[int] | None = None,
         batched: bool = False,
         after_each: Callable[[], None] | None = None,
     ) -> Host:
         """Run a cuSOLVER routine on each member of the stacks among the arguments, or once if `batched`.
 
         The workspace query takes the arguments other than the workspace and `info`, unless `query` is given.
+        With `sizes` from an earlier one, none is made.
         """
         name, function = _find("cusolverDn", routine, dtype, "")
         stacks: list[Any] = [
@@ -81,7 +83,8 @@ class Library:
         info.data.memset_async(0, info.nbytes)
         fills: dict[int, list[Any]] = {id(INFO): [info]}
         if any(item is WORK or item is BYTES for item in arguments):
-            fills |= self._workspace(routine, dtype, arguments, query, stacks[0])
+            sizes = sizes or self._ask_for_sizes(routine, dtype, arguments, query)
+            fills |= _workspace(routine, dtype, sizes, stacks[0])
         given = [value for item in arguments for value in fills.get(id(item), [item])]
         self._routines()[name] = None
         self._run(name, function, self.solver_handle, given, 1 if batched else batch, after_each)
@@ -118,28 +121,14 @@ class Library:
         except LIBRARY_ERRORS as error:
             raise TooLargeError(f"{name} does not take a matrix of this size ({error}).") from error
 
-    def _workspace(
-        self,
-        routine: str,
-        dtype: DType,
-        arguments: tuple[Any, ...],
-        query: tuple[Any, ...] | None,
-        first: Any,
-    ) -> dict[int, list[Any]]:
+    def _ask_for_sizes(
+        self, routine: str, dtype: DType, arguments: tuple[Any, ...], query: tuple[Any, ...] | None
+    ) -> list[int]:
         slots = [index for index, item in enumerate(arguments) if any(item is s for s in (WORK, BYTES, INFO))]
         trailing = arguments[slots[-1] + 1 :] if query is None else ()
-        sizes = self.workspace_size(
+        return self.workspace_size(
             routine, dtype, query or (*arguments[: slots[0]], *trailing), len(trailing)
         )
-        if routine.startswith("X"):
-            work = cupy.empty(max(sizes[0], 1), np.uint8)
-            # cuSOLVER 11.7.1 reads this workspace before it writes it.
-            if routine == "XsyevBatched" and cusolver.getProperty(_MAJOR_VERSION) < 12:
-                work.data.memset_async(0, work.nbytes)
-            return {id(BYTES): [work, sizes[0], np.zeros(max(sizes[1], 1), np.uint8), sizes[1]]}
-        if sizes[0] < 0 or (sizes[0] == 0 and first[0].size > _LARGE):
-            raise TooLargeError(f"The workspace of cuSOLVER's {routine} is past its 32-bit limit.")
-        return {id(WORK): [cupy.empty(max(sizes[0], 1), dtype)], id(LENGTH): [sizes[0]]}
 
     def _run(
         self,
@@ -160,6 +149,19 @@ class Library:
                     function(handle, *[start + member * step for start, step in places])
         except LIBRARY_ERRORS as error:
             raise UnavailableError(f"{name} could not run ({error}).") from error
+
+
+def _workspace(routine: str, dtype: DType, sizes: list[int], first: Any) -> dict[int, list[Any]]:
+    """The arguments that take the place of WORK and LENGTH, or of BYTES."""
+    if routine.startswith("X"):
+        work = cupy.empty(max(sizes[0], 1), np.uint8)
+        # cuSOLVER 11.7.1 reads this workspace before it writes it.
+        if routine == "XsyevBatched" and cusolver.getProperty(_MAJOR_VERSION) < 12:
+            work.data.memset_async(0, work.nbytes)
+        return {id(BYTES): [work, sizes[0], np.zeros(max(sizes[1], 1), np.uint8), sizes[1]]}
+    if sizes[0] < 0 or (sizes[0] == 0 and first[0].size > _LARGE):
+        raise TooLargeError(f"The workspace of cuSOLVER's {routine} is past its 32-bit limit.")
+    return {id(WORK): [cupy.empty(max(sizes[0], 1), dtype)], id(LENGTH): [sizes[0]]}
 
 
 def _place(item: Any) -> tuple[int, int]:

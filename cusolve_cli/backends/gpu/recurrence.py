@@ -3,7 +3,7 @@
 import cupy
 import numpy as np
 
-from cusolve_cli.backends.gpu.sparse_kernels import THREADS, kernels, struct
+from cusolve_cli.backends.gpu.kernels import SPARSE_THREADS, addresses, kernels, struct
 from cusolve_cli.backends.layout import Array, Host
 from cusolve_cli.backends.operand import Operand
 from cusolve_cli.backends.recurrence import Recurrence
@@ -19,10 +19,12 @@ class GpuRecurrence(Recurrence):
 
     def advance(self, steps: int, target: float) -> None:
         backend, pairs = self.a.backend, int(self.r.dtype.kind == "c")
-        length, run = self.r.size << pairs, kernels(backend.name)
+        length, run = self.r.size << pairs, kernels("sparse", backend.name)
         history = backend.upload(np.full((steps + 1, 2), self.rhos[-1], np.float64))
-        vectors = struct(self.x, self.r, self.p, self._weights, *self._parts, history, length, pairs)
-        launch = (min(-(-length // THREADS), _MOST_BLOCKS),), (THREADS,)
+        vectors = struct(
+            *addresses(self.x, self.r, self.p, self._weights, *self._parts, history), length, pairs
+        )
+        launch = (min(-(-length // SPARSE_THREADS), _MOST_BLOCKS),), (SPARSE_THREADS,)
         for step in range(steps):
             q, when = self.a.times(self.p), (np.float64(target), np.int32(step))
             run["cg_curvature"](*launch, (vectors, q))

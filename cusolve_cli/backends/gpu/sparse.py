@@ -11,12 +11,11 @@ from cusolve_cli.backends.arrays import Kind, adjoint_letter
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.gpu.arrays import OPS
 from cusolve_cli.backends.gpu.factorizations import cuda_type
-from cusolve_cli.backends.gpu.sparse_kernels import THREADS, kernels, struct
+from cusolve_cli.backends.gpu.kernels import KINDS, SPARSE_THREADS, addresses, kernels, struct
 from cusolve_cli.backends.layout import Array, Host, double_type, leading
 from cusolve_cli.backends.sparse import Csr, Pattern, SparseOperand
 from cusolve_cli.errors import UnavailableError
 
-_KINDS = ("max", "sum", "squares")
 _LONGEST = 1024
 _MOST_COLUMNS = 65535
 
@@ -31,12 +30,12 @@ class DevicePattern:
         self.rows = pattern.shape[0]
         # About two entries for each lane, and at most a warp for each row.
         self._shift = min((len(pattern.columns) // (3 * self.rows)).bit_length(), 5)
-        self.blocks = self._long_rows.size + -(-(self.rows << self._shift) // THREADS)
+        self.blocks = self._long_rows.size + -(-(self.rows << self._shift) // SPARSE_THREADS)
 
     def with_values(self, values: Any) -> Host:
         """The kernels' `Csr`."""
         sizes = self.rows, self._shift, _LONGEST, self._long_rows.size, values.dtype.kind == "c"
-        return struct(self.starts, self.columns, self._places, self._long_rows, values, *sizes)
+        return struct(*addresses(self.starts, self.columns, self._places, self._long_rows, values), *sizes)
 
 
 def _on_device(backend: Backend, pattern: Pattern, places: Host | None = None) -> DevicePattern:
@@ -52,7 +51,7 @@ class GpuSparse(SparseOperand):
         self.values = backend.upload(self.matrix.data)
         self.layout = _on_device(backend, pattern)
         self._plain = self.layout, self.layout.with_values(self.values)
-        self._kernels = kernels(backend.name)
+        self._kernels = kernels("sparse", backend.name)
 
     @cached_property
     def _transposed(self) -> tuple[DevicePattern, Host]:
@@ -72,7 +71,7 @@ class GpuSparse(SparseOperand):
                 np.int64(count),
             )
             arguments = csr, x, out, *sizes, np.int32(dtype.kind == "c"), np.int32(adjoint)
-            self._kernels["product"]((layout.blocks, min(count, _MOST_COLUMNS)), (THREADS,), arguments)
+            self._kernels["product"]((layout.blocks, min(count, _MOST_COLUMNS)), (SPARSE_THREADS,), arguments)
         return out
 
     def _reduce(self, kind: Kind, transposed: bool, own: Host | None, other: Host | None) -> Host:
@@ -80,8 +79,8 @@ class GpuSparse(SparseOperand):
         scales = [self.backend.upload(np.ones(1) if scale is None else scale) for scale in (own, other)]
         steps = [np.int64(scale.size > 1) for scale in scales]
         out = cupy.empty(layout.rows, np.float64)
-        arguments = csr, *scales, out, *steps, np.int32(_KINDS.index(kind))
-        self._kernels["row_magnitudes"]((layout.blocks,), (THREADS,), arguments)
+        arguments = csr, *scales, out, *steps, np.int32(KINDS[kind])
+        self._kernels["row_magnitudes"]((layout.blocks,), (SPARSE_THREADS,), arguments)
         return np.asarray(out.get())
 
     def substitute(self, b: Array, *, lower: bool, unit: bool, adjoint: bool) -> Array:
@@ -102,10 +101,10 @@ class GpuSparse(SparseOperand):
         return x
 
     def _triangle(self, cusparse: Any, cleanup: ExitStack, lower: bool, unit: bool) -> int:
-        addresses = [array.data.ptr for array in (self.layout.starts, self.layout.columns, self.values)]
+        arrays = addresses(self.layout.starts, self.layout.columns, self.values)
         indexing = cusparse.CUSPARSE_INDEX_32I, cusparse.CUSPARSE_INDEX_32I, cusparse.CUSPARSE_INDEX_BASE_ZERO
         a: int = cusparse.createCsr(
-            *self.shape[1:], self.values.size, *addresses, *indexing, cuda_type(self.values.dtype)
+            *self.shape[1:], self.values.size, *arrays, *indexing, cuda_type(self.values.dtype)
         )
         cleanup.callback(cusparse.destroySpMat, a)
         fill = cusparse.CUSPARSE_FILL_MODE_LOWER if lower else cusparse.CUSPARSE_FILL_MODE_UPPER

@@ -12,7 +12,13 @@ import numpy as np
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.jobs.compute import saved
 from cusolve_cli.jobs.compute.session import Session
-from cusolve_cli.jobs.compute.shapes import facts_of_header, result_type, second_shape, stored_type
+from cusolve_cli.jobs.compute.shapes import (
+    facts_of_header,
+    result_type,
+    second_name,
+    second_shape,
+    stored_type,
+)
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record, new_record
 from cusolve_cli.sources import ArraySource, Header, SavedFactors, Source
@@ -51,7 +57,8 @@ class Job:
         record: Record,
         on_phase: Callable[[str], None] | None,
     ) -> None:
-        inputs = _with_a_column_as_a_matrix(inputs)
+        if isinstance(inputs.a, Source):
+            inputs = dataclasses.replace(inputs, a=inputs.a.as_matrix())
         self.options, self.session, self.record, self._on_phase = options, session, record, on_phase
         self.saved = inputs.a if isinstance(inputs.a, SavedFactors) else None
         self.source = inputs.a.original if isinstance(inputs.a, SavedFactors) else inputs.a
@@ -87,6 +94,11 @@ class Job:
                 self.warn(f"--no-conjugate is not used: {header.path} declares its matrix Hermitian.")
         record["dtype"] = result_type(facts, self.second.header if self.second else None).name
 
+    @property
+    def second_name(self) -> str:
+        assert self.second is not None
+        return second_name(self.second.header, self.options)
+
     def warn(self, message: str | None) -> None:
         if message and message not in self.record["warnings"]:
             self.record["warnings"].append(message)
@@ -116,16 +128,6 @@ class Job:
     def member_name(self, member: int) -> str:
         """A member's index in the stack as it was given."""
         return "[" + ", ".join(str(index) for index in np.unravel_index(member, self.leading)) + "]"
-
-
-def _with_a_column_as_a_matrix(inputs: Inputs) -> Inputs:
-    """A table of one column is read as a vector, which suits B. As A it can only mean an m×1 matrix."""
-    a = inputs.a
-    if not isinstance(a, Source) or a.header.format != "csv" or len(a.header.shape) != 1:
-        return inputs
-    column = ArraySource(a.read()[:, None], dataclasses.replace(a.header, shape=(*a.header.shape, 1)))
-    column.warnings = a.warnings
-    return dataclasses.replace(inputs, a=column)
 
 
 def _resident(inputs: Inputs) -> str | None:

@@ -15,7 +15,7 @@ from cusolve_cli.errors import UnavailableError
 from cusolve_cli.jobs.compute.job import Job
 from cusolve_cli.methods.selection import select
 from cusolve_cli.plan.facts import Attempt
-from cusolve_cli.problem import Fault, Outcome, Problem
+from cusolve_cli.problem import Fault, Outcome, Problem, Structure
 
 
 class Operands(Protocol):
@@ -29,6 +29,7 @@ class Trial:
     attempt: Attempt
     backend: Backend
     members: Host
+    structure: Structure
     outcome: Outcome
     checks: list[Check]
     routines: list[str]
@@ -47,6 +48,13 @@ class Trial:
     @property
     def answers(self) -> Host:
         return np.asarray(self.stands & self.has_result)
+
+    def on_host(self, name: str) -> Host:
+        array = self.outcome.arrays[name]
+        if isinstance(array, np.ndarray):
+            return array
+        with self.backend.active():
+            return self.backend.download(array)
 
 
 def climb(job: Job, operands: Operands, attempts: list[Attempt], members: Host) -> list[Trial]:
@@ -106,7 +114,7 @@ def _try(job: Job, operands: Operands, attempt: Attempt, members: Host) -> Trial
         problem = operands.problem(attempt, backend, members)
         with job.phase("compute", backend):
             outcome = methods.run(attempt.method, problem)
-        trial = Trial(attempt, backend, members, outcome, [], [])
+        trial = Trial(attempt, backend, members, problem.structure, outcome, [], [])
         if trial.has_result.any():
             trial.checks = _judge(job, attempt.method, problem, outcome)
             with job.phase("compute", backend):

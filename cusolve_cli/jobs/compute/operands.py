@@ -6,26 +6,21 @@ from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Host, double_type, transposed
 from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.jobs.compute import reading, saved
+from cusolve_cli.jobs.compute import reading, saved, structures
 from cusolve_cli.jobs.compute.job import Job
 from cusolve_cli.jobs.compute.reading import Loaded
+from cusolve_cli.jobs.compute.structures import Structures
 from cusolve_cli.methods.centering import centered
 from cusolve_cli.plan.facts import Attempt
 from cusolve_cli.plan.ladders import NEEDS, StructureError, fits
 from cusolve_cli.problem import Problem, Structure
 from cusolve_cli.sources import ArraySource
 
-_ROLES = {"solve": "The right-hand side", "eig": "The mass", "factor": "The matrix of --apply"}
 NOT_TRIANGULAR = "and this one has entries in both triangles. To use one of them, give --fill."
 
 
 def not_mirrored(error: StructureError, name: str, found: str) -> str:
     return f"{error}, but in {name} {found}. If only one triangle is stored, give --fill lower or upper."
-
-
-def second_name(job: Job) -> str:
-    assert job.second is not None
-    return f"{_ROLES[job.options.command]} {job.second.header.path or ''}".strip()
 
 
 def load_columns(job: Job, backend: Backend, start: int, stop: int) -> Loaded:
@@ -53,10 +48,12 @@ class DenseOperands:
         with backend.active(), job.phase("read", backend):
             self._a = self._usable(self._load_a(backend), "The matrix")
             self._second = self._load_second(backend)
-            self._flags = self._measure()
+            self._of_a = self._structures = self._measure(self._a, "The matrix")
+            if job.options.mass and self._second:
+                self._structures = self._of_a.with_mass(self._measure(self._second, "The mass"))
             if job.options.adjoint:
                 self._a = DenseOperand(backend, backend.adjoint(self._a.array))
-                self._flags[:, :2] = self._flags[:, 1::-1].copy()
+                self._structures = self._structures.of_adjoint()
             self._set_aside_misfits()
         self.means: Host | None = None
         if job.options.center:
@@ -75,22 +72,21 @@ class DenseOperands:
         )
 
     def structure(self, members: Host) -> Structure:
-        return Structure(*map(bool, self._flags[members - self._start].all(axis=0)))
+        return self._structures.shared_by(members - self._start)
 
     def structure_groups(self) -> list[Host]:
         """The usable members, grouped so that each group gets the plan that its members would get alone."""
         members = self.usable
-        codes = self._flags[members - self._start] @ (1 << np.arange(5))
+        codes = self._structures.codes()[members - self._start]
         return [members[codes == code] for code in np.unique(codes)]
 
     def kinds(self) -> list[Host]:
         """The usable members, parted only where one plan for all would change an answer or refuse it."""
         members, needs = self.usable, self._needs()
-        command = self._job.options.command
-        if command != "eig" and (command != "solve" or fits(needs, True, self.structure(members))):
+        if self._job.options.command != "eig" and fits(needs, True, self.structure(members)):
             return [members]
-        lower, _, hermitian, *_ = self._flags[members - self._start].T
-        first = lower if needs == "triangular" else hermitian
+        flags = self._structures.lower if needs == "triangular" else self._structures.hermitian
+        first = flags[members - self._start]
         return [members[first], members[~first]]
 
     def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
@@ -107,19 +103,15 @@ class DenseOperands:
 
     def explain(self, error: StructureError) -> str:
         """Completes a plan's refusal with the entries that show it."""
-        members = self.usable
-        index = next(
-            m
-            for m in members
-            if not fits(error.needs, True, self.structure(np.array([m]))) or m == members[-1]
-        )
         if error.needs == "triangular":
             return f"{error}, {NOT_TRIANGULAR}"
+        misfits = (m for m in self.usable if not fits(error.needs, True, self.structure(np.array([m]))))
+        index = next(misfits, self.usable[-1])
         name, operand, local = "this one", self._a, int(index - self._start)
         with operand.backend.active():
-            if self._job.options.mass and self._second and self._own_flags[local, 2]:
+            if self._job.options.mass and self._second and self._of_a.hermitian[local]:
                 name, operand = "the mass", self._second
-            found = reading.worst_asymmetry(operand, local)
+            found = structures.worst_asymmetry(operand, local)
         if self._job.leading:
             name = f"{'matrix' if operand is self._a else 'the mass of'} {self._job.member_name(index)}"
         return not_mirrored(error, name, found)
@@ -147,7 +139,7 @@ class DenseOperands:
             loaded = reading.load_matrix(backend, source, start, stop, job.options, job.facts.dtype)
         else:
             loaded = load_columns(job, backend, start, stop)
-        name = second_name(job)
+        name = job.second_name
         if shape.members > 1 or len(self.members) == 1:
             return self._usable(loaded, name)
         if loaded.defects:
@@ -159,20 +151,12 @@ class DenseOperands:
             self.defects.setdefault(self._start + local, f"{name} {defect}")
         return loaded.operand
 
-    def _measure(self) -> Host:
+    def _measure(self, operand: DenseOperand, name: str) -> Structures:
         job = self._job
-        self._own_flags = flags = reading.measure_structure(self._a, job.facts.dtype)
-        if not job.saved and not reading.is_triangular_job(job.options):
-            self._warn_of_empty_triangles(flags, "The matrix")
-        if not (job.options.mass and self._second):
-            return flags
-        of_mass = reading.measure_structure(self._second, job.facts.dtype)
-        self._warn_of_empty_triangles(of_mass, "The mass")
-        return np.column_stack([flags[:, :4] & of_mass[:, :4], of_mass[:, 4]])
-
-    def _warn_of_empty_triangles(self, flags: Host, name: str) -> None:
-        for local in np.flatnonzero(flags[:, 0] != flags[:, 1]):
-            self.warnings.append((self._start + int(local), reading.empty_triangle(name, flags[local, 0])))
+        found = structures.measure(operand, job.facts.dtype)
+        if not (job.saved or reading.is_triangular_job(job.options)):
+            self.warnings += [(self._start + local, text) for local, text in found.empty_triangles(name)]
+        return found
 
     def _needs(self) -> str | None:
         """The structure that the flags demand of every member, if they leave just one method."""

@@ -1,14 +1,14 @@
 """Bring one dense matrix or stack to a device as the options say, and find what is wrong with it."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, DType, Host, epsilon, transposed
+from cusolve_cli.backends.layout import Array, DType, epsilon, transposed
 from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.jobs.compute.shapes import stored_type
+from cusolve_cli.jobs.compute.structures import symmetry_tolerance
 from cusolve_cli.options import Options
 from cusolve_cli.sources import ArraySource, Source
 
@@ -20,11 +20,6 @@ class Loaded:
     operand: DenseOperand
     defects: dict[int, str]
     """Why a member cannot be used, as the end of a sentence about it."""
-
-
-def symmetry_tolerance(n: int, dtype: DType) -> float:
-    """The gap between mirrored entries that rounding explains, relative to the peaks of their two rows."""
-    return 16 * math.sqrt(max(n, 10)) * epsilon(dtype)
 
 
 def read_stack(backend: Backend, source: Source, start: int, stop: int) -> Array:
@@ -105,16 +100,8 @@ def complex_diagonal(value: complex, entry: int) -> str:
     )
 
 
-def empty_triangle(name: str, is_lower: bool) -> str:
-    stored, empty = ("lower", "upper") if is_lower else ("upper", "lower")
-    return (
-        f"{name} has an empty {empty} triangle, and is taken as triangular. If it is one half of a "
-        f"symmetric matrix, give --fill {stored}."
-    )
-
-
 def _make_diagonal_real(a: DenseOperand, dtype: DType) -> dict[int, str]:
-    diagonal = a.backend.diagonal(a.array)
+    diagonal = a.diagonal
     complex_entries = np.abs(diagonal.imag) > symmetry_tolerance(a.shape[1], dtype) * a.row_peaks
     a.backend.set_diagonal(a.array, diagonal.real)
     defects = {}
@@ -122,31 +109,3 @@ def _make_diagonal_real(a: DenseOperand, dtype: DType) -> dict[int, str]:
         entry = int(complex_entries[member].argmax())
         defects[int(member)] = complex_diagonal(diagonal[member, entry], entry)
     return defects
-
-
-def measure_structure(a: DenseOperand, dtype: DType) -> Host:
-    """For each member, the fields of `Structure`."""
-    batch, m, n = a.shape
-    if m != n or a.array.size == 0:
-        return np.full((batch, 5), m == n)
-    weights = 1 / np.sqrt(np.maximum(a.row_peaks, np.finfo(float).tiny))
-    flags = a.backend.triangles(a.array, weights, symmetry_tolerance(n, dtype))
-    positive = (a.backend.diagonal(a.array).real > 0).all(axis=1) if flags[:, 2].any() else flags[:, 2]
-    return np.column_stack([flags, positive])
-
-
-def worst_asymmetry(a: DenseOperand, member: int) -> str:
-    """The two mirrored entries that are furthest from being conjugates, in words."""
-    backend, one = a.backend, a.array[member : member + 1]
-    weights = 1 / np.sqrt(np.maximum(a.row_peaks[member : member + 1], np.finfo(float).tiny))
-    gap = backend.copy(transposed(one), into=backend.copy(one), conjugate=True, row_scale=-1, add=True)
-    i = int(backend.magnitudes(gap, "max", "row", weights, weights).argmax())
-    j = int((np.abs(backend.download(gap[:, i : i + 1])[0]) * weights).argmax())
-    first, second = (backend.download(one[:, r : r + 1, c : c + 1]).item() for r, c in ((i, j), (j, i)))
-    return unequal_mirrors(i, j, first, second)
-
-
-def unequal_mirrors(i: int, j: int, first: complex, second: complex) -> str:
-    if i == j:
-        return f"entry [{i}, {i}] is {first:.6g}, which is not real"
-    return f"entry [{i}, {j}] is {first:.15g} and entry [{j}, {i}] is {second:.15g}"

@@ -11,6 +11,8 @@ from cusolve_cli.options import Options
 from cusolve_cli.plan.facts import Facts
 from cusolve_cli.sources import Header
 
+_ROLES = {"solve": "The right-hand side", "eig": "The mass", "factor": "The matrix of --apply"}
+
 
 @dataclass(frozen=True)
 class SecondShape:
@@ -59,13 +61,14 @@ def result_type(facts: Facts, second: Header | None) -> DType:
     return complex_type(facts.dtype) if second and second.dtype.kind == "c" else facts.dtype
 
 
+def second_name(second: Header, options: Options) -> str:
+    return f"{_ROLES[options.command]} {second.path or ''}".strip()
+
+
 def second_shape(second: Header, leading: tuple[int, ...], rows: int, options: Options) -> SecondShape:
     """As in NumPy, an operand with two dimensions is one matrix, unless only a stack of vectors fits."""
     shape, members = second.shape, math.prod(leading)
-    name = {"solve": "The right-hand side", "eig": "The mass", "factor": "The matrix of --apply"}[
-        options.command
-    ]
-    name += f" {second.path}" if second.path else ""
+    name = second_name(second, options)
     as_matrix = (*shape[:-2], shape[-1], shape[-2]) if options.transpose and len(shape) > 1 else shape
     fits = len(shape) > 1 and as_matrix[:-2] in ((), leading) and as_matrix[-2] == rows
     if options.mass:

@@ -4,8 +4,6 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from cusolve_cli import plan
 from cusolve_cli.backends.layout import Host
 from cusolve_cli.errors import InvalidInputError, UnavailableError
@@ -35,6 +33,8 @@ class Findings:
 def run_stack(job: Job) -> Findings:
     findings = run_spans(job)
     used = {trial.attempt.method for trial in findings.trials if trial.answers.any()}
+    if job.options.command == "factor" and used == {"ldl"}:
+        _agree_on_conjugation(job, [trial for trial in findings.trials if trial.answers.any()])
     if job.options.command != "factor" or len(used) < 2:
         return findings
     # A result has one set of arrays, so the whole stack takes the most general method that any member needs.
@@ -61,11 +61,24 @@ def run_spans(job: Job, only: str | None = None, by_structure: bool = False) -> 
             for trial in climb(job, operands, _plan(job, operands, members, only), members)
         ]
         for trial in trials:
-            _finish(job, trial, operands, to_host=len(operands.members) < batch)
+            _finish(job, trial, operands)
         findings.trials += trials
         start += len(operands.members)
         del operands
     return findings
+
+
+def _agree_on_conjugation(job: Job, trials: list[Trial]) -> None:
+    """A result says once whether it ends in Lᵀ or in Lᴴ. A member that is real suits either."""
+    if all(trial.structure.symmetric for trial in trials):
+        return
+    if not all(trial.structure.hermitian for trial in trials):
+        raise InvalidInputError(
+            "Some of its matrices are Hermitian and others complex symmetric, and one ldl result cannot hold "
+            "both kinds. Split the stack, or use --method lu."
+        )
+    for trial in trials:
+        trial.outcome.details["conjugated"] = True
 
 
 def _read_span(job: Job, start: int) -> "DenseOperands | SparseOperands":
@@ -113,15 +126,11 @@ def _plan(
     return [attempt for attempt in attempts if only in (None, attempt.method)]
 
 
-def _finish(job: Job, trial: Trial, operands: "DenseOperands | SparseOperands", to_host: bool) -> None:
+def _finish(job: Job, trial: Trial, operands: "DenseOperands | SparseOperands") -> None:
     arrays = trial.outcome.arrays
     if operands.means is not None and arrays:
         arrays["mean"] = operands.means[trial.members - operands.members[0]].astype(job.facts.dtype)
-    if to_host:
-        with trial.backend.active(), job.phase("compute"):
-            arrays.update(
-                {
-                    name: a if isinstance(a, np.ndarray) else trial.backend.download(a)
-                    for name, a in arrays.items()
-                }
-            )
+    # A caller whose input is on a GPU gets the result there, so it must have the room anyway.
+    if len(operands.members) < job.facts.shape[0] and not job.facts.resident:
+        with job.phase("compute"):
+            arrays.update({name: trial.on_host(name) for name in arrays})

@@ -18,8 +18,8 @@ from cusolve_cli.jobs.compute.operands import (
     DenseOperands,
     load_columns,
     not_mirrored,
-    second_name,
 )
+from cusolve_cli.jobs.compute.structures import Structures
 from cusolve_cli.methods.sparse_centering import CenteredOperand, sparse_means
 from cusolve_cli.plan.facts import Attempt
 from cusolve_cli.plan.ladders import StructureError
@@ -31,7 +31,7 @@ from cusolve_cli.products import Rows, SparseTriangle
 class _Measured:
     matrix: Csr
     pattern: Pattern
-    structure: Structure
+    structures: Structures
 
 
 class SparseOperands:
@@ -51,7 +51,7 @@ class SparseOperands:
             self._a = self._measured(self._load_a(), "The matrix")
             self._mass = None
             if job.options.mass and job.second:
-                mass = sparse_reading.load_matrix(job.second, job.options, job.facts.dtype, second_name(job))
+                mass = sparse_reading.load_matrix(job.second, job.options, job.facts.dtype, job.second_name)
                 self._mass = self._measured(mass, "The mass")
             self.means = sparse_means(self._a.matrix) if job.options.center else None
         job.facts = dataclasses.replace(
@@ -59,10 +59,8 @@ class SparseOperands:
         )
 
     def structure(self, members: Host) -> Structure:
-        if self._mass is None:
-            return self._a.structure
-        of_a, of_mass = (dataclasses.astuple(one.structure) for one in (self._a, self._mass))
-        return Structure(*np.logical_and(of_a[:4], of_mass[:4]).tolist(), *of_mass[4:])
+        own = self._a.structures
+        return (own if self._mass is None else own.with_mass(self._mass.structures)).shared_by(members)
 
     def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
         job = self._job
@@ -111,10 +109,10 @@ class SparseOperands:
     def _measured(self, matrix: Csr, name: str) -> _Measured:
         job, known = self._job, self._sequence.pattern
         pattern = known if known and known.matches(matrix) else Pattern(matrix)
-        structure = sparse_reading.measure_structure(matrix, pattern, job.facts.dtype)
-        if structure.lower != structure.upper and not (job.saved or reading.is_triangular_job(job.options)):
-            self.warnings.append((0, reading.empty_triangle(name, structure.lower != job.options.adjoint)))
-        return _Measured(matrix, pattern, structure)
+        found = sparse_reading.measure_structure(matrix, pattern, job.facts.dtype)
+        if not (job.saved or reading.is_triangular_job(job.options)):
+            self.warnings += (found.of_adjoint() if job.options.adjoint else found).empty_triangles(name)
+        return _Measured(matrix, pattern, found)
 
     def _place_a(self, backend: Backend) -> Operand:
         a = sparse_operand(backend, self._a.matrix, self._a.pattern)
@@ -127,7 +125,7 @@ class SparseOperands:
             return None
         loaded = load_columns(self._job, backend, 0, 1)
         if loaded.defects:
-            raise InvalidInputError(f"{second_name(self._job)} {loaded.defects[0]}")
+            raise InvalidInputError(f"{self._job.second_name} {loaded.defects[0]}")
         return loaded.operand
 
     def _made_dense(self, backend: Backend) -> DenseOperands:

@@ -17,8 +17,13 @@ from cusolve_cli.backends.sparse import (
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.jobs.compute import reading
 from cusolve_cli.jobs.compute.shapes import stored_type
+from cusolve_cli.jobs.compute.structures import (
+    Structures,
+    symmetry_tolerance,
+    symmetry_weights,
+    unequal_mirrors,
+)
 from cusolve_cli.options import Options
-from cusolve_cli.problem import Structure
 from cusolve_cli.sources import Source
 
 # Most matrices show in their first rows that they are not triangular, or not symmetric.
@@ -74,7 +79,7 @@ def _row_peaks(a: Csr) -> Host:
 
 def _make_diagonal_real(a: Csr, dtype: DType, name: str) -> None:
     diagonal = a.diagonal()
-    is_complex = np.abs(diagonal.imag) > reading.symmetry_tolerance(a.shape[0], dtype) * _row_peaks(a)
+    is_complex = np.abs(diagonal.imag) > symmetry_tolerance(a.shape[0], dtype) * _row_peaks(a)
     if is_complex.any():
         entry = int(is_complex.argmax())
         raise InvalidInputError(f"{name} {reading.complex_diagonal(diagonal[entry], entry)}")
@@ -101,14 +106,14 @@ def _asymmetry(a: Csr, pattern: Pattern, conjugate: bool) -> Csr:
 
 
 def _weighted(gaps: Csr, rows: Csr) -> Csr:
-    weights = 1 / np.sqrt(np.maximum(_row_peaks(rows), np.finfo(float).tiny))
+    weights = symmetry_weights(_row_peaks(rows))
     return scaled(abs(gaps).astype(float), weights, weights)
 
 
-def measure_structure(a: Csr, pattern: Pattern, dtype: DType) -> Structure:
+def measure_structure(a: Csr, pattern: Pattern, dtype: DType) -> Structures:
     if a.shape[0] != a.shape[1]:
-        return Structure()
-    tolerance = reading.symmetry_tolerance(int(pattern.lengths.max()), dtype)
+        return Structures(*np.zeros((len(Structures._fields), 1), bool))
+    tolerance = symmetry_tolerance(int(pattern.lengths.max()), dtype)
     first_rows = a[:_FIRST_ROWS]
     corner = first_rows[:, :_FIRST_ROWS]
 
@@ -120,10 +125,11 @@ def measure_structure(a: Csr, pattern: Pattern, dtype: DType) -> Structure:
 
     symmetric = mirrors(False)
     hermitian = mirrors(True) if a.dtype.kind == "c" else symmetric
-    return Structure(*_triangles(a), hermitian, symmetric, hermitian and bool((a.diagonal().real > 0).all()))
+    positive = hermitian and (a.diagonal().real > 0).all()
+    return Structures(*np.array([*_triangles(a), hermitian, symmetric, positive])[:, None])
 
 
 def worst_asymmetry(a: Csr, pattern: Pattern) -> str:
     gaps = _asymmetry(a, pattern, conjugate=True)
     i, j = _place(gaps, int(gaps.data.argmax()))
-    return reading.unequal_mirrors(i, j, a[i, j], a[j, i])
+    return unequal_mirrors(i, j, a[i, j], a[j, i])

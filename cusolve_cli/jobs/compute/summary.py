@@ -9,6 +9,7 @@ from cusolve_cli.backends.layout import Host
 from cusolve_cli.errors import FailedError, InvalidInputError
 from cusolve_cli.jobs.compute.job import Job
 from cusolve_cli.jobs.compute.ladder import Trial
+from cusolve_cli.jobs.compute.result_arrays import result_arrays
 from cusolve_cli.jobs.compute.spans import Findings
 from cusolve_cli.report.record import json_value
 
@@ -49,7 +50,7 @@ def summarize(job: Job, findings: Findings) -> dict[str, Any]:
         record["details"]["failed"] = json_value(
             [index[0] if len(index) == 1 else index for index in indices]
         )
-    return _arrays(job, answering)
+    return result_arrays(job, answering)
 
 
 def leading_values(values: Host) -> list[Any]:
@@ -110,13 +111,7 @@ def _worst_checks(answering: list[Trial]) -> list[dict[str, Any]]:
             ratios = np.where(np.isnan(values), np.inf, values) / limits
             at = int(ratios.argmax())
             if check.name not in worst or ratios[at] > worst[check.name][0]:
-                entry = {
-                    "name": check.name,
-                    "value": values[at],
-                    "limit": limits[at],
-                    "passed": values[at] <= limits[at],
-                }
-                worst[check.name] = ratios[at], json_value({**entry, "how": check.how})
+                worst[check.name] = ratios[at], json_value(check.entry(values[at], limits[at]))
     return [entry for _, entry in worst.values()]
 
 
@@ -145,50 +140,3 @@ def _details(job: Job, answering: list[Trial]) -> dict[str, Any]:
     for name in {"S", "W"} & set(first_trial.outcome.arrays):
         details["leading"] = leading_values(first_trial.outcome.arrays[name][first_trial.answers.argmax()])
     return dict(json_value(details))
-
-
-def final_shape(job: Job, name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Of one member. A vector B or C gives a vector."""
-    is_vector = name in ("X", "QhC") and job.second_shape is not None and job.second_shape.is_vector
-    return shape[1:2] if is_vector else shape[1:]
-
-
-def _arrays(job: Job, answering: list[Trial]) -> dict[str, Any]:
-    first, batch = answering[0], job.facts.shape[0]
-    if first.answers.sum() < batch:
-        merged = {name: _merged(answering, name, batch) for name in first.outcome.arrays}
-        return {name: a.reshape(*job.leading, *final_shape(job, name, a.shape)) for name, a in merged.items()}
-    arrays = {}
-    for name, array in first.outcome.arrays.items():
-        shape = (*job.leading, *final_shape(job, name, array.shape))
-        if hasattr(array, "nnz"):
-            arrays[name] = array
-        else:
-            arrays[name] = (
-                array.reshape(shape) if isinstance(array, np.ndarray) else first.backend.deliver(array, shape)
-            )
-    return arrays
-
-
-def on_host(trial: Trial, name: str) -> Host:
-    array = trial.outcome.arrays[name]
-    if isinstance(array, np.ndarray):
-        return array
-    with trial.backend.active():
-        return trial.backend.download(array)
-
-
-def _merged(answering: list[Trial], name: str, batch: int) -> Host:
-    """A member with no result is NaN, or -1 in an order. One that keeps fewer values is padded with zeros."""
-    parts = [trial.outcome.arrays[name] for trial in answering]
-    dtype = np.result_type(*(part.dtype for part in parts))
-    shape = np.max([part.shape[1:] for part in parts], axis=0)
-    merged = np.full((batch, *shape), -1 if dtype.kind == "i" else np.nan, dtype)
-    for trial, part in zip(answering, parts, strict=True):
-        members = trial.members[trial.answers]
-        if part.shape[1:] != merged.shape[1:]:
-            merged[members] = np.inf if name == "W" else 0
-        corner: tuple[Any, ...] = (members, *(slice(size) for size in part.shape[1:]))
-        merged[corner] = on_host(trial, name)[trial.answers]
-        trial.outcome.arrays[name] = None
-    return merged

@@ -10,9 +10,10 @@ import numpy as np
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.jobs.compute.job import Computed, Inputs, Job, start_record
 from cusolve_cli.jobs.compute.ladder import Trial
+from cusolve_cli.jobs.compute.result_arrays import member_shape
 from cusolve_cli.jobs.compute.session import Session
 from cusolve_cli.jobs.compute.spans import run_spans
-from cusolve_cli.jobs.compute.summary import final_shape, leading_values, on_host
+from cusolve_cli.jobs.compute.summary import leading_values
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import json_value
 from cusolve_cli.sources import ArraySource, Header, Source
@@ -99,8 +100,8 @@ def _members(alone: Job, trial: Trial) -> Iterator[tuple[int, dict[str, Any], di
     clean[[*outcome.faults, *(local for local, _ in outcome.warnings)]] = False
     if not clean.any():
         return
-    arrays = {name: on_host(trial, name) for name in outcome.arrays}
-    arrays = {name: a.reshape(len(a), *final_shape(alone, name, a.shape)) for name, a in arrays.items()}
+    arrays = {name: trial.on_host(name) for name in outcome.arrays}
+    arrays = {name: a.reshape(len(a), *member_shape(alone, name, a.shape)) for name, a in arrays.items()}
     each = {
         name: json_value(value) for name, value in outcome.details.items() if isinstance(value, np.ndarray)
     }
@@ -120,16 +121,7 @@ def _members(alone: Job, trial: Trial) -> Iterator[tuple[int, dict[str, Any], di
             "reason": attempt.reason,
             "routines": list(trial.routines),
             "residual": checks[0][1][local] if checks else None,
-            "checks": [
-                {
-                    "name": check.name,
-                    "value": values[local],
-                    "limit": limits[local],
-                    "passed": True,
-                    "how": check.how,
-                }
-                for check, values, limits in checks
-            ],
+            "checks": [check.entry(values[local], limits[local]) for check, values, limits in checks],
             "details": details,
         }
         yield int(trial.members[local]), {name: a[local] for name, a in arrays.items()}, fields

@@ -1,4 +1,4 @@
-// The four kernels behind `Arrays`. They are bound by memory, so each reads its element type at run time and
+// The kernels behind `Arrays`. They are bound by memory, so each reads its element type at run time and
 // computes in double: one short compilation, with no headers, serves every dtype.
 // Each takes one struct of 8-byte fields, since CuPy is slow to pass a dozen arguments.
 
@@ -293,4 +293,24 @@ KERNEL normalize_phases(Phases job) {
 #pragma unroll 1
     for (Index i = threadIdx.x; i < m; i += TILE)
         store(v, b, i, j, i == first ? pair(size, 0) : times(load(v, b, i, j), turn));
+}
+
+// One thread takes one column through the swaps in turn, so neighbours read neighbours in a C-ordered stack.
+struct Swaps {
+    View a, partners, widths;
+    Index batch, m, n;
+};
+
+KERNEL swap_rows(Swaps job) {
+    const auto [a, partners, widths, batch, m, n] = job;
+    Index column = (Index(blockIdx.x) * WARPS + threadIdx.y) * TILE + threadIdx.x, b = column / n, j = column % n;
+    if (b >= batch) return;
+#pragma unroll 1
+    for (Index i = 0; i < m; i++) {
+        Index other = picked(partners, b, i);
+        if (other == i || j >= picked(widths, b, i)) continue;
+        double2 first = load(a, b, i, j), second = load(a, b, other, j);
+        store(a, b, i, j, second);
+        store(a, b, other, j, first);
+    }
 }

@@ -1,0 +1,83 @@
+"""Which members of a stack are triangular, symmetric or Hermitian, to rounding."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cusolve_cli.backends.layout import DType, Host, epsilon, transposed
+from cusolve_cli.backends.operand import DenseOperand
+from cusolve_cli.problem import Structure
+
+
+class Structures(NamedTuple):
+    """The fields of `Structure`, with a value for each member."""
+
+    lower: Host
+    upper: Host
+    hermitian: Host
+    symmetric: Host
+    positive_diagonal: Host
+
+    def shared_by(self, members: Host) -> Structure:
+        return Structure(*(bool(flags[members].all()) for flags in self))
+
+    def codes(self) -> Host:
+        """Equal for the members that are alike."""
+        return np.asarray(np.packbits(self, axis=0)[0])
+
+    def of_adjoint(self) -> "Structures":
+        return self._replace(lower=self.upper, upper=self.lower)
+
+    def with_mass(self, mass: "Structures") -> "Structures":
+        """What both have. Only the mass needs a positive diagonal."""
+        return Structures(*np.logical_and(self, mass))._replace(positive_diagonal=mass.positive_diagonal)
+
+    def empty_triangles(self, name: str) -> list[tuple[int, str]]:
+        """A warning for each member that may be one half of a symmetric matrix."""
+        warnings = []
+        for member in np.flatnonzero(self.lower != self.upper).tolist():
+            stored, empty = ("lower", "upper") if self.lower[member] else ("upper", "lower")
+            message = (
+                f"{name} has an empty {empty} triangle, and is taken as triangular. If it is one half of a "
+                f"symmetric matrix, give --fill {stored}."
+            )
+            warnings.append((member, message))
+        return warnings
+
+
+def symmetry_tolerance(n: int, dtype: DType) -> float:
+    """The gap between mirrored entries that rounding explains, relative to the peaks of their two rows."""
+    return 16 * math.sqrt(max(n, 10)) * epsilon(dtype)
+
+
+def symmetry_weights(row_peaks: Host) -> Host:
+    """The gap at [i, j] times the weights of i and j is what the tolerance bounds."""
+    return np.asarray(1 / np.sqrt(np.maximum(row_peaks, np.finfo(float).tiny)))
+
+
+def measure(a: DenseOperand, dtype: DType) -> Structures:
+    batch, m, n = a.shape
+    if m != n or a.array.size == 0:
+        return Structures(*np.full((len(Structures._fields), batch), m == n))
+    flags = a.backend.triangles(a.array, symmetry_weights(a.row_peaks), symmetry_tolerance(n, dtype))
+    lower, upper, hermitian, symmetric = flags.T
+    positive = np.asarray((a.diagonal.real > 0).all(axis=1)) if hermitian.any() else hermitian
+    return Structures(lower, upper, hermitian, symmetric, positive)
+
+
+def worst_asymmetry(a: DenseOperand, member: int) -> str:
+    """The two mirrored entries that are furthest from being conjugates, in words."""
+    backend, one = a.backend, a.array[member : member + 1]
+    weights = symmetry_weights(a.row_peaks[member : member + 1])
+    gap = backend.copy(transposed(one), into=backend.copy(one), conjugate=True, row_scale=-1, add=True)
+    i = int(backend.magnitudes(gap, "max", "row", weights, weights).argmax())
+    j = int((np.abs(backend.download(gap[:, i : i + 1])[0]) * weights).argmax())
+    first, second = (backend.download(one[:, r : r + 1, c : c + 1]).item() for r, c in ((i, j), (j, i)))
+    return unequal_mirrors(i, j, first, second)
+
+
+def unequal_mirrors(i: int, j: int, first: complex, second: complex) -> str:
+    if i == j:
+        return f"entry [{i}, {i}] is {first:.6g}, which is not real"
+    return f"entry [{i}, {j}] is {first:.15g} and entry [{j}, {i}] is {second:.15g}"
