@@ -157,7 +157,10 @@ def test_a_compressed_file_does_not_stand_in_for_the_files_that_it_names(path, t
     packed = saved(tmp_path, gzip.compress(path.read_bytes()))
     assert_same(read(path, name), WIDE)
     assert_same(read(packed, "B"), 7 * WIDE)
-    assert_refused(f"{packed}:{name}", "lies in another file")
+    # Older h5py finds nothing at all behind such a link.
+    cause = "lies in another file" if name in ("virtual", "link") else "(another file|no array named)"
+    assert_refused(f"{packed}:{name}", cause)
+    assert_refused(f"{packed}:no/such", "(another file|no array named)")
 
 
 @pytest.mark.parametrize(

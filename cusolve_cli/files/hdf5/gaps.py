@@ -13,7 +13,13 @@ from cusolve_cli.files.origin import Origin
 def node_at(origin: Origin, group: h5py.Group, location: str) -> Any:
     """The dataset or group there, or None."""
     node = group.get(location)
-    if node is not None and origin.is_copy and node.id.fileno != group.id.fileno:
+    if not origin.is_copy:
+        return node
+    if node is None:
+        is_elsewhere = isinstance(group.get(location, getlink=True), h5py.ExternalLink)
+    else:
+        is_elsewhere = node.id.fileno != group.id.fileno
+    if is_elsewhere:
         raise _needs_other_file(origin, location)
     return node
 
