@@ -33,7 +33,7 @@ def run(options: Options, a: Any, second: Any = None) -> Result:
         error.report = json_value(record_of_error(error, options.command, None))
         raise
     computed.record["seconds"]["total"] = time.perf_counter() - started
-    result = Result(arrays, json_value(computed.record), factors)
+    result = Result(arrays, computed.record, factors)
     warn_of(result.report["warnings"], stacklevel=4)
     if result.report["status"] == "inaccurate":
         inaccurate = InaccurateError(result.report["error"])
@@ -81,7 +81,7 @@ def _saved(arrays: dict[str, Any], record: Record, options: Options, matrix: Arr
     sources = {name: as_source(array, name) for name, array in arrays.items()}
     with _on_device_of(matrix.array):
         original = ArraySource(matrix.array.copy())
-    shape, details = matrix.header.shape, record["details"]
+    shape, details = matrix.header.shape, dict(record["details"])
     return SavedFactors(None, record["method"], options.as_dict(), shape, sources, original, details)
 
 

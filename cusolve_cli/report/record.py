@@ -44,6 +44,9 @@ def record_of_error(error: CusolveError, command: str, path: str | None) -> Reco
 def json_value(value: Any) -> Any:
     """NumPy numbers and arrays as strict JSON values: what is not finite becomes None."""
     if hasattr(value, "tolist"):
+        # A stack's details hold thousands of numbers, and nearly always only finite ones.
+        if value.ndim and (value.dtype.kind != "f" or math.isfinite(abs(value).max(initial=0))):
+            return value.tolist()
         value = value.tolist()
     if isinstance(value, dict):
         return {key: json_value(item) for key, item in value.items()}

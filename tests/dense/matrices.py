@@ -1,5 +1,6 @@
 """Matrices by kind, in the manner of LAPACK's testers, and a way to run a job and see its verdict."""
 
+import json
 import warnings
 
 import numpy as np
@@ -77,9 +78,11 @@ def run(command, *arrays, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cusolve_cli.CusolveWarning)
         try:
-            return getattr(cusolve_cli, command)(*arrays, **options)
+            result = getattr(cusolve_cli, command)(*arrays, **options)
         except InaccurateError as error:
-            return error.result
+            result = error.result
+    assert json.loads(json.dumps(result.report, allow_nan=False)) == result.report
+    return result
 
 
 def run_ok(command, *arrays, **options):

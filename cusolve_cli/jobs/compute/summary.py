@@ -128,6 +128,8 @@ def _details(job: Job, answering: list[Trial]) -> dict[str, Any]:
             details[name] = first[0]
         elif name in _WORST:
             details[name] = _WORST[name](np.concatenate([values[trial.answers] for trial, values in having]))
+        elif having[0][0].answers.sum() == job.facts.shape[0]:
+            details[name] = first
         else:
             each: list[Any] = [None] * job.facts.shape[0]
             for trial, values in having:
