@@ -94,7 +94,7 @@ def _require_replaceable(input_path: str, path: str, force: bool) -> None:
     with contextlib.suppress(OSError, AttributeError):  # The input may be missing, or be no real file.
         read = os.fstat(sys.stdin.fileno()) if input_path == "-" else os.stat(input_path)
         if os.path.samestat(read, os.stat(path)):
-            raise UnavailableError(f"Cannot write {path}: it is the input, which is never replaced.")
+            raise UsageError(f"{path} is the input, which is never replaced. Give another output.")
     if not force:
         raise UnavailableError(f"{path} exists. Give another name, or --force to replace the whole file.")
 

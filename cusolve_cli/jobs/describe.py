@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli import files
-from cusolve_cli.errors import CusolveError
+from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.arrays import Array, read_or_map
 from cusolve_cli.jobs.inputs import Listing
 from cusolve_cli.jobs.request import Request
@@ -29,11 +29,16 @@ def describe(
     """Failures are records too. Directories and globs expand as they do for `svd`."""
     inputs = tuple(path for spec in inputs for path in _array_files(spec))
     request = Request(Options("svd"), inputs, dataset=dataset, pattern=pattern, recursive=recursive)
-    for found in Listing(request).found:
+    try:
+        listing = Listing(request)
+    except InvalidInputError as error:
+        yield _failure(", ".join(inputs), error)
+        return
+    for found in listing.found:
         try:
             sources = files.list_matrices(found.path, found.dataset)
         except CusolveError as error:
-            yield _blank_record(found.path) | {"status": error.status, "error": str(error)}
+            yield _failure(found.path, error)
             continue
         while sources:  # Each is let go once it is described, with the values that it keeps.
             yield _record(sources.pop(0), transpose)
@@ -49,6 +54,10 @@ def _array_files(spec: str) -> list[str]:
 def _blank_record(path: str | None) -> Record:
     record = new_record("info", path)
     return {name: record[name] for name in _FIELDS}
+
+
+def _failure(path: str, error: CusolveError) -> Record:
+    return _blank_record(path) | {"status": error.status, "error": str(error)}
 
 
 def _record(source: Source, transpose: bool) -> Record:

@@ -8,7 +8,9 @@ import sys
 import time
 
 import pytest
+import scipy
 from command_line import PROGRAM, environment, on_terminal, process
+from numpy.lib import NumpyVersion
 
 pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.skipif(sys.platform != "linux", reason="Linux")]
 
@@ -97,4 +99,6 @@ def test_a_small_job_imports_nothing_that_it_does_not_need():
     done = process("svd A.npy", PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "numpy" in imported
-    assert not imported & {"cupy", "h5py", "rich", "matplotlib", "distributed", "scipy.sparse"}
+    assert not imported & {"cupy", "h5py", "rich", "matplotlib", "distributed"}
+    # Before 1.17, scipy.linalg loads it itself.
+    assert "scipy.sparse" not in imported or NumpyVersion(scipy.__version__) < "1.17.0"

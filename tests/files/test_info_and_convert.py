@@ -159,8 +159,13 @@ def test_the_input_is_never_replaced_even_by_force_through_a_link(link):
     if link:
         link("A.npy", "B.npy")
     result = cusolve(f"convert A.npy {'B.npy' if link else './A.npy'} --transpose --force")
-    assert (result.exit_code, "it is the input" in result.stderr) == (5, True)
+    assert (result.exit_code, "is the input" in result.stderr) == (2, True)
     assert_same(np.load("A.npy"), WIDE)
+
+
+def test_info_gives_a_record_when_it_finds_nothing():
+    (record,) = records_of("info no*", 4)
+    assert (record["status"], record["input"]["path"]) == ("invalid", "no*")
 
 
 def test_an_existing_file_needs_force_and_survives_a_failure(tmp_path):
