@@ -43,6 +43,20 @@ def device(request):
 
 
 @pytest.fixture(scope="session")
+def session():
+    from cusolve_cli.jobs.compute import Session  # NumPy must not load before the threads are set.
+
+    return Session()
+
+
+@pytest.fixture
+def backend(session, device):
+    started = session.backend("cpu" if device == "cpu" else "gpu:0")
+    with started.active():
+        yield started
+
+
+@pytest.fixture(scope="session")
 def public_data():
     """The folder that holds `real/` and `forms/`."""
     folder = Path(os.environ.get("CUSOLVE_TEST_DATA") or ROOT.parent / "shared" / "data").resolve()

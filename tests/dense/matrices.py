@@ -11,6 +11,8 @@ from cusolve_cli.errors import InaccurateError
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 FULL_RANK = ["gaussian", "positive", "graded", "clustered", "identity", "huge", "tiny"]
 DEFICIENT = ["singular to rounding", "low rank", "ones", "zeros", "zero row and column"]
+FORMS = {"cholesky": "definite", "ldl": "symmetric", "tridiagonal": "hermitian"}
+"""The form of matrix that a method of `factor` needs."""
 
 
 def eps(dtype):

@@ -5,7 +5,6 @@ import pytest
 from dense.matrices import DTYPES, adjoint, eps, gaussian, wide
 
 from cusolve_cli.backends.layout import unit_scale
-from cusolve_cli.jobs.compute import Session
 
 SHAPES = [
     (1, 1, 1),
@@ -17,14 +16,6 @@ SHAPES = [
     (1, 3, 5000),
     (300, 4, 4),
 ]
-session = Session()
-
-
-@pytest.fixture
-def backend(device):
-    started = session.backend("cpu" if device == "cpu" else "gpu:0")
-    with started.active():
-        yield started
 
 
 def layouts(backend, a):

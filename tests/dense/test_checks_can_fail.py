@@ -7,11 +7,8 @@ from dense.matrices import DTYPES, eps, extreme, gaussian, matrix, run, wide
 from cusolve_cli import methods
 from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.checks import verify
-from cusolve_cli.jobs.compute import Session
 from cusolve_cli.options import Options
 from cusolve_cli.problem import Problem, Structure
-
-session = Session()
 
 REBUILT = "reconstruction"
 
@@ -97,13 +94,6 @@ def solved_problem(backend, title, dtype, scale):
 
 def failures(method, problem, outcome):
     return {check.name for check in verify(method, problem, outcome) if not check.passed.all()}
-
-
-@pytest.fixture
-def backend(device):
-    started = session.backend("cpu" if device == "cpu" else "gpu:0")
-    with started.active():
-        yield started
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 import scipy.linalg
 from dense import judges
-from dense.matrices import DTYPES, adjoint, eps, gaussian, matrix, run, run_ok, wide
+from dense.matrices import DTYPES, FORMS, adjoint, eps, gaussian, matrix, run, run_ok, wide
 
 from cusolve_cli.errors import FailedError, InvalidInputError, UnavailableError, UsageError
-
-FORMS = {"cholesky": "definite", "ldl": "symmetric", "tridiagonal": "hermitian"}
 
 
 @pytest.mark.parametrize(

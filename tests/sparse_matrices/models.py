@@ -3,10 +3,9 @@
 import functools
 
 import numpy as np
-from dense.matrices import run
+from dense.matrices import run_ok
 from scipy import sparse
 
-DTYPES = ["float32", "float64", "complex64", "complex128"]
 MODES = ["stored-l", "stored-u", "assumed-l", "assumed-u"]
 EPS = np.finfo(float).eps
 
@@ -64,12 +63,6 @@ def arrow(n):
     return sparse.csr_array(sparse.block_array([[corner, border], [border.T, sparse.eye_array(n - 1)]]))
 
 
-def ok(command, *arguments, **options):
-    result = run(command, *arguments, **options)
-    assert result.report["status"] == "ok", result.report
-    return result
-
-
 def backward_error(a, b, x):
     """In units of x's ε, with the residual in extended precision."""
     a, wide = sparse.csr_array(a), np.result_type(a.dtype, x.dtype, np.longdouble)
@@ -80,7 +73,7 @@ def backward_error(a, b, x):
 
 def solved(a, b, meant=None, **options):
     """The report of a solve whose X is right for the matrix that is `meant`."""
-    result = ok("solve", a, b, **options)
+    result = run_ok("solve", a, b, **options)
     assert result.arrays["X"].shape == b.shape
     assert backward_error(a if meant is None else meant, b, result.arrays["X"]) <= 30, result.report
     return result.report

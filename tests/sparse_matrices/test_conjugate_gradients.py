@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from dense.matrices import run
+from dense.matrices import DTYPES, run, run_ok
 from scipy import sparse
-from sparse_matrices.models import DTYPES, arrow, backward_error, definite, gaussian, laplacian, ok, solved
+from sparse_matrices.models import arrow, backward_error, definite, gaussian, laplacian, solved
 
 from cusolve_cli.errors import CusolveError, FailedError, InvalidInputError
 
@@ -31,7 +31,7 @@ def test_rcond_comes_from_the_ritz_values(device):
 def test_the_preconditioner_undoes_a_bad_scaling(device):
     scale = sparse.diags_array(10 ** np.linspace(-5, 5, 400))
     a, x = sparse.csr_array(scale @ laplacian(20, 20) @ scale), gaussian(400)
-    result = ok("solve", a, scale @ (laplacian(20, 20) @ x), method="cg", device=device)
+    result = run_ok("solve", a, scale @ (laplacian(20, 20) @ x), method="cg", device=device)
     np.testing.assert_allclose(scale @ result.arrays["X"], x, atol=1e-8)
     assert result.report["details"]["iterations"] < 200
 
@@ -39,7 +39,7 @@ def test_the_preconditioner_undoes_a_bad_scaling(device):
 def test_penalty_rows_do_not_hide_the_others(device):
     a, b = laplacian(20, 20).tolil(), np.ones(400)
     a[0, 0] = b[0] = 1e20
-    x = ok("solve", a.tocsr(), b, method="cg", device=device).arrays["X"]
+    x = run_ok("solve", a.tocsr(), b, method="cg", device=device).arrays["X"]
     np.testing.assert_allclose(x, np.linalg.solve(a.toarray(), b), rtol=1e-11)
 
 
@@ -49,14 +49,14 @@ def test_extreme_magnitudes_are_safe(device, size):
 
 
 def test_a_very_long_row_does_not_spoil_the_residual(device):
-    x = ok("solve", arrow(200_000), np.ones(200_000), method="cg", device=device).arrays["X"]
+    x = run_ok("solve", arrow(200_000), np.ones(200_000), method="cg", device=device).arrays["X"]
     first = (1 - 0.1 * 199_999) / (0.1 * 200_000 - 0.01 * 199_999)
     np.testing.assert_allclose(x, [first] + [1 - 0.1 * first] * 199_999, rtol=1e-13)
 
 
 def test_a_looser_tol_stops_sooner_and_moves_the_limit(device):
     a, b = laplacian(30, 30), gaussian(900)
-    tight, loose = (ok("solve", a, b, method="cg", tol=tol, device=device) for tol in (None, 1e-6))
+    tight, loose = (run_ok("solve", a, b, method="cg", tol=tol, device=device) for tol in (None, 1e-6))
     assert loose.report["details"]["iterations"] < 0.7 * tight.report["details"]["iterations"]
     assert loose.report["checks"][0]["limit"] == 1e-6
     assert 30 < backward_error(a, b, loose.arrays["X"]) < 1e-6 * 2**52
@@ -72,7 +72,7 @@ def test_an_indefinite_matrix_fails_and_says_so(device):
 def test_a_singular_system_with_no_solution_never_ends_ok(device, dtype, seed):
     a, b = laplacian(20, 21, free=True).astype(dtype), gaussian(420, dtype, seed) + 1
     with pytest.raises((CusolveError, AssertionError), match=r"singular|not positive definite"):
-        ok("solve", a, b, method="cg", device=device)
+        run_ok("solve", a, b, method="cg", device=device)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from dense.matrices import run
+from dense.matrices import run, run_ok
 from scipy import sparse
-from sparse_matrices.models import laplacian, ok
+from sparse_matrices.models import laplacian
 
 from cusolve_cli.errors import FailedError
 
@@ -13,9 +13,21 @@ from cusolve_cli.errors import FailedError
 def test_values_that_rounding_has_moved_far_come_with_a_warning(drift):
     a = sparse.diags_array([-1 - drift, 2, -1 + drift], offsets=[-1, 0, 1], shape=(600, 600))
     exact = 2 - 2 * np.sqrt(1 - drift**2) * np.cos(np.pi * np.arange(1, 4) / 601)
-    result = ok("eig", a, smallest=3, method="lanczos", device="cpu")
+    result = run_ok("eig", a, smallest=3, method="lanczos", device="cpu")
     warned = any("far from normal" in warning for warning in result.report["warnings"])
     assert warned == (drift > 0.1) != np.allclose(result.arrays["W"], exact, rtol=1e-6)
+
+
+@pytest.mark.parametrize("drift", [0.05, 0.6])
+@pytest.mark.parametrize(
+    ("storage", "device"),
+    [("sparse", "cpu"), ("dense", "cpu"), pytest.param("dense", "gpu", marks=pytest.mark.gpu)],
+)
+def test_so_do_the_largest_values(storage, device, drift):
+    a = sparse.diags_array([-1 - drift, 2, -1 + drift], offsets=[-1, 0, 1], shape=(100, 100))
+    a = a if storage == "sparse" else a.toarray()
+    result = run_ok("eig", a, largest=3, method="lanczos", device=device)
+    assert any("far from normal" in warning for warning in result.report["warnings"]) == (drift > 0.1)
 
 
 def test_an_unknown_with_neither_stiffness_nor_mass_is_named():

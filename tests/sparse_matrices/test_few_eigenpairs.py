@@ -3,18 +3,9 @@
 import numpy as np
 import pytest
 from dense.judges import assert_phases
-from dense.matrices import run
+from dense.matrices import DTYPES, run, run_ok
 from scipy import linalg, sparse
-from sparse_matrices.models import (
-    DTYPES,
-    definite,
-    gaussian,
-    laplacian,
-    laplacian_values,
-    ok,
-    perturbed,
-    scattered,
-)
+from sparse_matrices.models import definite, gaussian, laplacian, laplacian_values, perturbed, scattered
 
 from cusolve_cli.errors import UnavailableError
 
@@ -33,7 +24,7 @@ def dense(matrix):
 
 
 def judge(a, selection, mass=None, spectrum=None, method="lanczos", device="cpu"):
-    result = ok("eig", a, mass=mass, method=method, device=device, **selection)
+    result = run_ok("eig", a, mass=mass, method=method, device=device, **selection)
     w, v = result.arrays["W"], result.arrays["V"]
     count, limit = selection.get("count") or next(iter(selection.values())), 2000 * np.finfo(w.dtype).eps
     hermitian = w.dtype.kind != "c"
@@ -101,7 +92,7 @@ def test_a_dense_matrix_takes_lanczos_too(device, selection, kind):
 
 def test_each_member_of_a_dense_stack_gets_its_own_pairs(device):
     a = laplacian(8, 8).toarray()
-    w = ok("eig", np.stack([a, -2 * a]), smallest=3, method="lanczos", device=device).arrays["W"]
+    w = run_ok("eig", np.stack([a, -2 * a]), smallest=3, method="lanczos", device=device).arrays["W"]
     spectrum = laplacian_values(8, 8)
     np.testing.assert_allclose(w, [spectrum[:3], -2 * spectrum[:-4:-1]], rtol=1e-12)
 
@@ -166,13 +157,13 @@ def test_a_tiny_mass_gives_a_huge_value_and_not_an_infinite_one():
     masses = np.ones(100)
     masses[[11, 55]] = 1e-12, 2e-12
     mass = sparse.diags_array(masses, format="csr")
-    w = ok("eig", laplacian(10, 10), mass=mass, largest=2, method="lanczos", device="cpu").arrays["W"]
+    w = run_ok("eig", laplacian(10, 10), mass=mass, largest=2, method="lanczos", device="cpu").arrays["W"]
     np.testing.assert_allclose(w, [2e12, 4e12], rtol=1e-9)
 
 
 def test_a_mass_of_low_rank_gives_what_there_is_and_warns():
     mass = sparse.csr_array(np.diag(1.0 * (np.arange(100) % 40 == 0)))
-    result = ok("eig", laplacian(10, 10), mass=mass, smallest=5, method="lanczos", device="cpu")
+    result = run_ok("eig", laplacian(10, 10), mass=mass, smallest=5, method="lanczos", device="cpu")
     assert len(result.arrays["W"]) == 3 and "only 3 are finite" in result.report["warnings"][0]
 
 
@@ -184,14 +175,14 @@ def test_an_indefinite_mass_makes_the_problem_general():
 def test_penalty_rows_do_not_blur_the_lowest_modes():
     a = laplacian(500).tolil()
     a[0, 0] = a[-1, -1] = 1e20
-    w = ok("eig", a.tocsr(), smallest=4, device="cpu").arrays["W"]
+    w = run_ok("eig", a.tocsr(), smallest=4, device="cpu").arrays["W"]
     np.testing.assert_allclose(w, laplacian_values(498)[:4], rtol=1e-9)
 
 
 @pytest.mark.parametrize("size", [0, 1e-200, 1e200])
 @pytest.mark.parametrize("selection", SELECTIONS[:2])
 def test_extreme_magnitudes_are_safe(size, selection):
-    w = ok("eig", laplacian(9, 10) * size, method="lanczos", device="cpu", **selection).arrays["W"]
+    w = run_ok("eig", laplacian(9, 10) * size, method="lanczos", device="cpu", **selection).arrays["W"]
     spectrum = laplacian_values(9, 10) * size
     np.testing.assert_allclose(w, spectrum[:7] if "smallest" in selection else spectrum[-7:], rtol=1e-12)
 
@@ -237,7 +228,7 @@ def test_a_job_that_needs_superlu_is_made_dense_for_the_gpu_or_refused():
 
 
 def judge_triplets(a, meant, count, **options):
-    result = ok("svd", a, largest=count, **options)
+    result = run_ok("svd", a, largest=count, **options)
     u, s, vh = (result.arrays[name] for name in ("U", "S", "Vh"))
     limit, expected = 2000 * np.finfo(s.dtype).eps, linalg.svdvals(meant)[:count]
     np.testing.assert_allclose(s, expected, atol=limit * expected[0], rtol=0)

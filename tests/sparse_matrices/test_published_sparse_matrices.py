@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import pytest
+from dense.matrices import run_ok
 from scipy import linalg, sparse
-from sparse_matrices.models import backward_error, gaussian, ok
+from sparse_matrices.models import backward_error, gaussian
 
 import cusolve_cli
 
@@ -29,7 +30,7 @@ def test_every_regular_square_matrix_solves(published, device, method):
             continue
         for seed in range(2):
             b = a @ gaussian(a.shape[0], seed=seed)
-            x = ok("solve", a, b, method=method, device=device).arrays["X"]
+            x = run_ok("solve", a, b, method=method, device=device).arrays["X"]
             assert backward_error(a, b, x) <= 30, name
         tried += 1
     assert tried >= 8
@@ -40,7 +41,7 @@ def test_the_rectangular_ones_get_lapacks_answer(published, device, name):
     a, _ = published[name]
     b = gaussian(a.shape[0])
     expected = linalg.lstsq(a.toarray(), b, 1e-12)[0]
-    x = ok("solve", a, b, device=device).arrays["X"]
+    x = run_ok("solve", a, b, device=device).arrays["X"]
     assert linalg.norm(x - expected) <= 1e-10 * linalg.norm(expected)
 
 
@@ -53,12 +54,12 @@ def test_the_pairs_give_their_eigenvalues(published, name, method):
         ({"smallest": 5}, expected["smallest"]),
         ({"largest": 1}, [expected["largest"]]),
     ):
-        w = ok("eig", a, mass=mass, method=method, device="cpu", **selection).arrays["W"]
+        w = run_ok("eig", a, mass=mass, method=method, device="cpu", **selection).arrays["W"]
         np.testing.assert_allclose(w, values, rtol=1e-9)
 
 
 def test_the_largest_singular_values_are_those_of_the_manifest(published, device):
     for name, (a, entry) in published.items():
         if min(a.shape) > 400 and "largest_singular_values" in entry:
-            values = ok("svd", a, largest=3, device=device).arrays["S"]
+            values = run_ok("svd", a, largest=3, device=device).arrays["S"]
             np.testing.assert_allclose(values, entry["largest_singular_values"], rtol=1e-12, err_msg=name)

@@ -8,14 +8,6 @@ from scipy import sparse
 from sparse_matrices.models import EPS, arrow, gaussian, scattered
 
 from cusolve_cli.backends.sparse import canonical, sparse_operand
-from cusolve_cli.jobs.compute import Session
-
-
-@pytest.fixture
-def backend(device):
-    backend = Session().backend("gpu:0" if device == "gpu" else "cpu")
-    with backend.active():
-        yield backend
 
 
 def ragged(dtype, per_row):

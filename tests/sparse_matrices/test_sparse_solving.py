@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from dense.matrices import run
+from dense.matrices import DTYPES, run, run_ok
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
-from sparse_matrices.models import DTYPES, arrow, definite, gaussian, laplacian, ok, scattered, solved
+from sparse_matrices.models import arrow, definite, gaussian, laplacian, scattered, solved
 
 from cusolve_cli.errors import FailedError, InvalidInputError
 
@@ -20,7 +20,7 @@ def test_a_square_system_gets_the_refinement_and_rcond_of_a_dense_one(dtype, fla
     report = solved(a, gaussian(N, dtype), meant, device="cpu", **flags)
     assert report["method"] == "lu" and "made dense" not in report["reason"]
     assert report["details"]["phases"] == {"factor": "cpu", "solve": "cpu", "check": "cpu"}
-    of_dense = ok("solve", a, gaussian(N, dtype), device="cpu", dense=True, **flags).report
+    of_dense = run_ok("solve", a, gaussian(N, dtype), device="cpu", dense=True, **flags).report
     assert report["details"]["rcond"] == pytest.approx(of_dense["details"]["rcond"], rel=1e-3)
 
 
@@ -31,7 +31,7 @@ def test_mixed_precision_refines_single_factors_to_double():
 
 def test_integers_and_a_sparse_complex_right_hand_side_are_taken():
     a, b = laplacian(20, 20).astype(np.int16), scattered(400, 2, "D")
-    np.testing.assert_allclose(a @ ok("solve", a, b, device="cpu").arrays["X"], b.toarray(), atol=1e-12)
+    np.testing.assert_allclose(a @ run_ok("solve", a, b, device="cpu").arrays["X"], b.toarray(), atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -44,23 +44,23 @@ def test_integers_and_a_sparse_complex_right_hand_side_are_taken():
     ],
 )
 def test_the_ordering_fits_the_structure(a, ordering):
-    details = ok("solve", a, np.ones(a.shape[0]), method="lu", device="cpu").report["details"]
+    details = run_ok("solve", a, np.ones(a.shape[0]), method="lu", device="cpu").report["details"]
     assert details["ordering"] == ordering and details["factor_entries"] < 30 * a.nnz
 
 
 def test_rows_of_very_different_sizes_are_equilibrated():
     scale, x = 10.0 ** np.linspace(-150, 150, N), gaussian(N)
     a = sparse.csr_array(sparse.diags_array(scale) @ scattered(N, N))
-    np.testing.assert_allclose(ok("solve", a, a @ x, device="cpu").arrays["X"], x, atol=1e-12)
+    np.testing.assert_allclose(run_ok("solve", a, a @ x, device="cpu").arrays["X"], x, atol=1e-12)
 
 
 def test_growth_on_diagonal_pivots_gives_way_to_partial_pivoting():
     # Wilkinson's matrix with a small diagonal, arranged so that the ordering of a full pattern restores it.
-    full = ok("factor", sparse.csr_array(1 + np.eye(12)), method="lu", device="cpu")
+    full = run_ok("factor", sparse.csr_array(1 + np.eye(12)), method="lu", device="cpu")
     order = np.argsort(full.arrays["col_perm"])
     a = 0.03 * np.eye(12) - np.tri(12, k=-1) + 1e-30
     a[:, -1] = np.linspace(0.5, 1, 12)
-    result = ok("factor", sparse.csr_array(a[order][:, order]), method="lu", device="cpu")
+    result = run_ok("factor", sparse.csr_array(a[order][:, order]), method="lu", device="cpu")
     assert "partial pivoting" in result.report["reason"]
 
 
@@ -126,7 +126,7 @@ def test_symmetry_is_measured_to_rounding_in_every_row():
 @pytest.mark.parametrize("shape", [(700, 250), (250, 700)])
 def test_a_rectangular_system_gets_the_least_squares_answer_of_least_norm(shape, dtype):
     a, b = scattered(*shape, dtype), gaussian((shape[0], 2), dtype)
-    result = ok("solve", a, b, device="cpu")
+    result = run_ok("solve", a, b, device="cpu")
     assert "augmented" in result.report["reason"] and result.arrays["X"].dtype == dtype
     expected = linalg.lstsq(a.toarray().astype("D"), b)[0]
     np.testing.assert_allclose(result.arrays["X"], expected, atol=100 * np.finfo(dtype).eps)
@@ -135,7 +135,7 @@ def test_a_rectangular_system_gets_the_least_squares_answer_of_least_norm(shape,
 def test_least_squares_does_not_square_the_condition():
     a, x = scattered(700, 250).tolil(), gaussian(250)
     a[:, 1] = a[:, [0]] + 1e-9 * a[:, [1]]
-    result = ok("solve", a.tocsr(), a @ x, device="cpu")
+    result = run_ok("solve", a.tocsr(), a @ x, device="cpu")
     assert result.report["method"] == "lu" and result.report["details"]["rcond"] < 1e-8
     np.testing.assert_allclose(result.arrays["X"], x, atol=1e-5)
 
@@ -145,7 +145,7 @@ def test_dependent_columns_go_to_the_svd_or_if_too_large_to_lsmr(monkeypatch, de
     monkeypatch.setattr("cusolve_cli.plan.sparse._DENSE_BACKUP", {"cpu": dense_up_to})
     a, b = scattered(600, 220), gaussian(600)
     a = sparse.csr_array(sparse.hstack([a, 0.3 * a[:, :3] + 0.7 * a[:, 3:6]]))
-    result = ok("solve", a, b, device="cpu")
+    result = run_ok("solve", a, b, device="cpu")
     assert result.report["method"] == method and "minimum norm" in result.report["warnings"][0]
     np.testing.assert_allclose(result.arrays["X"], np.linalg.pinv(a.toarray(), 1e-10) @ b, atol=1e-11)
 

@@ -4,10 +4,10 @@ import os
 
 import numpy as np
 import pytest
-from dense.matrices import run
+from dense.matrices import DTYPES, run, run_ok
 from job_support import cusolve
 from scipy import io, sparse
-from sparse_matrices.models import DTYPES, MODES, backward_error, gaussian, laplacian, ok, scattered, solved
+from sparse_matrices.models import MODES, backward_error, gaussian, laplacian, scattered, solved
 
 from cusolve_cli.errors import FailedError, InvalidInputError
 
@@ -47,7 +47,7 @@ def test_a_full_matrix_needs_fill():
 @pytest.mark.parametrize("mode", MODES)
 def test_factors_stay_sparse_in_each_mode_and_solve_takes_them_back(device, mode, dtype):
     a = scattered(80, 80, dtype, per_row=2)[np.random.default_rng(0).permutation(80)]
-    result = ok("factor", a, method="lu", unit_diagonal=mode, device="cpu")
+    result = run_ok("factor", a, method="lu", unit_diagonal=mode, device="cpu")
     assert result.arrays["L"].dtype == result.arrays["U"].dtype == dtype
     factors = {name: result.arrays[name].toarray() for name in "LU"}
     unit = factors[mode[-1].upper()]
