@@ -16,6 +16,7 @@ from cusolve_cli.checks.measure import (
     relative,
     usual_limit,
 )
+from cusolve_cli.checks.sensitivity import warn_of_undetermined_values
 from cusolve_cli.problem import Outcome, Problem
 from cusolve_cli.products import Band, Factor, Input, Matrix
 
@@ -36,8 +37,11 @@ def check_eig(problem: Problem, outcome: Outcome) -> list[Check]:
     pairs = Check("pair residual", pair_residuals(problem, w, v), usual_limit(problem))
     if hermitian:
         return [pairs, mass_orthogonality(problem, w, v, usual_limit(problem))]
+    if problem.second is not None:
+        return [pairs]
+    warn_of_undetermined_values(problem, outcome)
     # General vectors are not orthogonal. The invariants show a value that was given twice.
-    return [pairs, *(_invariants(problem, w, hermitian) if problem.second is None else [])]
+    return [pairs, *_invariants(problem, w, hermitian)]
 
 
 def pair_residuals(

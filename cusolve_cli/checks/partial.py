@@ -4,19 +4,22 @@ import dataclasses
 
 import numpy as np
 
+from cusolve_cli.backends.cpu.superlu import estimated_seconds
 from cusolve_cli.backends.layout import Array, Host, double_type
-from cusolve_cli.backends.operand import Operand
+from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.backends.pencil import Pencil, row_sums, value_scales
+from cusolve_cli.backends.sparse import SparseOperand, canonical
 from cusolve_cli.checks.eig import mass_orthogonality, pair_residuals
 from cusolve_cli.checks.measure import PARTIAL_LIMIT, Check, orthogonality, relative
+from cusolve_cli.checks.sensitivity import ASIDE, undetermined, warn_of_undetermined_values
 from cusolve_cli.problem import Outcome, Problem
 
 # Factors with no pivoting grow, so a count is trusted only this far from a value, relative to its scale.
 _COUNTING_MARGIN = 1e5 * 2.0**-52
-# A point this far from a value, as a share of it or of a typical one, should not look like an eigenvalue too.
-# The shares are not round, so that the point misses an evenly spaced spectrum.
-_ASIDE, _LEAST_ASIDE = 2**-8.5, 2**-21.5
+# A share of a typical value, for the point beside one near zero.
+_LEAST_ASIDE = 2**-21.5
 _LOOKS_SINGULAR = 1e-3 / 2.0**-52
+_SECONDS_FOR_A_WARNING = 2
 
 
 def check_partial(problem: Problem, outcome: Outcome) -> list[Check]:
@@ -30,8 +33,10 @@ def check_partial(problem: Problem, outcome: Outcome) -> list[Check]:
         checks.append(mass_orthogonality(problem, w, v, limit))
 
     distances = problem.distance_from_wanted(w)
-    if not hermitian and problem.variant == "shift-invert":
+    if not hermitian and _can_afford_superlu(problem):
         _warn_if_undetermined(problem, outcome, complex(w[0, distances[0].argmax()]))
+    elif not hermitian and isinstance(problem.a, DenseOperand) and problem.second is None:
+        warn_of_undetermined_values(problem, outcome)
     scales = np.take_along_axis(
         value_scales(problem.a, problem.second, w, v), distances.argmax(1)[:, None], 1
     )
@@ -48,21 +53,28 @@ def _largest_row_sum(a: Operand) -> Host:
     return np.asarray(row_sums(a).max(axis=1))
 
 
+def _can_afford_superlu(problem: Problem) -> bool:
+    """It is known where the method has factored. --device gpu allows no factors on the CPU."""
+    a = problem.a
+    if problem.variant == "shift-invert":
+        return True
+    if not isinstance(a, SparseOperand) or a.backend.is_gpu:
+        return False
+    sizes = abs(a.matrix)
+    return estimated_seconds(canonical(sizes + sizes.T)) <= _SECONDS_FOR_A_WARNING
+
+
 def _warn_if_undetermined(problem: Problem, outcome: Outcome, value: complex) -> None:
-    """A very non-normal matrix is singular to rounding over a whole region, and any point of it passes."""
+    """`warn_of_undetermined_values` for a sparse pencil, beside one value."""
     pencil = Pencil(problem.a, problem.second)
     scaled = value / pencil.unit
-    factors = pencil.factored(scaled + max(_ASIDE * abs(scaled), _LEAST_ASIDE * pencil.typical))
+    factors = pencil.factored(scaled + max(ASIDE * abs(scaled), _LEAST_ASIDE * pencil.typical))
     if factors is None:
         return
     start = np.random.default_rng(0).standard_normal((pencil.size, 1))
     growth = np.abs(factors.solve(pencil.b_times(start))).max() / np.abs(start).max()
     if not growth * (pencil.typical + abs(scaled)) < _LOOKS_SINGULAR:
-        message = (
-            f"The matrix is so far from normal that points around {value:.3g} are eigenvalues to rounding "
-            "too. These values may be far from the exact ones, although their residuals are small."
-        )
-        outcome.warnings.append((0, message))
+        outcome.warnings.append((0, undetermined(value)))
 
 
 def _by_restart(outcome: Outcome, v: Array, distances: Host, scales: Host, limit: float) -> Check:

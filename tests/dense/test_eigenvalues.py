@@ -176,3 +176,29 @@ def test_inf_from_a_mass_that_is_not_singular_comes_with_a_warning(form, last_ma
     result = run_ok("eig", a, mass=np.diag([1, 1, 1, last_mass]), method="geev", device="cpu")
     assert np.isinf(result.arrays["W"]).sum() == 1
     assert any("too large to resolve" in text for text in result.report["warnings"]) == (last_mass > 0)
+
+
+def jordan(order, dtype):
+    """One eigenvalue, 1, which rounding spreads by the order-th root of ε."""
+    q = orthonormal(order, order, dtype, 0)
+    return (q @ (np.eye(order) + np.eye(order, k=1)) @ adjoint(q)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("order", [2, 16])
+def test_values_that_rounding_has_moved_far_come_with_a_warning(device, order, dtype):
+    for scale in (1, extreme(dtype), 1 / extreme(dtype)):
+        result = run_ok("eig", jordan(order, dtype) * scale, device=device)
+        is_far = np.abs(result.arrays["W"] / scale - 1).max() > 0.01
+        assert is_far == (order > 2) == any("far from normal" in text for text in result.report["warnings"])
+
+
+def test_that_warning_is_for_the_members_and_the_values_that_it_concerns(device):
+    hard = scipy.linalg.block_diag(jordan(16, "float64"), 5)
+    stack = np.stack([gaussian((17, 17)), np.full((17, 17), np.nan), hard, np.zeros((17, 17))])
+    (warning,) = run("eig", stack, device=device).report["warnings"]
+    assert warning.startswith("Matrix [2]: The matrix is so far from normal")
+    assert run_ok("eig", hard, largest=1, device=device).report["warnings"] == []
+    assert run_ok("eig", hard, smallest=1, device=device).report["warnings"] != []
+    critically_damped = np.array([[0.0, 1], [-1, -2]])
+    assert run_ok("eig", critically_damped, device=device).report["warnings"] == []
