@@ -39,6 +39,11 @@ class Problem:
     """Which form of its method the attempt asks for."""
     carried: Any = None
     """What an attempt takes over from outside this input: saved factors, or a sequence's state."""
+    from_factors: bool = False
+    """The input is a saved result of `factor`."""
+    uncertainty: Callable[[Host, Host], Host] | None = None
+    """Set where A is only the product of saved factors. Given scales for its rows and columns, how far an
+    entry of each scaled member may be from that of the matrix that was factored."""
 
     @property
     def backend(self) -> Backend:
@@ -81,7 +86,7 @@ class Problem:
         # The SVD needs the dense form.
         if not isinstance(self.a, DenseOperand) and self.a.shape[1] > _SVD_UP_TO:
             return "Look for unknowns with no support or ground, and for repeated constraints"
-        how = "solve with the matrix itself and" if self.variant == "saved" else "use"
+        how = "solve with the matrix itself and" if self.from_factors else "use"
         return f"For a least-squares answer of minimum norm, {how} --method svd"
 
     def distance_from_wanted(self, eigenvalues: Host) -> Host:

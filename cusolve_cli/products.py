@@ -104,6 +104,36 @@ def multiply(backend: Backend, factors: Sequence[Factor], x: Array, adjoint: boo
     return x
 
 
+def largest_term(backend: Backend, factors: Sequence[Factor], rows: Host, columns: Host) -> Host:
+    """The largest term of the sums that make up diag(rows)·product·diag(columns), for each member.
+
+    Factoring rounds in proportion to it. An orthonormal factor spreads its rounding over all its entries.
+    """
+    sizes = columns
+    for factor in reversed(factors):
+        sizes = _largest_in_rows(backend, factor, sizes)
+    return np.asarray((rows * sizes).max(axis=1))
+
+
+def _largest_in_rows(backend: Backend, factor: Factor, sizes: Host) -> Host:
+    """Of |factor|·diag(sizes)."""
+    if isinstance(factor, Rows):
+        return np.take_along_axis(sizes, factor.order, 1)
+    if isinstance(factor, Band):  # It stands between orthonormal factors, where only the largest counts.
+        sides = [side for side in (factor.diagonal, factor.below, factor.above) if side is not None]
+        return np.asarray(sizes * np.abs(np.hstack(sides)).max(axis=1, keepdims=True))
+    if isinstance(factor, SparseTriangle):
+        largest = factor.operand.magnitudes("max", "row", None, sizes)
+        return np.asarray(np.maximum(largest, sizes * factor.unit))
+    assert isinstance(factor, Matrix)
+    array = transposed(factor.array) if factor.adjoint else factor.array
+    if factor.form == "orthonormal":
+        return np.repeat(sizes.max(axis=1, keepdims=True) / array.shape[1] ** 0.5, array.shape[1], axis=1)
+    largest, size = backend.magnitudes(array, "max", "row", None, sizes), min(array.shape[1:])
+    largest[:, :size] = np.maximum(largest[:, :size], sizes[:, :size] * factor.plus_identity)
+    return largest
+
+
 def factors_of(
     backend: Backend, method: str, arrays: Mapping[str, Any], unit_diagonal: str | None, conjugated: bool
 ) -> list[Factor]:

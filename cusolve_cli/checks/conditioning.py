@@ -13,6 +13,12 @@ _MOST_STEPS = 4
 _BALANCING_STEPS = 12
 # The estimate is seldom off by more than 3. It is refined only where it is within this factor of the limit.
 _NEAR_SINGULAR = 100
+_NO_DIGIT_LEFT = Fault(
+    "The matrix is so badly scaled or conditioned that the rounding in its saved factors leaves no digit "
+    "of X. Solve with the matrix itself.",
+    status="inaccurate",
+    final=True,
+)
 
 
 def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None:
@@ -21,24 +27,33 @@ def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None
         outcome.probe()
     details = outcome.details
     floor = epsilon(np.dtype(details.get("factor_dtype", problem.dtype)))
+    scales = None
     if "rcond" not in details and outcome.inverse is not None:
-        details["rcond"] = _best_rcond(problem, outcome, outcome.inverse, floor)
+        details["rcond"], scales = _best_rcond(problem, outcome, outcome.inverse, floor)
     if "rcond" not in details:
         return
     rcond = details["rcond"]
     bound = np.maximum(errors, problem.epsilon) / rcond
     if outcome.cutoff is not None:
         bound = problem.epsilon / rcond * (1 + _relative_residual(problem, outcome) / rcond)
-    details["digits"] = np.nan_to_num(np.floor(-np.log10(bound))).clip(0, 15).astype(int)
-    if outcome.cutoff is not None:
-        return
 
     def describe(member: int) -> Fault:
         if floor > problem.epsilon:
             return Fault(f"With rcond {rcond[member]:.1e}, single-precision factors cannot be refined.")
         return problem.singular_to_rounding(rcond[member], bool(errors[member] <= solve_limit(problem)))
 
-    outcome.faults = faults_where(~(rcond >= floor), describe) | outcome.faults
+    if outcome.cutoff is None:
+        outcome.faults = faults_where(~(rcond >= floor), describe) | outcome.faults
+    if problem.uncertainty is not None:
+        uncertainty = problem.uncertainty(*(scales or _least_squares_scales(problem.a)))
+        bound = bound * np.maximum(uncertainty / np.maximum(errors, problem.epsilon), 1)
+        outcome.faults = faults_where(uncertainty > rcond, lambda _: _NO_DIGIT_LEFT) | outcome.faults
+    details["digits"] = np.nan_to_num(np.floor(-np.log10(bound))).clip(0, 15).astype(int)
+
+
+def _least_squares_scales(a: Operand) -> tuple[Host, Host]:
+    """A tall matrix is solved with unit columns. A wide one may have its rows scaled too."""
+    return a.equilibration if a.shape[1] < a.shape[2] else (np.ones(a.shape[:2]), a.unit_columns)
 
 
 def _relative_residual(problem: Problem, outcome: Outcome) -> Host:
@@ -49,17 +64,20 @@ def _relative_residual(problem: Problem, outcome: Outcome) -> Host:
 
 def _best_rcond(
     problem: Problem, outcome: Outcome, inverse: Callable[[Array, bool], Array], floor: float
-) -> Host:
+) -> tuple[Host, tuple[Host, Host]]:
+    """And the scales of the rows and columns that give it."""
     a = problem.a
     rcond = estimate_rcond(a, inverse, *a.equilibration, floor)
     if (rcond >= floor**0.5).all():
-        return rcond
+        return rcond, a.equilibration
     # Scaling rows first can make a graded matrix look singular. Another scaling counts if X passes it too.
     rows, columns = _balanced_scales(a)
     x = outcome.arrays["X"]
     errors = backward_error(problem, x, residual(a, x, problem.second_matrix), rows, columns)
     balanced = np.where(errors <= solve_limit(problem), estimate_rcond(a, inverse, rows, columns, floor), 0)
-    return np.asarray(np.maximum(rcond, balanced))
+    better, (first_rows, first_columns) = (balanced > rcond)[:, None], a.equilibration
+    scales = np.where(better, rows, first_rows), np.where(better, columns, first_columns)
+    return np.asarray(np.maximum(rcond, balanced)), scales
 
 
 def _balanced_scales(a: Operand) -> tuple[Host, Host]:

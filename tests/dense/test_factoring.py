@@ -7,8 +7,13 @@ import pytest
 import scipy.linalg
 from dense import judges
 from dense.matrices import DTYPES, FORMS, adjoint, eps, gaussian, matrix, run, run_ok, wide
+from scipy import sparse
 
 from cusolve_cli.errors import FailedError, InvalidInputError, UnavailableError, UsageError
+
+
+def without_matrix(result):
+    return dataclasses.replace(result, factors=dataclasses.replace(result.factors, original=None))
 
 
 @pytest.mark.parametrize(
@@ -136,7 +141,7 @@ def test_factors_made_on_the_cpu_solve_on_each_device_with_or_without_their_matr
     )
     b = gaussian((2, 12, 3), dtype)
     factors = run_ok("factor", a, device="cpu", **options)
-    orphan = dataclasses.replace(factors, factors=dataclasses.replace(factors.factors, original=None))
+    orphan = without_matrix(factors)
     a = a.swapaxes(1, 2) if options.get("transpose") else a
     for given, against in ((factors, "matrix"), (orphan, "factors")):
         for use_adjoint in (False, True):
@@ -187,3 +192,72 @@ def test_factors_that_cannot_solve_say_why():
     damaged.arrays["perm"][0] = 7
     with pytest.raises(InvalidInputError, match="perm is not an order"):
         run("solve", damaged, a)
+
+
+def badly_scaled(kind, shape, form):
+    a = matrix("gaussian", *shape, "float64", form)
+    if kind == "penalty":
+        a[2, 2] = 1e20
+        return a
+    rows, columns = (np.where(np.arange(size) % 2, 1e6, 1) for size in shape)
+    return a * {"rows": rows[:, None] ** 2.5, "columns": columns, "both": np.outer(rows, columns)}[kind]
+
+
+@pytest.mark.parametrize("use_adjoint", [False, True])
+@pytest.mark.parametrize("precision", ["single", "double"])
+@pytest.mark.parametrize(
+    ("method", "kind", "shape"),
+    [
+        *((method, kind, (6, 6)) for method in FORMS for kind in ("penalty", "both")),
+        *(
+            (method, kind, shape)
+            for method in ("lu", "qr", "bidiagonal")
+            for kind in ("penalty", "rows", "columns", "both")
+            for shape in [(6, 6)] + [(9, 6)] * (kind == "columns")
+        ),
+    ],
+)
+def test_factors_alone_claim_no_more_digits_than_they_hold(
+    device, method, kind, shape, precision, use_adjoint
+):
+    a = badly_scaled(kind, shape, FORMS.get(method, "general"))
+    factors = without_matrix(run_ok("factor", a, method=method, precision=precision, device=device))
+    a = a.T if use_adjoint else a
+    b = a @ (1 / np.abs(a).max(axis=0))
+    try:
+        result = run("solve", factors, b, adjoint=use_adjoint, precision="double", device=device)
+    except FailedError:  # Rounding made the product exactly singular.
+        return
+    if result.report["status"] == "ok":
+        scale = np.abs(a / np.abs(a).max(axis=1, keepdims=True)).max(axis=0)
+        x, exact = result.arrays["X"] * scale, run_ok("solve", a, b, device="cpu").arrays["X"] * scale
+        assert (
+            np.abs(x - exact).max() <= 10.0 ** (1 - result.report["details"]["digits"]) * np.abs(exact).max()
+        )
+
+
+@pytest.mark.parametrize("method", ["cholesky", "lu", "qr", "ldl", "tridiagonal", "bidiagonal"])
+def test_factors_alone_lose_no_digits_of_a_well_scaled_matrix(device, method):
+    a = matrix("gaussian", 200, 200, "float64", "definite")
+    factors = without_matrix(run_ok("factor", a, method=method, device=device))
+    alone, whole = (run_ok("solve", one, a[0], device=device).report["details"] for one in (factors, a))
+    assert alone["digits"] >= whole["digits"] - 1 >= 11
+
+
+SMALL_ROWS = {
+    "lu": [[1e2, 1e20, 1e20], [1, 1, 2], [1, 3, 1]],
+    "qr": [[4, 1, 2], [1, 5, 1], [2e16, 1e16, 6e16]],
+}
+
+
+@pytest.mark.parametrize(
+    ("method", "storage"), [("qr", np.array), ("lu", np.array), ("lu", sparse.csr_array)]
+)
+def test_factors_that_have_lost_a_small_row_need_their_matrix(method, storage):
+    a = storage(SMALL_ROWS[method])
+    factors = without_matrix(run_ok("factor", a, method=method, device="cpu"))
+    try:
+        report = run("solve", factors, a @ np.ones(3), device="cpu").report
+    except FailedError as error:
+        report = error.report
+    assert report["status"] != "ok" and "the matrix itself" in report["error"]

@@ -177,7 +177,8 @@ def test_a_zero_column_gets_zero_whatever_the_size_of_the_others(device, shape, 
     judges.assert_close(x, np.linalg.pinv(wide(a), 1e-10) @ b, 1000 * eps(dtype))
 
 
-def test_the_advice_for_singular_saved_factors_can_be_followed(device):
-    factors = run_ok("factor", np.diag([1.0, 0]), method="qr", device=device)
+@pytest.mark.parametrize("method", ["qr", "tridiagonal"])
+def test_the_advice_for_singular_saved_factors_can_be_followed(device, method):
+    factors = run_ok("factor", np.diag([1.0, 0]), method=method, device=device)
     with pytest.raises(FailedError, match="solve with the matrix itself and --method svd"):
         run("solve", factors, np.ones(2), device=device)

@@ -94,12 +94,8 @@ class DenseOperands:
         with job.phase("read", backend):
             a = self._part(self._a, backend, members)
             second = self._second and self._part(self._second, backend, members)
-            factors = (
-                saved.load_factors(backend, job.saved, members)
-                if job.saved and attempt.variant == "saved"
-                else None
-            )
-        return Problem(job.options, job.facts.dtype, a, second, structure, attempt.variant, factors)
+            problem = Problem(job.options, job.facts.dtype, a, second, structure, attempt.variant)
+            return saved.with_factors(problem, job.saved, members) if job.saved else problem
 
     def explain(self, error: StructureError) -> str:
         """Completes a plan's refusal with the entries that show it."""

@@ -6,12 +6,13 @@ import math
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, DType, Host, host_array
+from cusolve_cli.backends.layout import Array, DType, Host, epsilon, host_array
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.jobs.compute.shapes import stored_type
 from cusolve_cli.options import Options
 from cusolve_cli.plan.facts import Facts
-from cusolve_cli.products import Factor, factors_of, multiply
+from cusolve_cli.problem import Problem
+from cusolve_cli.products import Factor, factors_of, largest_term, multiply
 from cusolve_cli.sources import Header, SavedFactors
 
 _VECTORS = ("perm", "col_perm", "piv", "d", "e")
@@ -100,6 +101,20 @@ def load_factors(backend: Backend, saved: SavedFactors, members: Host) -> list[F
     _require_orders(arrays)
     conjugated = bool(saved.details.get("conjugated"))
     return factors_of(backend, saved.method, arrays, saved.options.get("unit_diagonal"), conjugated)
+
+
+def with_factors(problem: Problem, saved: SavedFactors, members: Host) -> Problem:
+    """The problem of an attempt on saved factors, which may be one that factors their matrix again."""
+    backend, is_gone = problem.backend, saved.original is None
+    factors = load_factors(backend, saved, members) if is_gone or problem.variant == "saved" else []
+
+    def uncertainty(rows: Host, columns: Host) -> Host:
+        scales = (columns, rows) if problem.options.adjoint else (rows, columns)
+        return epsilon(_factor_type(saved)) * largest_term(backend, factors, *scales)
+
+    return dataclasses.replace(
+        problem, carried=factors, from_factors=True, uncertainty=uncertainty if is_gone else None
+    )
 
 
 def multiplied_out(backend: Backend, factors: list[Factor], batch: int, columns: int, dtype: DType) -> Array:

@@ -72,11 +72,11 @@ class SparseOperands:
         with job.phase("read", backend):
             if backend.name not in self._placed:
                 self._placed[backend.name] = self._place_a(backend), self._place_second(backend)
-            carried = saved.load_factors(backend, job.saved, members) if job.saved else self._sequence
-        a, second = self._placed[backend.name]
-        return Problem(
-            job.options, job.facts.dtype, a, second, self.structure(members), attempt.variant, carried
-        )
+            operands, structure = self._placed[backend.name], self.structure(members)
+            problem = Problem(
+                job.options, job.facts.dtype, *operands, structure, attempt.variant, self._sequence
+            )
+            return saved.with_factors(problem, job.saved, members) if job.saved else problem
 
     def explain(self, error: StructureError) -> str:
         if error.needs == "triangular":
