@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.delimited.cells import is_grouped, is_whole, split_cells
+from cusolve_cli.files.delimited.cells import is_grouped, is_number, is_whole, split_cells
 from cusolve_cli.files.delimited.layout import Layout
 from cusolve_cli.files.delimited.rows import Table
 from cusolve_cli.files.delimited.sample import Sample
@@ -31,6 +31,11 @@ def remarks(table: Table, values: Array, sample: Sample) -> Iterator[str]:
         yield f"{quoted(cell)} on line {line}, and its like, are read as having thousands separators."
     elif pointed := _cell_with_doubtful_point(table, sample):
         yield f"the point in {quoted(pointed)} is read as a decimal point, not as thousands."
+    if row := _cell_that_may_be_a_row(table, values, sample):
+        yield (
+            f"{quoted(row)} is read as one number with a decimal comma. If semicolons end rows, as in "
+            "MATLAB, drop them and give each row its own line."
+        )
     if are_sized_triplets(values) or _may_be_triplets(values):
         yield (
             "it is read as a dense matrix of 3 columns. If its lines are `row column value`, "
@@ -80,6 +85,14 @@ def _cell_with_doubtful_point(table: Table, sample: Sample) -> str | None:
     rows = (split_cells(text, ";") for line, text in sample if line >= layout.first.line)
     pointed = [cell for row in rows for cell in row[layout.start : layout.stop] if "." in cell]
     return pointed[0] if pointed and all(is_grouped(cell, ",") for cell in pointed) else None
+
+
+def _cell_that_may_be_a_row(table: Table, values: Array, sample: Sample) -> str | None:
+    """MATLAB's 1,2;3,4 is also two numbers with decimal commas, on one line or on a line each."""
+    if table.decimal != "," or 1 not in values.shape or not any(";" in text for _, text in sample):
+        return None
+    cells = [cell for _, text in sample for cell in split_cells(text, ";") if cell]
+    return cells[0] if all("," in cell and is_number(cell) for cell in cells) else None
 
 
 def _may_start_with_size(layout: Layout, values: Array) -> bool:

@@ -16,6 +16,7 @@ from cusolve_cli.files.text import text_lines
 
 _LONE_J = re.compile(r"j(?<![\d.]j)")
 _VALUES_BETWEEN_MEMORY_CHECKS = 1 << 23
+_DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 
 
 class RowError(Exception):
@@ -106,12 +107,12 @@ class Table:
         if not any(cells) and text.strip() != '""':
             self.blank_lines.append(line)
             return False
-        self._require_width(line, cells)
+        self._require_width(line, text, cells)
         for column in range(self.layout.start, self.layout.stop):
             self._add(line, column + 1, cells[column])
         return True
 
-    def _require_width(self, line: int, cells: list[str]) -> None:
+    def _require_width(self, line: int, text: str, cells: list[str]) -> None:
         layout = self.layout
         for column, cell in enumerate(cells[: layout.start], 1):
             if is_number(cell) and not layout.first.cells[column - 1]:
@@ -121,11 +122,16 @@ class Table:
         count = max(at for at, cell in enumerate(cells, 1) if cell)
         if layout.width < count <= len(layout.first.cells):
             raise RowError(layout.first.line, f"column {layout.width + 1} is empty. Fill it in.")
+        advice = "Give every row the same number"
+        if joined := _joined_numbers(cells if count < layout.width else layout.first.cells):
+            advice = (
+                f"Cells end at {_DELIMITER_NAMES[layout.delimiter]} here, so {quoted(joined)} is one cell. "
+                "Give every row the same delimiter and length"
+            )
         raise RowError(
             line,
-            f"{quoted(layout.delimiter.join(cells))} has {count} {'cell' if count == 1 else 'cells'}, "
-            f"where line {layout.first.line} has {layout.width}. Give every row the same number, "
-            "or start this line with # to skip it.",
+            f"{quoted(text.strip())} has {count} {'cell' if count == 1 else 'cells'}, where line "
+            f"{layout.first.line} has {layout.width}. {advice}, or start this line with # to skip it.",
         )
 
     def _add(self, line: int, column: int, cell: str) -> None:
@@ -148,6 +154,15 @@ class Table:
             return np.fromiter(map(int, cells), np.uint64 if _needs_unsigned(rounded) else np.int64)
         except (ValueError, OverflowError):
             return rounded
+
+
+def _joined_numbers(cells: list[str]) -> str | None:
+    """The first cell that another delimiter would cut into several numbers."""
+    for cell in cells:
+        pieces = re.split(r"[\s,;|]+", cell)
+        if len(pieces) > 1 and all(map(is_number, pieces)):
+            return cell
+    return None
 
 
 def _needs_unsigned(values: Array) -> bool:
