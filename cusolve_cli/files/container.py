@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files.deferred import PairedSource
@@ -12,7 +13,16 @@ from cusolve_cli.sources import Source
 REPORT_NAME = "report"
 _LISTED = 12
 
-Item = Source | str
+
+@dataclass(frozen=True)
+class BrokenLink:
+    """It may have led to a matrix, so it is never passed over."""
+
+    target: str
+    fault: str
+
+
+Item = Source | BrokenLink | str
 """A numeric array, or what the item holds instead."""
 
 
@@ -34,6 +44,10 @@ class Container(ABC):
         wanted = name.strip("/").replace("/", self.separator)
         return next((item for found, item in self.items() if found == wanted), None)
 
+    def linked_files(self, name: str | None) -> list[str]:
+        """The other files that `open(name)` depends on."""
+        return []
+
     def top_names(self) -> list[str]:
         return list(dict.fromkeys(name.split(self.separator)[0] for name, _ in self.items()))
 
@@ -47,11 +61,14 @@ class Container(ABC):
             return PairedSource(source, self._problem_b)
         return source
 
-    def open_all(self) -> list[Source]:
+    def open_all(self) -> list[Source | InvalidInputError]:
+        """Each numeric array, and the error of each broken link."""
         items = dict(self.items())
-        if not (sources := _sources(items)):
+        found: list[Source | InvalidInputError] = [*_sources(items)]
+        found += [self._broken(name, item) for name, item in items.items() if isinstance(item, BrokenLink)]
+        if not found:
             raise self._nothing_numeric(items)
-        return sources
+        return found
 
     def _named(self, name: str) -> Source:
         item = self.find(name)
@@ -59,6 +76,8 @@ class Container(ABC):
             item = self.find("Problem.A")
         if isinstance(item, Source):
             return item
+        if isinstance(item, BrokenLink):
+            raise self._broken(name, item)
         if item is not None:
             raise self.origin.invalid(f"{name!r} holds {item}.")
         held = _listing(_sources(dict(self.items()))) or "no numeric array"
@@ -67,10 +86,14 @@ class Container(ABC):
     def _only_matrix(self) -> Source:
         items = dict(self.items())
         sources = _sources(items)
-        if not sources:
-            raise self._nothing_numeric(items)
         if isinstance(problem := items.get("Problem.A"), Source):
             return problem
+        for name, item in items.items():
+            if isinstance(item, BrokenLink):
+                advice = f" Mend the link, or name another array with --dataset: {_listing(sources)}."
+                raise self._broken(name, item, advice if sources else "")
+        if not sources:
+            raise self._nothing_numeric(items)
         # Files often keep sizes, times and tolerances beside their one matrix.
         top_rank = max(map(_rank, sources))
         candidates = [source for source in sources if _rank(source) == top_rank]
@@ -89,7 +112,12 @@ class Container(ABC):
 
     def _problem_b(self) -> Source | None:
         item = self.find("Problem.b")
+        if isinstance(item, BrokenLink):
+            raise self._broken("Problem.b", item)
         return item if isinstance(item, Source) else None
+
+    def _broken(self, name: str, link: BrokenLink, advice: str = "") -> InvalidInputError:
+        return self.origin.invalid(f"{name or '/'!r} links to {link.target!r}, which {link.fault}.{advice}")
 
     def _nothing_numeric(self, items: dict[str, Item]) -> InvalidInputError:
         held = "; ".join(f"{name!r} holds {item}" for name, item in list(items.items())[:3])

@@ -5,7 +5,10 @@ import struct
 
 from cusolve_cli.files.origin import Origin
 
+NPY_SIGNATURE = b"\x93NUMPY"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# It stands at 0, or after a user block of 512 bytes times a power of two.
+_HDF5_OFFSETS = (0, *(1 << power for power in range(9, 25)))
 MATRIX_MARKET_BANNER = re.compile(
     r"^[ \t]*(?:%+[ \t]*MatrixMarket\b|%*[ \t]*Matrix.?Market(?= +(?:matrix|vector) +(?:array|coord)))(.*)",
     re.I | re.M,
@@ -39,11 +42,11 @@ _NOT_MATRICES = {
 def detect_format(origin: Origin) -> str:
     """npy, npz, h5, mat73, mat5, mat4, mtx, hb or csv. Text of no other format counts as csv."""
     head = origin.head
-    if head.startswith(b"\x93NUMPY"):
+    if head.startswith(NPY_SIGNATURE):
         return "npy"
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return "npz"
-    if _has_hdf5_signature(origin):
+    if has_hdf5_signature(origin):
         # The first releases that wrote v7.3 files called them 7.0.
         return "mat73" if re.match(rb"MATLAB \d\.\d MAT-file|MATLAB 7\.3", head) else "h5"
     if bytes(head[124:128]) in (b"\x00\x01IM", b"\x01\x00MI"):
@@ -54,12 +57,16 @@ def detect_format(origin: Origin) -> str:
     return _text_format(origin)
 
 
-def _has_hdf5_signature(origin: Origin) -> bool:
-    """It stands at 0, or after a user block of 512 bytes times a power of two."""
-    offsets = [0, *(1 << power for power in range(9, 25))]
-    if any(origin.head.startswith(_HDF5_SIGNATURE, offset) for offset in offsets):
+def starts_as_hdf5(head: bytes | bytearray) -> bool:
+    return not head.startswith(NPY_SIGNATURE) and any(
+        head.startswith(_HDF5_SIGNATURE, at) for at in _HDF5_OFFSETS
+    )
+
+
+def has_hdf5_signature(origin: Origin) -> bool:
+    if starts_as_hdf5(origin.head):
         return True
-    further = [offset for offset in offsets if len(origin.head) <= offset < origin.size]
+    further = [offset for offset in _HDF5_OFFSETS if len(origin.head) <= offset < origin.size]
     if origin.compression or not further:
         return False
     with origin.open() as stream:

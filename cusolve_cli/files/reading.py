@@ -4,8 +4,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-from cusolve_cli.errors import CusolveError
-from cusolve_cli.files.detection import detect_format
+from cusolve_cli.errors import CusolveError, InvalidInputError
+from cusolve_cli.files.detection import detect_format, has_hdf5_signature
 from cusolve_cli.files.names import StrPath, has_matrix_suffix, split_spec, suffix_of, without_compression
 from cusolve_cli.files.origin import Origin, open_origin
 
@@ -51,8 +51,8 @@ def open_matrix(spec: StrPath, dataset: str | None = None) -> "Source":
     return partner
 
 
-def list_matrices(spec: StrPath, dataset: str | None = None) -> "list[Source]":
-    """The matrix that is named, or else every numeric array in the file."""
+def list_matrices(spec: StrPath, dataset: str | None = None) -> "list[Source | InvalidInputError]":
+    """The matrix that is named, or else every numeric array in the file and each broken link's error."""
     path, named = split_spec(spec)
     if named or dataset:
         return [open_matrix(spec, dataset)]
@@ -62,6 +62,20 @@ def list_matrices(spec: StrPath, dataset: str | None = None) -> "list[Source]":
     source = _single_matrix(origin, kind)
     partner = source.right_hand_side()
     return [source] if partner is None else [source, partner]
+
+
+def linked_files(path: str, dataset: str | None) -> list[str]:
+    """The other files that an input's values come from. Only a plain HDF5 file can have any."""
+    if path == "-":
+        return []
+    try:
+        origin = Origin(path, path)
+        if origin.compression or not has_hdf5_signature(origin):
+            return []
+        kind = detect_format(origin)
+        return _container(origin, kind).linked_files(dataset) if kind in _CONTAINERS else []
+    except (CusolveError, OSError):  # Reading it will tell why.
+        return []
 
 
 def looks_like_matrix(path: StrPath) -> bool:

@@ -52,10 +52,12 @@ def sparse_source(
     data = parts["data"].header
     entries = int(np.prod(data.shape, dtype=object))
     header = Header(origin.name, format, shape, sparse_dtype(data.dtype), name or None, entries)
-    return DeferredSource(header, lambda _: _assemble(origin, header, parts, layout))
+    return DeferredSource(header, lambda warnings: _assemble(origin, header, parts, layout, warnings))
 
 
-def _assemble(origin: Origin, header: Header, parts: Mapping[str, Source], layout: str) -> Any:
+def _assemble(
+    origin: Origin, header: Header, parts: Mapping[str, Source], layout: str, warnings: list[str]
+) -> Any:
     from scipy import sparse
 
     from cusolve_cli.files import assembly
@@ -63,6 +65,7 @@ def _assemble(origin: Origin, header: Header, parts: Mapping[str, Source], layou
     shape = header.shape
     assembly.require_room(origin, shape, header.entries or 0, header.dtype)
     arrays = {name: part.read() for name, part in parts.items()}
+    warnings += [warning for name in sorted(parts) for warning in parts[name].warnings]
     values = arrays["data"].astype(header.dtype, copy=False)
     if layout in ("csr", "csc"):
         if values.size != arrays["indices"].size:

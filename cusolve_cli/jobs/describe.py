@@ -41,7 +41,8 @@ def describe(
             yield _failure(found.path, error)
             continue
         while sources:  # Each is let go once it is described, with the values that it keeps.
-            yield _record(sources.pop(0), transpose)
+            source = sources.pop(0)
+            yield _record(source, transpose) if isinstance(source, Source) else _failure(found.path, source)
 
 
 def _array_files(spec: str) -> list[str]:

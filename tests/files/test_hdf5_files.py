@@ -103,7 +103,7 @@ def test_links_are_followed_once(path, tmp_path):
         file["padding"], file["B"] = np.zeros(99), 2 * WIDE
     with h5py.File(path, "w") as file:
         file["g/A"] = WIDE
-        file["g/loop"], file["same"], file["nowhere"] = file["g"], h5py.SoftLink("/g/A"), h5py.SoftLink("/no")
+        file["g/loop"], file["same"] = file["g"], h5py.SoftLink("/g/A")
     assert_same(read(path), WIDE)
     with h5py.File(path, "a") as file:
         file["far"] = h5py.ExternalLink("other.h5", "/B")
@@ -157,9 +157,7 @@ def test_a_compressed_file_does_not_stand_in_for_the_files_that_it_names(path, t
     packed = saved(tmp_path, gzip.compress(path.read_bytes()))
     assert_same(read(path, name), WIDE)
     assert_same(read(packed, "B"), 7 * WIDE)
-    # Older h5py finds nothing at all behind such a link.
-    cause = "lies in another file" if name in ("virtual", "link") else "(another file|no array named)"
-    assert_refused(f"{packed}:{name}", cause)
+    assert_refused(f"{packed}:{name}", "lies in another file")
     assert_refused(f"{packed}:no/such", "(another file|no array named)")
 
 

@@ -10,12 +10,13 @@ import h5py
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.hdf5.gaps import require_virtual_sources, unwritten_part
+from cusolve_cli.files.hdf5.gaps import require_sources
+from cusolve_cli.files.hdf5.links import DAMAGE
+from cusolve_cli.files.hdf5.unwritten import unwritten
 from cusolve_cli.files.messages import shape_text
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.sources import Header, RawLayout, Source
 
-_DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
 _COMPLEX_FIELDS = (("r", "i"), ("re", "im"), ("real", "imag"), ("real", "imaginary"))
 _FILTER_NAMES = {
     307: "bzip2",
@@ -31,7 +32,7 @@ _FILTER_NAMES = {
 
 @contextlib.contextmanager
 def opened(origin: Origin) -> Iterator[h5py.File]:
-    with origin.reading("HDF5", _DAMAGE), contextlib.ExitStack() as stack:
+    with origin.reading("HDF5", DAMAGE), contextlib.ExitStack() as stack:
         # HDF5 resolves links in a path, which a temporary copy with no name does not survive.
         source = stack.enter_context(origin.open()) if origin.is_copy else origin.path
         try:
@@ -92,11 +93,11 @@ class DatasetSource(Source):
             needed = (copies * count + math.prod(dataset.chunks or (0,))) * self.header.dtype.itemsize
             self.origin.require_memory(needed, f"{self.location!r}, of {shape_text(self.header.shape)},")
             self._require_filters(dataset)
-            require_virtual_sources(self.origin, dataset, self.location)
-            if not self.was_read and (part := unwritten_part(dataset)):
+            require_sources(self.origin, dataset, self.location)
+            if not self.was_read and (gap := unwritten(dataset)):
                 self.warnings.append(
-                    f"{self.origin.label}: {part} of {self.header.dataset!r} was never written, and is read "
-                    f"as {dataset.fillvalue}. Did the program that wrote it finish?"
+                    f"{self.origin.label}: {gap.extent} of {self.header.dataset!r} was never written, and is "
+                    f"read as {gap.fill}. Did the program that wrote it finish?"
                 )
             self.was_read = True
             yield dataset

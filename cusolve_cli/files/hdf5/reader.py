@@ -1,14 +1,16 @@
 """HDF5: datasets at any depth, and groups that hold the parts of a sparse matrix."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import h5py
 import numpy as np
 
-from cusolve_cli.files.container import REPORT_NAME, Container, Item
+from cusolve_cli.files.container import REPORT_NAME, BrokenLink, Container, Item
 from cusolve_cli.files.hdf5.dataset import DatasetSource, numeric_dtype, opened
 from cusolve_cli.files.hdf5.gaps import node_at
+from cusolve_cli.files.hdf5.links import files_behind
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.files.sparse_parts import PART_NAMES, has_sparse_parts, sparse_source
 from cusolve_cli.sources import Source
@@ -20,9 +22,12 @@ _JULIA_BANNERS = (b"Julia data file", b"HDF5-based Julia")
 
 
 class Hdf5Container(Container):
+    sparse_names: tuple[str, ...] = (*sorted(PART_NAMES), *_SHAPE_LABELS, *_LAYOUT_LABELS)
+    """What a sparse matrix's group is read from."""
+
     def items(self) -> Iterator[tuple[str, Item]]:
         with opened(self.origin) as file:
-            root = self.group_item(file, "")
+            root = self._item(file, "")
             found = list(self._walk(file, "", {file.id})) if root is None else [("", root)]
         return iter(found)
 
@@ -31,6 +36,15 @@ class Hdf5Container(Container):
         with opened(self.origin) as file:
             node = node_at(self.origin, file, location or "/")
             return None if node is None else self._item(node, location.replace("/", self.separator))
+
+    def linked_files(self, name: str | None) -> list[str]:
+        # With no name, any array may be the one. A `Problem` brings its right-hand side along.
+        location = "" if name is None or "Problem" in name else name.replace(self.separator, "/").strip("/")
+        with opened(self.origin) as file:
+            found = dict.fromkeys(files_behind(file, location or "/", set()))
+        own = os.path.realpath(self.origin.path)
+        paths = dict.fromkeys(map(os.path.realpath, found))
+        return [path for path in paths if path != own and os.path.isfile(path)]
 
     def top_names(self) -> list[str]:
         with opened(self.origin) as file:
@@ -73,21 +87,28 @@ class Hdf5Container(Container):
         return {part: item for part, item in items.items() if isinstance(item, Source)}
 
     def _item(self, node: Any, name: str) -> Item | None:
+        if isinstance(node, BrokenLink):
+            return node
         if isinstance(node, h5py.Group):
-            return self.group_item(node, name)
+            item = self.group_item(node, name)
+            return None if item is None else self._broken_part(node) or item
         if not isinstance(node, h5py.Dataset):
-            return "a broken link or a type definition"
+            return "a type definition or a damaged object"
         try:
             _ = node.dtype
         except (TypeError, ValueError):
             return "values of a type that NumPy lacks"
         return self.dataset_item(node, name)
 
+    def _broken_part(self, group: h5py.Group) -> BrokenLink | None:
+        nodes = (node_at(self.origin, group, part) for part in self.sparse_names if part in group)
+        return next((node for node in nodes if isinstance(node, BrokenLink)), None)
+
     def _walk(self, group: h5py.Group, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Item]]:
         """Each object once, however many links lead to it."""
         for key in group:
             node = node_at(self.origin, group, key)
-            if node is not None:
+            if isinstance(node, h5py.HLObject):
                 if node.id in seen:
                     continue
                 seen.add(node.id)

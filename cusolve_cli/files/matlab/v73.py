@@ -16,6 +16,7 @@ from cusolve_cli.sources import ArraySource, Header, Source
 
 class Matlab73Container(Hdf5Container):
     separator = "."
+    sparse_names = ("jc", "ir", "data")
 
     def dataset_item(self, dataset: h5py.Dataset, name: str) -> Item:
         matlab_class = as_text(dataset.attrs.get("MATLAB_class"))
@@ -35,7 +36,7 @@ class Matlab73Container(Hdf5Container):
             return "MATLAB's own records"
         if "MATLAB_sparse" not in group.attrs:
             return None
-        parts = self.numeric_parts(group, name, frozenset(("jc", "ir", "data")))
+        parts = self.numeric_parts(group, name, frozenset(self.sparse_names))
         rows = int(group.attrs["MATLAB_sparse"])
         if "jc" not in parts or rows < 0 or not group["jc"].size:
             return "a damaged sparse matrix"
@@ -45,7 +46,7 @@ class Matlab73Container(Hdf5Container):
             dtype = np.dtype(bool)
         entries = group["data"].size if "data" in parts else 0
         header = Header(self.origin.name, "mat", (rows, group["jc"].size - 1), dtype, name, entries)
-        return DeferredSource(header, lambda _: self._assemble(header, parts))
+        return DeferredSource(header, lambda warnings: self._assemble(header, parts, warnings))
 
     def _empty(self, dataset: h5py.Dataset, name: str, dtype: np.dtype[Any]) -> Item:
         """An empty array's dataset holds its shape."""
@@ -54,13 +55,14 @@ class Matlab73Container(Hdf5Container):
             return "a damaged empty array"
         return ArraySource(np.empty(shape, dtype), Header(self.origin.name, "mat", shape, dtype, name))
 
-    def _assemble(self, header: Header, parts: dict[str, Source]) -> Any:
+    def _assemble(self, header: Header, parts: dict[str, Source], warnings: list[str]) -> Any:
         from cusolve_cli.files import assembly
 
         assembly.require_room(self.origin, header.shape, header.entries or 0, header.dtype)
         pointers, rows, values = (
             parts[part].read() if part in parts else np.empty(0, int) for part in ("jc", "ir", "data")
         )
+        warnings += [warning for part in parts.values() for warning in part.warnings]
         values = values.astype(header.dtype, copy=False)
         return assembly.from_compressed(self.origin, "csc", header.shape, pointers, rows, values)
 
