@@ -37,8 +37,10 @@ class ExtraFiles:
             if path is None:
                 continue
             require_not_input(flag, path, run.input_paths())
-            if self._request.options.command == "solve" and _may_be_input(path):
-                require_not_input(flag, path, _factored_matrices(run))
+            if _may_be_input(path):
+                require_not_input(flag, path, run.linked_paths())
+                if self._request.options.command == "solve":
+                    require_not_input(flag, path, _factored_matrices(run))
             if output is not None and os.path.realpath(path) == os.path.realpath(output):
                 raise UsageError(f"{flag} and -o both name {path}. Give each its own file.")
             if _is_in_result(path) or (not run.many and self._is_in_coming_result(path)):
@@ -109,7 +111,9 @@ def _factored_matrices(run: Run) -> Iterator[str]:
     """Saved factors lead `solve` to the matrix that they came from, which is then an input too."""
     for saved in map(read_saved, run.input_paths()):
         if saved is not None and saved.has_known_version:
-            yield from saved.matrix_places()
+            for path in saved.matrix_places():
+                yield path
+                yield from files.linked_files(path, saved.section["input"]["dataset"])
 
 
 def _saved_values(record: Record) -> Any:

@@ -18,7 +18,7 @@ from cusolve_cli.files.names import (
     suffix_of,
     without_compression,
 )
-from cusolve_cli.files.reading import open_matrix
+from cusolve_cli.files.reading import linked_files, open_matrix
 from cusolve_cli.files.writing import (
     CONTAINER_FORMATS,
     require_holds,
@@ -70,7 +70,8 @@ class Target:
 
 def convert(spec: str, target: Target, dataset: str | None, transpose: bool, force: bool) -> Written:
     if target.path != "-":
-        _require_replaceable(split_spec(spec)[0], target.path, force)
+        input_path, named = split_spec(spec)
+        _require_replaceable(input_path, named or dataset, target.path, force)
     try:
         with contextlib.ExitStack() as stack:
             # First, so that a bad output path fails before a long read.
@@ -88,13 +89,15 @@ def convert(spec: str, target: Target, dataset: str | None, transpose: bool, for
     return Written(array.shape, is_sparse(array) and target.format not in _DENSE_FORMATS, source.warnings)
 
 
-def _require_replaceable(input_path: str, path: str, force: bool) -> None:
+def _require_replaceable(input_path: str, dataset: str | None, path: str, force: bool) -> None:
     if not os.path.isfile(path):
         return
     with contextlib.suppress(OSError, AttributeError):  # The input may be missing, or be no real file.
         read = os.fstat(sys.stdin.fileno()) if input_path == "-" else os.stat(input_path)
         if os.path.samestat(read, os.stat(path)):
             raise UsageError(f"{path} is the input, which is never replaced. Give another output.")
+    if any(os.path.samefile(path, linked) for linked in linked_files(input_path, dataset)):
+        raise UsageError(f"{path} holds the input's values, so it is never replaced. Give another output.")
     if not force:
         raise UnavailableError(f"{path} exists. Give another name, or --force to replace the whole file.")
 

@@ -13,7 +13,7 @@ from cusolve_cli.files.writing import CONTAINER_FORMATS
 from cusolve_cli.jobs.compute import Inputs
 from cusolve_cli.jobs.pairing import ONES
 from cusolve_cli.jobs.request import Request
-from cusolve_cli.jobs.tasks import Task
+from cusolve_cli.jobs.tasks import Task, linked_paths
 from cusolve_cli.report.record import Record
 from cusolve_cli.results.factors import example_array, open_factors
 from cusolve_cli.results.fingerprint import Fingerprint, Fingerprinter
@@ -96,7 +96,7 @@ class Loader:
             )
         self._require_format_holds(job)
         if task.destination.form != "text":
-            self._require_original_spared(job)
+            self._require_unnamed_inputs_spared(job)
             self.require_replaceable(job)
         return job
 
@@ -169,10 +169,17 @@ class Loader:
         if len(shape) > 3 or not (options.values_only or vectors):
             files.require_holds(job.task.destination.format, shape)
 
-    def _require_original_spared(self, job: Job) -> None:
-        a = job.inputs.a
-        if isinstance(a, SavedFactors) and a.original is not None and a.original.header.path is not None:
-            InputGuard([a.original.header.path]).require_spared_by(job.task.destination.path)
+    def _require_unnamed_inputs_spared(self, job: Job) -> None:
+        """The matrix behind saved factors, and the files behind HDF5's links."""
+        a, destination = job.inputs.a, job.task.destination.path
+        paths: list[str] = []
+        if isinstance(a, SavedFactors) and a.original is not None and (path := a.original.header.path):
+            paths += [path, *files.linked_files(path, a.original.header.dataset)]
+        sources = (source for source in (a, job.inputs.second) if isinstance(source, Source))
+        if any(source.header.format in ("h5", "mat") for source in sources) and os.path.exists(destination):
+            paths += linked_paths([job.task])
+        if paths:
+            InputGuard(paths).require_spared_by(destination)
 
 
 def bytes_of(header: Header) -> int:

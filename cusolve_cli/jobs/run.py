@@ -11,7 +11,14 @@ from cusolve_cli.jobs.inputs import Listing, is_special_file
 from cusolve_cli.jobs.pairing import pair
 from cusolve_cli.jobs.request import Request
 from cusolve_cli.jobs.steps import Runner
-from cusolve_cli.jobs.tasks import Task, make_tasks, output_folders, require_inputs_spared, shard_of
+from cusolve_cli.jobs.tasks import (
+    Task,
+    linked_paths,
+    make_tasks,
+    output_folders,
+    require_inputs_spared,
+    shard_of,
+)
 from cusolve_cli.report.record import Record
 from cusolve_cli.results.writer import ResultWriter
 
@@ -36,6 +43,10 @@ class Run:
     def input_paths(self) -> Iterator[str]:
         """Every file that any shard reads, paired ones included."""
         return (path for task in self._everything for path in task.paths)
+
+    def linked_paths(self) -> Iterator[str]:
+        """The files that those take their values from. Finding them opens every input."""
+        return linked_paths(self._everything)
 
     def records(self, on_phase: Callable[[str], None] | None = None) -> Generator[Record, None, None]:
         """One for each input, failures included. `on_phase` hears a lone input's phases, and any wait."""

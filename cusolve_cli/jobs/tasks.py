@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cusolve_cli import files
@@ -59,11 +59,27 @@ def require_inputs_spared(tasks: list[Task], everything: list[Task]) -> None:
         with contextlib.suppress(OSError):
             taken.update(os.path.join(folder, name) for name in os.listdir(folder or os.curdir))
     destinations = (task.destination for task in tasks if task.destination.form != "text")
-    at_risk = [place.path for place in destinations if place.named or place.path in taken]
-    if at_risk:
-        guard = InputGuard({path for task in everything for path in task.paths})
-        for path in at_risk:
-            guard.require_spared_by(path)
+    at_risk = [place for place in destinations if place.named or place.path in taken]
+    if not at_risk:
+        return
+    paths = {path for task in everything for path in task.paths}
+    # Finding links opens every input. A result folder holds no HDF5, so there each job checks only its own.
+    if any(place.form != "folder" and os.path.exists(place.path) for place in at_risk):
+        paths.update(linked_paths(everything))
+    guard = InputGuard(paths)
+    for place in at_risk:
+        guard.require_spared_by(place.path)
+
+
+def linked_paths(tasks: Iterable[Task]) -> Iterator[str]:
+    """The files that these tasks read without naming them."""
+    named: set[tuple[str, str | None]] = set()
+    for task in tasks:
+        named.add((task.path, task.dataset))
+        if task.second is not None:
+            named.add(files.split_spec(task.second))
+    for path, dataset in named:
+        yield from files.linked_files(path, dataset)
 
 
 def output_folders(tasks: list[Task]) -> set[str]:

@@ -60,7 +60,7 @@ def _as_written(source: Source, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
 def _open_original(saved: SavedResult) -> Source | None:
     fingerprint = saved.section["input"]
     for path in saved.matrix_places():
-        if content_digest(path) == fingerprint["digest"]:
+        if content_digest(path, fingerprint["dataset"]) == fingerprint["digest"]:
             try:
                 return files.open_matrix(path, fingerprint["dataset"])
             except CusolveError:

@@ -5,6 +5,9 @@ import os
 import stat
 from typing import Any
 
+from cusolve_cli import files
+from cusolve_cli.files.detection import NPY_SIGNATURE, starts_as_hdf5
+
 Fingerprint = dict[str, Any]
 
 WHOLE_FILE_BYTES = 8 << 20
@@ -20,7 +23,7 @@ class Fingerprinter:
 
     def take(self, path: str, dataset: str | None) -> Fingerprint:
         """Take it before the file is read, so that a change during the job shows as a change."""
-        digest = content_digest(path)
+        digest = content_digest(path, dataset)
         return {"path": self.absolute(path) if digest else None, "dataset": dataset, "digest": digest}
 
     def seen_from(self, fingerprint: Fingerprint, result: str) -> Fingerprint:
@@ -36,14 +39,21 @@ class Fingerprinter:
         return os.path.join(self._real_folders[folder], name)
 
 
-def content_digest(path: str) -> str | None:
-    """None for what cannot be read twice, or at all: standard input, a pipe, a missing file."""
+def content_digest(path: str, dataset: str | None = None) -> str | None:
+    """Of the file, and of any others that the dataset's values come from.
+
+    None for what cannot be read twice, or at all: standard input, a pipe, a missing file.
+    """
     if path == "-":
         return None
     try:
         status = os.stat(path)
         if stat.S_ISREG(status.st_mode):
-            return _file_digest(path, status)
+            digest, may_link = _file_digest(path, status)
+            linked = files.linked_files(path, dataset) if may_link else []
+            if not linked:
+                return digest
+            return _joined([digest, *(_file_digest(other, os.stat(other))[0] for other in linked)])
         return _folder_digest(path) if stat.S_ISDIR(status.st_mode) else None
     except OSError:
         return None
@@ -56,14 +66,18 @@ def same_content(saved: object, current: object) -> bool:
     return current["digest"] is not None and all(saved[key] == current[key] for key in ("digest", "dataset"))
 
 
-def _file_digest(path: str, status: os.stat_result) -> str:
+def _file_digest(path: str, status: os.stat_result) -> tuple[str, bool]:
+    """And whether the file may be HDF5, so that a small one of another format is opened only once."""
     size = status.st_size
     digest = hashlib.sha256()
     descriptor = os.open(path, os.O_RDONLY)
     try:
         if size <= WHOLE_FILE_BYTES:
-            digest.update(os.read(descriptor, size))
+            content = os.read(descriptor, size)
+            digest.update(content)
+            may_link = starts_as_hdf5(content)
         else:
+            may_link = not os.pread(descriptor, 8, 0).startswith(NPY_SIGNATURE)
             # Samples miss a small edit. The times catch it, and nobody can set the second one back.
             digest.update(f"{size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
             for sample in range(_SAMPLES):
@@ -71,10 +85,13 @@ def _file_digest(path: str, status: os.stat_result) -> str:
                 digest.update(os.pread(descriptor, _SAMPLE_BYTES, offset))
     finally:
         os.close(descriptor)
-    return digest.hexdigest()[:32]
+    return digest.hexdigest()[:32], may_link
 
 
 def _folder_digest(path: str) -> str:
     members = (os.path.join(path, name) for name in sorted(os.listdir(path)))
-    digests = [content_digest(member) for member in members if os.path.isfile(member)]
+    return _joined([content_digest(member) for member in members if os.path.isfile(member)])
+
+
+def _joined(digests: list[str | None]) -> str:
     return hashlib.sha256(repr(digests).encode()).hexdigest()[:32]
