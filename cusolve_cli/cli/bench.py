@@ -12,11 +12,12 @@ from cusolve_cli.bench.settings import (
     DEFAULT_SIZES,
     DEFAULT_STACK_SIZES,
     DEFAULT_TIME_LIMIT,
+    OPERATIONS,
     parse_settings,
 )
 from cusolve_cli.cli.helptext import Command
 from cusolve_cli.cli.interrupts import second_interrupt_kills
-from cusolve_cli.cli.shared import PATH, REPORTS, flag, valued
+from cusolve_cli.cli.shared import PATH, REPORTS, completing, flag, valued
 from cusolve_cli.errors import UsageError
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import is_terminal, json_line, print_error, print_warning, write_line
@@ -36,7 +37,7 @@ _CASES, _TIMING, _REGRESSIONS = "What to time", "Timing", "Regressions"
 
 
 @click.command("bench", cls=Command, examples=EXAMPLES)
-@click.argument("operations", nargs=-1, metavar="[OPERATION]...")
+@click.argument("operations", nargs=-1, metavar="[OPERATION]...", shell_complete=completing(OPERATIONS))
 @valued(
     _CASES,
     "--sizes",
@@ -123,6 +124,8 @@ def _check_destinations(report: str | None, plot: str | None, spec: str | None, 
     from cusolve_cli.report.figures import check_plot_path
 
     inputs = [path for path in (spec and files.split_spec(spec)[0], baseline) if path]
+    if spec and (report or plot):
+        inputs += files.linked_files(*files.split_spec(spec))
     for name, path, check in (("--report", report, check_report_path), ("--plot", plot, check_plot_path)):
         if path is not None:
             require_not_input(name, path, inputs)

@@ -80,7 +80,7 @@ def iteration_options(iterative_method: str) -> Decorator:
     )
 
 
-def _completing(words: Sequence[str]) -> Callable[[Any, Any, str], list[CompletionItem]]:
+def completing(words: Sequence[str]) -> Callable[[Any, Any, str], list[CompletionItem]]:
     return lambda ctx, param, start: [CompletionItem(word) for word in words if word.startswith(start)]
 
 
@@ -110,7 +110,7 @@ def _computing_options(command: str) -> Decorator:
             _COMPUTING,
             "--device",
             metavar="DEVICE",
-            shell_complete=_completing(("auto", "cpu", "gpu", "gpu:0", "gpu:1")),
+            shell_complete=completing(("auto", "cpu", "gpu", "gpu:0", "gpu:1")),
             help="auto (the default, or $CUSOLVE_DEVICE), cpu, gpu or gpu:N. auto takes the GPU where the "
             "job repays its start-up; gpu never falls back. Many inputs take a list: gpu:0,gpu:1.",
         ),

@@ -96,9 +96,19 @@ def test_help_groups_the_options_and_fits_80_columns(name):
         ("cusolve svd --method gesv", ["plain,gesvd", "plain,gesvdj"]),
         ("cusolve eig --device c", ["plain,cpu"]),
         ("cusolve solve A.npy --rhs b", ["file,b"]),
+        ("cusolve bench s", ["plain,solve", "plain,svd"]),
+        ("cusolve bench lu ch", ["plain,cholesky"]),
         ("cusolve factor sam", ["file,sam"]),
     ],
 )
 def test_the_shell_can_complete_commands_flags_choices_and_files(typed, offered):
     asking = {"_CUSOLVE_COMPLETE": "bash_complete", "COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
     assert cusolve("", env=asking).stdout.split() == offered
+
+
+def test_completing_an_operation_loads_no_numpy():
+    asking = {"_CUSOLVE_COMPLETE": "bash_complete", "COMP_WORDS": "cusolve bench e", "COMP_CWORD": "2"}
+    script = "from cusolve_cli.cli import main; main(prog_name='cusolve')"
+    command = [sys.executable, "-X", "importtime", "-c", script]
+    done = subprocess.run(command, env=environment(**asking), capture_output=True, text=True)
+    assert (done.stdout.split(), "numpy" in done.stderr) == (["plain,eig"], False)
