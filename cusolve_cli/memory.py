@@ -24,13 +24,13 @@ def host_free_bytes() -> int:
 
 
 @functools.cache
-def keep_freed_memory() -> None:
-    """Call before work that makes many temporaries of a megabyte or so.
+def keep_freed_memory(block_bytes: int) -> None:
+    """Call before work that makes many temporaries smaller than this block, which is never touched.
 
     glibc maps and faults in each one anew, which takes longer than the arithmetic on it, until it has seen
-    a larger block freed. This block is never touched.
+    a larger block freed. From then on, each thread keeps up to twice the block.
     """
-    bytes(16 << 20)
+    bytes(block_bytes)
 
 
 def usable_cores() -> int:

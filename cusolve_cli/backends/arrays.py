@@ -18,6 +18,7 @@ Kind = Literal["max", "sum", "squares"]
 Per = Literal["row", "column", "matrix"]
 Scale = Host | complex | None
 """One factor for all, or (batch or 1, length or 1) of them."""
+_KEPT_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Arrays(ABC):
     def __init__(self) -> None:
         self.routines: dict[str, None] = {}
         """The library routines called so far, in order of first use."""
-        keep_freed_memory()
+        keep_freed_memory(_KEPT_BYTES)
 
     @abstractmethod
     def empty(self, shape: tuple[int, int, int], dtype: DType) -> Array:

@@ -9,6 +9,7 @@ from cusolve_cli.memory import keep_freed_memory, usable_cores
 
 # Each thread holds its own temporaries, and more of them would only queue for the GIL.
 _MOST_THREADS = 8
+_KEPT_BYTES = 8_000_000
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,7 +21,7 @@ def thread_count() -> int:
 
 def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, but working a few items ahead. `Executor.map` would take all of them at once."""
-    keep_freed_memory()
+    keep_freed_memory(_KEPT_BYTES)
     threads = thread_count()
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads)
