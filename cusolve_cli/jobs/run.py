@@ -38,6 +38,7 @@ class Run:
         self.many = listing.many
         self.count = len(self._tasks)
         self.passed_over = listing.passed_over
+        self._new_folders = _missing_folders(output_folders(self._tasks))
         self._refuse_what_cannot_start()
 
     def input_paths(self) -> Iterator[str]:
@@ -62,6 +63,7 @@ class Run:
         finally:
             if self.many:  # Workers may have been killed.
                 self._sweep()
+                self._remove_empty_new_folders()
 
     def _run(self, runner: Runner, on_phase: Callable[[str], None] | None) -> Generator[Record, None, None]:
         if self._request.scheduler is not None and not self._request.dry_run:
@@ -88,6 +90,13 @@ class Run:
             for folder in output_folders(self._tasks):
                 atomic.sweep(folder or os.curdir)
 
+    def _remove_empty_new_folders(self) -> None:
+        """The worker that made one cannot, if another was still using it."""
+        if not self._request.dry_run:
+            for folder in sorted(self._new_folders, key=len, reverse=True):
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+
     def _refuse_what_cannot_start(self) -> None:
         request = self._request
         require_inputs_spared(self._tasks, self._everything)
@@ -101,6 +110,12 @@ class Run:
         if self.many and self._tasks and not request.dry_run:
             with contextlib.closing(ResultWriter()) as writer:
                 writer.require_writable(self._tasks[0].destination.path)
+
+
+def _missing_folders(folders: set[str]) -> set[str]:
+    """Those of these, and of the folders above them, that are not there."""
+    missing = {folder for folder in folders if folder and not os.path.lexists(folder)}
+    return missing | _missing_folders(set(map(os.path.dirname, missing))) if missing else missing
 
 
 def _has_stream(request: Request, tasks: list[Task]) -> bool:

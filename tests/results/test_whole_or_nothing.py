@@ -5,9 +5,10 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from job_support import assert_is_svd, contents, cusolve, finish, names_in, save, start
+from job_support import assert_is_svd, contents, cusolve, finish, names_in, save, save_many, start
 
 from cusolve_cli.files import atomic
+from cusolve_cli.results.writer import ResultWriter
 
 # Sends a signal just before the Nth call that changes the file system, with no one-step swap to hand.
 SIGNAL_AT_CALL = """
@@ -126,3 +127,12 @@ def test_replacing_never_renames_over_a_pipe():
     with atomic.replacing("pipe") as path:
         assert path == "pipe"
     assert Path("pipe").is_fifo()
+
+
+def test_a_batch_with_no_result_leaves_no_folder_even_if_its_writers_could_not_remove_it(monkeypatch):
+    # As when the worker that made the folder ends before another one that is using it.
+    monkeypatch.setattr(ResultWriter, "close", ResultWriter._close_staging)
+    save_many("runs", 2)
+    os.mkdir("old")
+    assert cusolve("factor runs --method cholesky -o old/new/deeper").code == 4
+    assert (names_in(), names_in("old")) == (["old", "runs"], [])
