@@ -120,7 +120,7 @@ class Options:
         if self.method != "auto":
             return f"--method {self.method}"
         names = sorted({name for method in self.candidates() for name in method.options})
-        flags = " and ".join(_flag(name) for name in names if self.given(name))
+        flags = " and ".join(flag_name(name) for name in names if self.given(name))
         return f"{self.command} with {flags}" if flags else self.command
 
     def given(self, name: str) -> bool:
@@ -151,9 +151,9 @@ class Options:
                 if not methods:
                     owners = ", ".join(method.name for method in everything if name in method.options)
                     raise UsageError(
-                        f"{_flag(name)} does not go with {' and '.join(limits)}. It belongs to: {owners}."
+                        f"{flag_name(name)} does not go with {' and '.join(limits)}. It belongs to: {owners}."
                     )
-                limits.append(_flag(name))
+                limits.append(flag_name(name))
         usable = tuple(method for method in methods if self.device_kind in ("auto", *method.devices))
         if not usable:
             other = methods[0].devices[0]
@@ -176,7 +176,7 @@ class Options:
             value = getattr(self, name)
             whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
             if value is not None and not (whole and 1 <= value < 2**31):
-                raise UsageError(f"{_flag(name)} is {value!r}. Give a whole number, 1 or more.")
+                raise UsageError(f"{flag_name(name)} is {value!r}. Give a whole number, 1 or more.")
         intervals: tuple[tuple[str, str, Callable[[Any], bool]], ...] = (
             ("tol", "above 0 and below 1", lambda value: 0 < value < 1),
             ("rcond", "from 0 to below 1", lambda value: 0 <= value < 1),
@@ -185,7 +185,7 @@ class Options:
         for name, interval, inside in intervals:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, numbers.Real) and inside(value)):
-                raise UsageError(f"{_flag(name)} is {value!r}. Give a number {interval}.")
+                raise UsageError(f"{flag_name(name)} is {value!r}. Give a number {interval}.")
         near: Any = self.near
         if near is not None and not (isinstance(near, numbers.Complex) and cmath.isfinite(near)):
             raise UsageError(f"--near is {near!r}. Give a finite number, such as 2.5 or 1+2j.")
@@ -193,16 +193,16 @@ class Options:
     def _check_combinations(self) -> None:
         for name in sorted({name for names in _OWN_OPTIONS.values() for name in names}):
             if self.given(name) and name not in _OWN_OPTIONS[self.command]:
-                raise UsageError(f"{self.command} does not take {_flag(name)}.")
+                raise UsageError(f"{self.command} does not take {flag_name(name)}.")
         if self.precision == "mixed" and self.command != "solve":
             raise UsageError(f"--precision mixed belongs to solve. {self.command} takes single or double.")
         for group in _EXCLUSIVE:
-            clash = [_flag(name) for name in group if self.given(name)]
+            clash = [flag_name(name) for name in group if self.given(name)]
             if len(clash) > 1:
                 raise UsageError(f"{clash[0]} and {clash[1]} exclude each other. Give one of them.")
         for name, needed in _REQUIRES.items():
             if self.given(name) and not self.given(needed):
-                raise UsageError(f"{_flag(name)} needs {_flag(needed)}.")
+                raise UsageError(f"{flag_name(name)} needs {flag_name(needed)}.")
         if self.packed and self.unit_diagonal not in (None, "assumed-l"):
             raise UsageError(
                 f"--packed always holds the assumed-l form, not --unit-diagonal {self.unit_diagonal}."
@@ -214,10 +214,10 @@ class Options:
             raise UsageError("--dense does not go with --method refactor, which is for sparse matrices.")
 
 
-def _flag(name: str) -> str:
+def flag_name(name: str) -> str:
     return "--precision mixed" if name == "mixed" else "--" + name.replace("_", "-")
 
 
 def _require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
-        raise UsageError(f"{_flag(name)} is {value!r}. Choose from: {', '.join(map(str, choices))}.")
+        raise UsageError(f"{flag_name(name)} is {value!r}. Choose from: {', '.join(map(str, choices))}.")

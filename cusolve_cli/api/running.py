@@ -11,6 +11,7 @@ from typing import Any
 from cusolve_cli.api.arguments import as_source, is_on_gpu
 from cusolve_cli.api.result import CusolveWarning, Result
 from cusolve_cli.errors import CusolveError, InaccurateError, UnavailableError, UsageError
+from cusolve_cli.files.arrays import is_sparse
 from cusolve_cli.jobs.compute import Computed, Inputs, Session, compute
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record, json_value, record_of_error
@@ -87,7 +88,7 @@ def _saved(arrays: dict[str, Any], record: Record, options: Options, matrix: Arr
 
 def _gpu_of(value: Any) -> Any:
     """The CuPy device of a dense or sparse CuPy array."""
-    return (value.data if hasattr(value, "nnz") else value).device
+    return (value.data if is_sparse(value) else value).device
 
 
 def _on_device_of(array: Any) -> Any:
@@ -104,4 +105,4 @@ def _delivered(array: Any, gpu: Any) -> Any:
     import cupyx.scipy.sparse
 
     with gpu:
-        return cupyx.scipy.sparse.csr_matrix(array.tocsr()) if hasattr(array, "nnz") else cupy.asarray(array)
+        return cupyx.scipy.sparse.csr_matrix(array.tocsr()) if is_sparse(array) else cupy.asarray(array)

@@ -32,7 +32,7 @@ def start_devices(wanted: tuple[str, ...], session: Session) -> tuple[list[str],
 def _start_gpu(index: int, session: Session) -> str | None:
     if device := session.gpu(index):
         with contextlib.suppress(UnavailableError):
-            session.warm(device)
+            session.backend(device)
             return None
     return session.why_no_gpu(index)
 

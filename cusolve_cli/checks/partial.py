@@ -11,13 +11,13 @@ from cusolve_cli.backends.pencil import Pencil, row_sums, value_scales
 from cusolve_cli.backends.sparse import SparseOperand, canonical
 from cusolve_cli.checks.eig import mass_orthogonality, pair_residuals
 from cusolve_cli.checks.measure import PARTIAL_LIMIT, Check, orthogonality, relative
-from cusolve_cli.checks.sensitivity import ASIDE, undetermined, warn_of_undetermined_values
+from cusolve_cli.checks.sensitivity import ASIDE, LEAST_ASIDE, undetermined, warn_of_undetermined_values
 from cusolve_cli.problem import Outcome, Problem
 
 # Factors with no pivoting grow, so a count is trusted only this far from a value, relative to its scale.
 _COUNTING_MARGIN = 1e5 * 2.0**-52
-# A share of a typical value, for the point beside one near zero.
-_LEAST_ASIDE = 2**-21.5
+# As a share of a typical value. These methods work in double.
+_LEAST_ASIDE = LEAST_ASIDE * 2.0**-26
 _LOOKS_SINGULAR = 1e-3 / 2.0**-52
 _SECONDS_FOR_A_WARNING = 2
 

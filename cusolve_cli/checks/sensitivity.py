@@ -14,8 +14,8 @@ from cusolve_cli.problem import Outcome, Problem
 
 ASIDE = 2**-8.5
 """How far the point is, as a share of the values. It is not round, so that it misses an evenly spaced one."""
-# In units of √ε·‖A‖. Rounding splits any double value that has one vector by about one of these.
-_LEAST_ASIDE = 2**4.5
+LEAST_ASIDE = 2**4.5
+"""In units of √ε·‖A‖. Rounding splits any double value that has one vector by about one of these."""
 # The point counts as an eigenvalue if so many times ε·‖A‖ make it one.
 _ROUNDINGS = 10
 
@@ -35,7 +35,7 @@ def warn_of_undetermined_values(problem: Problem, outcome: Outcome) -> None:
     values, kept = outcome.arrays["W"] * a.scale, _kept(problem, outcome.arrays["W"])
     size = a.scaled_norm / math.sqrt(n)
     radius = np.where(kept, np.abs(values), 0).max(axis=1)
-    aside = np.maximum(ASIDE * radius, _LEAST_ASIDE * problem.epsilon**0.5 * size)
+    aside = np.maximum(ASIDE * radius, LEAST_ASIDE * problem.epsilon**0.5 * size)
     noise = _ROUNDINGS * problem.epsilon * size
     conditions = _conditions(problem, v) if v.shape[2] == n else np.full(values.shape, np.inf)
     conditions = np.where(kept, conditions, 0)

@@ -18,7 +18,7 @@ Outcome = Computed | Record
 def warm_up(session: Session, device: str | None) -> None:
     if device is not None:
         with contextlib.suppress(CusolveError):  # Each job will get that error for its record.
-            session.warm(device)
+            session.backend(device)
 
 
 def compute_all(batch: list[Inputs], options: Options, session: Session) -> list[Outcome]:

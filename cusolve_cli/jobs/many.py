@@ -44,7 +44,7 @@ def run_here(runner: Runner, tasks: list[Task], one_at_a_time: bool) -> Iterator
             yield record
         return
     if warm == "cpu":  # Once before the fork, and not in each worker.
-        session.warm(warm)
+        session.backend(warm)
     from cusolve_cli.jobs.pool import Pool
 
     pool = Pool(request, session, tasks, first_offer=batch_size(typical))

@@ -8,7 +8,7 @@ from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, Host, double_type
 from cusolve_cli.products import Band
 
-# Up to so many columns, the host's O(n) solve beats a dense one on the GPU, with its transfers.
+# So few columns are vectors, which take the host's O(n) solve. A matrix stays on its GPU, for a dense one.
 _FEW_COLUMNS = 16
 
 

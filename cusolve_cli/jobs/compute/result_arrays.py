@@ -7,6 +7,7 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend, TooLargeError
 from cusolve_cli.backends.layout import Array, DType, Host
+from cusolve_cli.files.arrays import is_sparse
 from cusolve_cli.jobs.compute.job import Job
 from cusolve_cli.jobs.compute.ladder import Trial
 
@@ -23,7 +24,7 @@ def result_arrays(job: Job, answering: list[Trial]) -> dict[str, Any]:
         if isinstance(array, np.ndarray):
             arrays[name] = array.reshape(shape)
         else:
-            arrays[name] = array if hasattr(array, "nnz") else backend.deliver(array, shape)
+            arrays[name] = array if is_sparse(array) else backend.deliver(array, shape)
     return arrays
 
 

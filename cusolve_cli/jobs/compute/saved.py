@@ -9,7 +9,7 @@ from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, Host, epsilon, host_array
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.jobs.compute.shapes import stored_type
-from cusolve_cli.options import Options
+from cusolve_cli.options import Options, flag_name
 from cusolve_cli.plan.facts import Facts
 from cusolve_cli.problem import Problem
 from cusolve_cli.products import Factor, factors_of, largest_term, multiply
@@ -44,14 +44,11 @@ def reading_options(saved: SavedFactors, options: Options) -> Options:
         )
     for name, default in (("fill", None), ("no_conjugate", False), ("unit_diagonal", "stored-l")):
         if options.given(name) and getattr(options, name) != saved.options.get(name, default):
-            raise UsageError(
-                f"--{name.replace('_', '-')} was settled when the matrix was factored. Leave it out."
-            )
+            raise UsageError(f"{flag_name(name)} was settled when the matrix was factored. Leave it out.")
     for name in ("tol", "mixed"):
         if options.given(name):
-            flag = "--tol" if name == "tol" else "--precision mixed"
             raise UsageError(
-                f"{flag} does not go with saved factors. Give the matrix itself, or leave it out."
+                f"{flag_name(name)} does not go with saved factors. Give the matrix itself, or leave it out."
             )
     made_with = {name: saved.options.get(name, False) for name in ("transpose", "no_conjugate")}
     return dataclasses.replace(options, unit_diagonal=None, fill=saved.options.get("fill"), **made_with)

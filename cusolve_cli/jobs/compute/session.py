@@ -39,9 +39,6 @@ class Session:
         """Where such an input would run. Starts no device, but may initialize the CUDA driver."""
         return plan.attempts(facts_of_header(header, options, self.expected_inputs), options, self)[0].device
 
-    def warm(self, device: str) -> None:
-        self.backend(device)
-
     def backend(self, device: str) -> Backend:
         with self._starting:
             if device in self._broken:

@@ -29,13 +29,20 @@ class Findings:
     defects: dict[int, str] = field(default_factory=dict)
     warnings: list[tuple[int, str]] = field(default_factory=list)
 
+    @property
+    def answering(self) -> list[Trial]:
+        """The trials that have the last word on some member, and a result for it."""
+        return [trial for trial in self.trials if trial.answers.any()]
+
 
 def run_stack(job: Job) -> Findings:
     findings = run_spans(job)
-    used = {trial.attempt.method for trial in findings.trials if trial.answers.any()}
-    if job.options.command == "factor" and used == {"ldl"}:
-        _agree_on_conjugation(job, [trial for trial in findings.trials if trial.answers.any()])
-    if job.options.command != "factor" or len(used) < 2:
+    if job.options.command != "factor":
+        return findings
+    used = {trial.attempt.method for trial in findings.answering}
+    if used == {"ldl"}:
+        _agree_on_conjugation(findings.answering)
+    if len(used) < 2:
         return findings
     # A result has one set of arrays, so the whole stack takes the most general method that any member needs.
     del findings
@@ -68,7 +75,7 @@ def run_spans(job: Job, only: str | None = None, by_structure: bool = False) -> 
     return findings
 
 
-def _agree_on_conjugation(job: Job, trials: list[Trial]) -> None:
+def _agree_on_conjugation(trials: list[Trial]) -> None:
     """A result says once whether it ends in Lᵀ or in Lᴴ. A member that is real suits either."""
     if all(trial.structure.symmetric for trial in trials):
         return

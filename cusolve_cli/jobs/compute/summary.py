@@ -31,7 +31,7 @@ def summarize(job: Job, findings: Findings) -> dict[str, Any]:
         for local, fault in trial.outcome.faults.items()
         if trial.stands[local]
     }
-    answering = [trial for trial in trials if trial.answers.any()]
+    answering = findings.answering
     if trials:
         main = max(answering or trials[-1:], key=lambda trial: trial.answers.sum())
         _describe_method(job, main, trials)
