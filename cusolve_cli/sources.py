@@ -71,6 +71,10 @@ class Source(ABC):
         """The right-hand side that the file itself pairs with this matrix."""
         return None
 
+    def aligned_with(self, matrix: "Source") -> "Source":
+        """This mass on the rows of that matrix, where both files label their rows."""
+        return self
+
     def as_matrix(self) -> "Source":
         """This input where a matrix is wanted: a vector that may be a column becomes one."""
         if not self.header.may_be_column:

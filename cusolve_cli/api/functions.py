@@ -9,7 +9,9 @@ from cusolve_cli import files
 from cusolve_cli.api.result import Result
 from cusolve_cli.api.running import run, warn_of
 from cusolve_cli.errors import UsageError
-from cusolve_cli.options import Options
+from cusolve_cli.files.arrays import filled
+from cusolve_cli.jobs.request import READ_AS
+from cusolve_cli.options import FILLS, Options
 
 Matrix = Any
 """A NumPy, CuPy, SciPy sparse or cupyx sparse array, or anything that `numpy.asarray` takes."""
@@ -30,13 +32,22 @@ class CommonOptions(TypedDict, total=False):
     check: Literal["auto", "full", "none"]
 
 
-def load(path: str | os.PathLike[str], dataset: str | None = None, *, transpose: bool = False) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    dataset: str | None = None,
+    *,
+    transpose: bool = False,
+    read_as: Literal["triplets", "abaqus"] | None = None,
+    fill: Literal["lower", "upper"] | None = None,
+) -> Any:
     """Read a matrix file of any format that the commands read.
 
     Args:
         path: The file. `file.h5:/group/A` also names the array in a container.
         dataset: The array in a container that holds several.
         transpose: The file holds the plain transpose.
+        read_as: The file is text that lists a sparse matrix's entries in this form.
+        fill: Read only that triangle, and take the other as its mirror.
 
     Returns:
         A NumPy array, or a SciPy `csr_array` if the file is sparse. A declared mirror is expanded.
@@ -45,7 +56,11 @@ def load(path: str | os.PathLike[str], dataset: str | None = None, *, transpose:
         InvalidInputError: The file is missing, broken or ambiguous.
         UnavailableError: It does not fit in memory.
     """
-    source = files.open_matrix(os.fspath(path), dataset)
+    for name, value, choices in (("read_as", read_as, READ_AS), ("fill", fill, FILLS)):
+        if value is not None and value not in choices:
+            raise UsageError(f"{name} is {value!r}. Choose from: {', '.join(choices)}.")
+    reading = files.Reading(read_as, fill, bool(transpose))
+    source = filled(files.open_matrix(os.fspath(path), dataset, reading), reading)
     array = source.read()
     warn_of(source.warnings, stacklevel=3)
     if source.header.sparse:

@@ -5,7 +5,7 @@ import sys
 import click
 
 from cusolve_cli.cli.helptext import Command
-from cusolve_cli.cli.shared import PATH
+from cusolve_cli.cli.shared import FILL_OPTION, PATH, READ_AS_OPTION
 from cusolve_cli.errors import UsageError
 from cusolve_cli.jobs.request import FORMATS
 from cusolve_cli.report.text import plain, print_warning, shape_text, write_line
@@ -22,6 +22,8 @@ EXAMPLES = (
 @click.argument("input_spec", type=PATH, metavar="INPUT")
 @click.argument("output", type=PATH, metavar="OUTPUT")
 @click.option("--dataset", metavar="NAME", help="The array in a container. Or write file.h5:/group/A.")
+@click.option("--read-as", **READ_AS_OPTION)
+@click.option("--fill", **FILL_OPTION)
 @click.option("--transpose", is_flag=True, help="Write the plain transpose.")
 @click.option(
     "--format",
@@ -35,6 +37,8 @@ def command(
     input_spec: str,
     output: str,
     dataset: str | None,
+    read_as: str | None,
+    fill: str | None,
     transpose: bool,
     format: str | None,
     force: bool,
@@ -45,6 +49,7 @@ def command(
     A sparse matrix becomes dense only in .npy and .csv. A further .gz, .bz2 or .xz compresses the file.
     Either argument may be - for a pipe.
     """
+    from cusolve_cli.files import Reading
     from cusolve_cli.files.conversion import Target, convert
     from cusolve_cli.jobs.inputs import require_dataset_used
 
@@ -52,7 +57,7 @@ def command(
     target = Target(output, format)
     if target.path == "-" and format not in (None, "mtx", "csv") and sys.stdout.isatty():
         raise UsageError(f"--format {format} is binary, and standard output is a terminal. Name a file.")
-    written = convert(input_spec, target, dataset, transpose, force)
+    written = convert(input_spec, target, dataset, Reading(read_as, fill, transpose), force)
     for warning in written.warnings:
         print_warning(warning)
     if quiet or target.path == "-":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 
 from cusolve_cli.cli.helptext import Command
-from cusolve_cli.cli.shared import PATH
+from cusolve_cli.cli.shared import FILL_OPTION, PATH, READ_AS_OPTION
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.table import input_name
@@ -35,12 +35,16 @@ _FORMAT_NAMES = {
     "mtx": "Matrix Market",
     "hb": "Harwell-Boeing",
     "csv": "delimited text",
+    "triplets": "triplets",
+    "abaqus": "Abaqus matrix",
 }
 
 
 @click.command("info", cls=Command, examples=EXAMPLES)
 @click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
 @click.option("--dataset", metavar="NAME", help="Only this array of a container. Or write file.h5:/group/A.")
+@click.option("--read-as", **READ_AS_OPTION)
+@click.option("--fill", **FILL_OPTION)
 @click.option("--transpose", is_flag=True, help="The files hold plain transposes.")
 @click.option("--pattern", metavar="GLOB", help="In a directory, take only the files whose names match.")
 @click.option("-r", "--recursive", is_flag=True, help="Look in subdirectories too.")
@@ -48,6 +52,8 @@ _FORMAT_NAMES = {
 def command(
     inputs: tuple[str, ...],
     dataset: str | None,
+    read_as: str | None,
+    fill: str | None,
     transpose: bool,
     pattern: str | None,
     recursive: bool,
@@ -57,10 +63,11 @@ def command(
 
     It reads the values as the other commands do, so it also shows whether a file is sound.
     """
+    from cusolve_cli.files import Reading
     from cusolve_cli.jobs.describe import describe
 
     code, gap = 0, ""
-    for record in describe(inputs, dataset, transpose, pattern, recursive):
+    for record in describe(inputs, dataset, Reading(read_as, fill, transpose), pattern, recursive):
         if as_json:
             write_line(json_line(record), sys.stdout)
         elif record["input"]["shape"] is not None:

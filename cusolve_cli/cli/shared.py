@@ -9,7 +9,7 @@ from click.shell_completion import CompletionItem
 
 from cusolve_cli.catalog import ALIASES, methods_of
 from cusolve_cli.cli.helptext import Decorated, option
-from cusolve_cli.jobs.request import FORMATS
+from cusolve_cli.jobs.request import FORMATS, READ_AS
 from cusolve_cli.options import CHECKS, FILLS, PRECISIONS, UNIT_DIAGONALS
 
 Decorator = Callable[[Any], Any]
@@ -84,15 +84,23 @@ def completing(words: Sequence[str]) -> Callable[[Any, Any, str], list[Completio
     return lambda ctx, param, start: [CompletionItem(word) for word in words if word.startswith(start)]
 
 
+# info and convert take these two as well, under no heading.
+READ_AS_OPTION: dict[str, Any] = {
+    "metavar": "FORM",
+    "type": click.Choice(READ_AS),
+    "help": "Text that lists a sparse matrix's entries: triplets (row column value) or abaqus "
+    "(node, dof, node, dof, value).",
+}
+FILL_OPTION: dict[str, Any] = {
+    "metavar": "lower|upper",
+    "type": click.Choice(FILLS),
+    "help": "Read only that triangle, and take the other as its mirror.",
+}
+
 _reading_options = together(
     valued(_READING, "--dataset", "NAME", str, "A's array in a container. Or write file.h5:/group/A."),
-    option(
-        _READING,
-        "--fill",
-        type=click.Choice(FILLS),
-        metavar="lower|upper",
-        help="Read only that triangle, and take the other as its mirror.",
-    ),
+    option(_READING, "--read-as", **READ_AS_OPTION),
+    option(_READING, "--fill", **FILL_OPTION),
     flag(_READING, "--no-conjugate", help="With --fill, mirror a complex triangle without conjugating it."),
     flag(
         _READING, "--transpose", help="The files hold plain transposes, as HDF5 from Fortran or Julia does."

@@ -1,17 +1,20 @@
 """Whatever holds an array (an input, SciPy sparse or a GPU result) as the array that a writer takes."""
 
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
-from cusolve_cli.errors import UnavailableError
+from cusolve_cli.errors import InvalidInputError, UnavailableError
 from cusolve_cli.files.messages import shape_text
+from cusolve_cli.files.names import Reading
 from cusolve_cli.memory import format_bytes, host_free_bytes
-from cusolve_cli.sources import Source
+from cusolve_cli.sources import ArraySource, Source
 
 Array = np.ndarray[Any, Any]
 _MAPPED_BYTES = 1 << 28
+_REAL_TO = 1e-5
 
 
 def read_or_map(source: Source) -> Any:
@@ -20,6 +23,36 @@ def read_or_map(source: Source) -> Any:
     if raw is None or math.prod(header.shape) * header.dtype.itemsize < _MAPPED_BYTES:
         return source.read()
     return np.memmap(raw.path, header.dtype, "r", raw.offset, header.shape, "F" if raw.fortran_order else "C")
+
+
+def filled(source: Source, reading: Reading) -> Source:
+    """The input under --fill: one triangle, and its conjugate mirror. --transpose is left to the caller."""
+    header = source.header
+    if reading.fill is None:
+        return source
+    if len(header.shape) < 2 or header.shape[-1] != header.shape[-2]:
+        raise InvalidInputError(
+            f"{header.path}: --fill needs a square matrix, and this one is {shape_text(header.shape)}."
+        )
+    array, warnings = source.read(), list(source.warnings)
+    diagonal = array.diagonal() if header.sparse else array.diagonal(0, -2, -1)
+    is_complex = header.dtype.kind == "c"
+    conjugates = is_complex and not np.any(np.abs(diagonal.imag) > _REAL_TO * np.abs(diagonal).max(initial=0))
+    if is_complex and not conjugates:
+        warnings.append(f"{header.path}: its diagonal is not real, so the mirror is not conjugated.")
+    lower = (reading.fill == "lower") != reading.transpose
+    if header.sparse:
+        from scipy import sparse
+
+        kept, side = (sparse.tril, -1) if lower else (sparse.triu, 1)
+        mirror = kept(array, side).T
+        whole = sparse.csr_array(kept(array) + (mirror.conj() if conjugates else mirror))
+    else:
+        below, mirror = np.tri(header.shape[-1], dtype=bool), array.swapaxes(-1, -2)
+        whole = np.where(below if lower else below.T, array, mirror.conj() if conjugates else mirror)
+    result = ArraySource(whole, dataclasses.replace(header, raw=None, entries=getattr(whole, "nnz", None)))
+    result.warnings = warnings
+    return result
 
 
 def members_of(stack: Array, start: int, stop: int) -> Array:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from cusolve_cli.errors import UnavailableError, UsageError
 from cusolve_cli.files import atomic
-from cusolve_cli.files.arrays import is_sparse, read_or_map
+from cusolve_cli.files.arrays import filled, is_sparse, read_or_map
 from cusolve_cli.files.compression import pack
 from cusolve_cli.files.names import (
     COMPRESSION_SUFFIXES,
+    Reading,
     format_of_suffix,
     split_spec,
     suffix_of,
@@ -68,7 +69,7 @@ class Target:
             write_container(path, self.format, {self.name: array})
 
 
-def convert(spec: str, target: Target, dataset: str | None, transpose: bool, force: bool) -> Written:
+def convert(spec: str, target: Target, dataset: str | None, reading: Reading, force: bool) -> Written:
     if target.path != "-":
         input_path, named = split_spec(spec)
         _require_replaceable(input_path, named or dataset, target.path, force)
@@ -76,9 +77,9 @@ def convert(spec: str, target: Target, dataset: str | None, transpose: bool, for
         with contextlib.ExitStack() as stack:
             # First, so that a bad output path fails before a long read.
             new = None if target.path == "-" else stack.enter_context(atomic.replacing(target.path))
-            source = open_matrix(spec, dataset)
+            source = filled(open_matrix(spec, dataset, reading), reading)
             require_holds(target.format or "", source.header.shape)
-            array = _transposed(read_or_map(source.as_matrix())) if transpose else read_or_map(source)
+            array = _transposed(read_or_map(source.as_matrix())) if reading.transpose else read_or_map(source)
             _write(target, new, array)
     except BrokenPipeError:
         raise

@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import NamedTuple
 
 StrPath = str | os.PathLike[str]
 
@@ -17,6 +18,22 @@ _WRITTEN_SUFFIXES = {
 }
 _OTHER_SUFFIXES = {".hdf", ".he5", ".h5ad", ".mm", ".rb", ".hb", ".tsv", ".txt", ".dat"}
 _HARWELL_BOEING_SUFFIX = re.compile(r"\.[rcpi][suhzr]a")
+
+
+class Reading(NamedTuple):
+    """The flags that say how a matrix's file is meant. Each field is the flag of the same name."""
+
+    read_as: str | None = None
+    fill: str | None = None
+    """The other triangle may be blank in a table. Readers neither mirror nor transpose."""
+    transpose: bool = False
+
+    def flag_for(self, stored: str) -> str:
+        """The --fill that takes this triangle of the file, since --transpose comes first."""
+        return "--fill " + ("lower" if (stored == "lower") != self.transpose else "upper")
+
+
+NO_FLAGS = Reading()
 
 
 def split_spec(spec: StrPath) -> tuple[str, str | None]:

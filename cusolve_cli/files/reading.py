@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING
 
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.detection import detect_format, has_hdf5_signature
-from cusolve_cli.files.names import StrPath, has_matrix_suffix, split_spec, suffix_of, without_compression
+from cusolve_cli.files.names import (
+    NO_FLAGS,
+    Reading,
+    StrPath,
+    has_matrix_suffix,
+    split_spec,
+    suffix_of,
+    without_compression,
+)
 from cusolve_cli.files.origin import Origin, open_origin
 
 if TYPE_CHECKING:
@@ -32,7 +40,7 @@ _CONTAINERS = {
 _VAGUE_SUFFIXES = (".txt", ".dat", ".rb", ".mm", "")
 
 
-def open_matrix(spec: StrPath, dataset: str | None = None) -> "Source":
+def open_matrix(spec: StrPath, dataset: str | None = None, reading: Reading = NO_FLAGS) -> "Source":
     """Open `path`, `path:dataset` or `-`, reading only its header where the format has one.
 
     A dataset in the spec wins over the argument.
@@ -41,8 +49,8 @@ def open_matrix(spec: StrPath, dataset: str | None = None) -> "Source":
     dataset = named or dataset
     origin, kind = _identify(path)
     if kind in _CONTAINERS:
-        return _container(origin, kind).open(dataset)
-    source = _single_matrix(origin, kind)
+        return _noted(_container(origin, kind).open(dataset), origin, reading)
+    source = _single_matrix(origin, kind, reading)
     if dataset is None:
         return source
     partner = source.right_hand_side()
@@ -51,15 +59,17 @@ def open_matrix(spec: StrPath, dataset: str | None = None) -> "Source":
     return partner
 
 
-def list_matrices(spec: StrPath, dataset: str | None = None) -> "list[Source | InvalidInputError]":
+def list_matrices(
+    spec: StrPath, dataset: str | None = None, reading: Reading = NO_FLAGS
+) -> "list[Source | InvalidInputError]":
     """The matrix that is named, or else every numeric array in the file and each broken link's error."""
     path, named = split_spec(spec)
     if named or dataset:
-        return [open_matrix(spec, dataset)]
+        return [open_matrix(spec, dataset, reading)]
     origin, kind = _identify(path)
     if kind in _CONTAINERS:
         return _container(origin, kind).open_all()
-    source = _single_matrix(origin, kind)
+    source = _single_matrix(origin, kind, reading)
     partner = source.right_hand_side()
     return [source] if partner is None else [source, partner]
 
@@ -118,10 +128,20 @@ def _identify(path: str) -> tuple[Origin, str]:
     return origin, detect_format(origin)
 
 
-def _single_matrix(origin: Origin, kind: str) -> "Source":
+def _single_matrix(origin: Origin, kind: str, reading: Reading) -> "Source":
     _refuse_swelling(origin)
+    if reading.read_as and kind == "csv":
+        from cusolve_cli.files.coordinates import open_abaqus, open_triplets
+
+        return {"triplets": open_triplets, "abaqus": open_abaqus}[reading.read_as](origin, reading)
     module = importlib.import_module(f"cusolve_cli.files.{_SINGLE_MATRIX[kind]}")
     source: Source = module.open_source(origin)
+    return _noted(source, origin, reading)
+
+
+def _noted(source: "Source", origin: Origin, reading: Reading) -> "Source":
+    if reading.read_as:
+        source.warnings.append(f"{origin.label}: --read-as is not used, since the file declares its format.")
     return source
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, InvalidInputError
-from cusolve_cli.files.arrays import Array, read_or_map
+from cusolve_cli.files.arrays import Array, filled, read_or_map
 from cusolve_cli.jobs.inputs import Listing
 from cusolve_cli.jobs.request import Request
 from cusolve_cli.options import Options
@@ -24,7 +24,7 @@ _ROUNDING_STEPS = 30
 
 
 def describe(
-    inputs: tuple[str, ...], dataset: str | None, transpose: bool, pattern: str | None, recursive: bool
+    inputs: tuple[str, ...], dataset: str | None, reading: files.Reading, pattern: str | None, recursive: bool
 ) -> Iterator[Record]:
     """Failures are records too. Directories and globs expand as they do for `svd`."""
     inputs = tuple(path for spec in inputs for path in _array_files(spec))
@@ -36,13 +36,13 @@ def describe(
         return
     for found in listing.found:
         try:
-            sources = files.list_matrices(found.path, found.dataset)
+            sources = files.list_matrices(found.path, found.dataset, reading)
         except CusolveError as error:
             yield _failure(found.path, error)
             continue
         while sources:  # Each is let go once it is described, with the values that it keeps.
             source = sources.pop(0)
-            yield _record(source, transpose) if isinstance(source, Source) else _failure(found.path, source)
+            yield _record(source, reading) if isinstance(source, Source) else _failure(found.path, source)
 
 
 def _array_files(spec: str) -> list[str]:
@@ -61,18 +61,19 @@ def _failure(path: str, error: CusolveError) -> Record:
     return _blank_record(path) | {"status": error.status, "error": str(error)}
 
 
-def _record(source: Source, transpose: bool) -> Record:
+def _record(source: Source, reading: files.Reading) -> Record:
     header = source.header
     shape = list(header.shape)
-    if transpose:
+    if reading.transpose:
         shape[-2:] = reversed(shape[-2:])
     record = _blank_record(header.path)
     storage = "sparse" if header.sparse else "dense"
     record["input"].update(dataset=header.dataset, shape=shape, dtype=header.dtype.name, storage=storage)
     record["details"] = {"format": header.format, "declared_symmetry": header.symmetry}
     try:
+        source = filled(source, reading)
         with np.errstate(all="ignore"):
-            record["details"] |= json_value(_measure(source).summary(transpose))
+            record["details"] |= json_value(_measure(source).summary(reading.transpose))
     except CusolveError as error:
         record.update(status=error.status, error=str(error))
     record["warnings"] = source.warnings

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.files.writing import CONTAINER_FORMATS
+from cusolve_cli.files import CONTAINER_FORMATS
 from cusolve_cli.jobs.compute import Inputs
 from cusolve_cli.jobs.pairing import ONES
 from cusolve_cli.jobs.request import Request
@@ -56,18 +56,21 @@ class Loader:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._options = saved_options(request.options)
+        self._reading = files.Reading(request.read_as, request.options.fill, request.options.transpose)
+        self._second_reading = self._reading if request.options.mass else files.Reading()
         self._fingerprinter = Fingerprinter()
         self._last_second: tuple[str, Fingerprint] | None = None
         self._last_second_source: Source | None = None
 
     def provenance_of(self, task: Task) -> Provenance:
-        matrix = self._fingerprinter.take(task.path, task.dataset)
+        matrix = self._fingerprinter.take(task.path, task.dataset, self._reading.read_as)
         matrix = self._fingerprinter.seen_from(matrix, task.destination.path)
         if task.second is None:
             return Provenance(self._options, matrix, ONES if task.ones else None)
         # One file often serves every task. It is fingerprinted and read once.
         if self._last_second is None or self._last_second[0] != task.second:
-            self._last_second = task.second, self._fingerprinter.take(*files.split_spec(task.second))
+            taken = self._fingerprinter.take(*files.split_spec(task.second), self._second_reading.read_as)
+            self._last_second = task.second, taken
             self._last_second_source = None
         second = self._fingerprinter.seen_from(self._last_second[1], task.destination.path)
         return Provenance(self._options, matrix, second)
@@ -110,7 +113,7 @@ class Loader:
             return
         started = time.perf_counter()
         second = None if second is None else _in_memory(second)
-        if job.task.second is not None:
+        if job.task.second is not None and not self._second_reading.read_as:  # That one is fitted to each A.
             self._last_second_source = second
         job.inputs = Inputs(_in_memory(a), second)
         job.read_seconds += time.perf_counter() - started
@@ -122,7 +125,7 @@ class Loader:
     def _open_a(self, task: Task) -> Source | SavedFactors:
         """A matrix is the common case, so a saved result is looked for only where one could be."""
         try:
-            source = files.open_matrix(task.path, task.dataset)
+            source = files.open_matrix(task.path, task.dataset, self._reading)
         except InvalidInputError as error:
             if os.path.isdir(task.path) and not os.access(task.path, os.R_OK | os.X_OK):
                 raise InvalidInputError(f"{task.path}: no permission to look in this folder.") from error
@@ -149,8 +152,9 @@ class Loader:
 
     def _open_second(self, task: Task, a: Source | SavedFactors) -> Source | None:
         if task.second is not None:
-            self._last_second_source = self._last_second_source or files.open_matrix(task.second)
-            return self._last_second_source
+            second = self._last_second_source or files.open_matrix(task.second, None, self._second_reading)
+            self._last_second_source = second
+            return second.aligned_with(a) if isinstance(a, Source) else second
         if task.ones or self._request.options.command != "solve":
             return None
         matrix = a.original if isinstance(a, SavedFactors) else a

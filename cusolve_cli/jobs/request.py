@@ -7,6 +7,7 @@ from cusolve_cli.errors import UsageError
 from cusolve_cli.options import Options
 
 FORMATS = ("npy", "h5", "npz", "mtx", "mat", "csv")
+READ_AS = ("triplets", "abaqus")
 STANDARD_STREAM = "-"
 
 
@@ -20,6 +21,7 @@ class Request:
     """--rhs, B, --mass or --apply, with `{stem}` and its kin unexpanded."""
     second_is_positional: bool = False
     dataset: str | None = None
+    read_as: str | None = None
     output: str | None = None
     format: str | None = None
     force: bool = False

@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cusolve_cli.errors import UsageError
-from cusolve_cli.files.names import COMPRESSION_SUFFIXES, format_of_suffix, has_matrix_suffix, suffix_of
-from cusolve_cli.files.writing import CONTAINER_FORMATS
+from cusolve_cli.files import (
+    COMPRESSION_SUFFIXES,
+    CONTAINER_FORMATS,
+    format_of_suffix,
+    has_matrix_suffix,
+    suffix_of,
+)
 from cusolve_cli.options import Options
 from cusolve_cli.report import export, figures
 

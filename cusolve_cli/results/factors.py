@@ -58,11 +58,12 @@ def _as_written(source: Source, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
 
 
 def _open_original(saved: SavedResult) -> Source | None:
-    fingerprint = saved.section["input"]
+    fingerprint, options = saved.section["input"], saved.section["options"]
+    reading = files.Reading(fingerprint.get("read_as"), options.get("fill"), options.get("transpose", False))
     for path in saved.matrix_places():
         if content_digest(path, fingerprint["dataset"]) == fingerprint["digest"]:
             try:
-                return files.open_matrix(path, fingerprint["dataset"])
+                return files.open_matrix(path, fingerprint["dataset"], reading)
             except CusolveError:
                 continue
     return None

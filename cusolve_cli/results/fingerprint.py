@@ -6,7 +6,7 @@ import stat
 from typing import Any
 
 from cusolve_cli import files
-from cusolve_cli.files.detection import NPY_SIGNATURE, starts_as_hdf5
+from cusolve_cli.files import NPY_SIGNATURE, starts_as_hdf5
 
 Fingerprint = dict[str, Any]
 
@@ -21,10 +21,11 @@ class Fingerprinter:
     def __init__(self) -> None:
         self._real_folders: dict[str, str] = {}
 
-    def take(self, path: str, dataset: str | None) -> Fingerprint:
+    def take(self, path: str, dataset: str | None, read_as: str | None = None) -> Fingerprint:
         """Take it before the file is read, so that a change during the job shows as a change."""
         digest = content_digest(path, dataset)
-        return {"path": self.absolute(path) if digest else None, "dataset": dataset, "digest": digest}
+        fingerprint = {"path": self.absolute(path) if digest else None, "dataset": dataset, "digest": digest}
+        return fingerprint | ({"read_as": read_as} if read_as else {})
 
     def seen_from(self, fingerprint: Fingerprint, result: str) -> Fingerprint:
         """With the way from the result to the file, which still holds after both have moved together."""
@@ -63,7 +64,8 @@ def same_content(saved: object, current: object) -> bool:
     """Either may also be a word that stands for an input with no file, such as `ones`, or None."""
     if not (isinstance(saved, dict) and isinstance(current, dict)):
         return saved == current
-    return current["digest"] is not None and all(saved[key] == current[key] for key in ("digest", "dataset"))
+    keys = ("digest", "dataset", "read_as")
+    return current["digest"] is not None and all(saved.get(key) == current.get(key) for key in keys)
 
 
 def _file_digest(path: str, status: os.stat_result) -> tuple[str, bool]:

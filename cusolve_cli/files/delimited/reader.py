@@ -29,7 +29,7 @@ def open_source(origin: Origin) -> Source:
     _refuse_octave_structures(origin)
     _refuse_printed_sparse(origin, sample)
     layout = find_layout(origin, sample)
-    table = _read_table(origin, layout)
+    table = read_table(origin, layout)
     values = table.values()
     if layout.size_line and float(layout.size_line.cells[0]) != len(values):
         raise origin.invalid(
@@ -66,7 +66,7 @@ def _empty_array(origin: Origin) -> Array:
     return np.empty(shape)
 
 
-def _read_table(origin: Origin, layout: Layout) -> Table:
+def read_table(origin: Origin, layout: Layout) -> Table:
     """Read it with decimal points. Where a comma is in doubt, read it with decimal commas too."""
     with_points = _attempt(origin, layout, ".")
     if isinstance(with_points, Table) and with_points.grouped is None:

@@ -1,0 +1,186 @@
+"""Sparse matrices as bare lines of text, which only --read-as tells from a table: triplets, and Abaqus's."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from cusolve_cli.errors import InvalidInputError
+from cusolve_cli.files import assembly
+from cusolve_cli.files.arrays import Array
+from cusolve_cli.files.cut_number import cut_number_warnings
+from cusolve_cli.files.delimited.cells import is_comment, is_number, is_whole, split_cells
+from cusolve_cli.files.delimited.layout import Layout, Row
+from cusolve_cli.files.delimited.reader import read_table
+from cusolve_cli.files.delimited.sample import choose_delimiter, sample_lines
+from cusolve_cli.files.messages import quoted, shape_text
+from cusolve_cli.files.names import Reading
+from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.text import text_lines
+from cusolve_cli.sources import ArraySource, Header, Source
+
+_LARGEST_INDEX = 2**53
+_DOFS_PER_NODE = 1000
+
+
+class AbaqusSource(ArraySource):
+    keys: Array
+    """For each row, its node times `_DOFS_PER_NODE` plus its degree of freedom. They ascend."""
+
+    def aligned_with(self, matrix: Source) -> Source:
+        """Abaqus leaves zeros out, so a lumped mass lacks some of the stiffness's rows."""
+        if not isinstance(matrix, AbaqusSource) or np.array_equal(self.keys, matrix.keys):
+            return self
+        if (extra := np.setdiff1d(self.keys, matrix.keys)).size:
+            node, dof = divmod(int(extra[0]), _DOFS_PER_NODE)
+            raise InvalidInputError(
+                f"{self.header.path}: it has node {node}, dof {dof}, which {matrix.header.path} lacks. "
+                "Export both matrices from one step."
+            )
+        places, own = np.searchsorted(matrix.keys, self.keys), self.array.tocoo()
+        spread = sparse.coo_array((own.data, (places[own.row], places[own.col])), shape=matrix.header.shape)
+        aligned = ArraySource(spread.tocsr(), dataclasses.replace(self.header, shape=spread.shape))
+        aligned.warnings = [
+            *self.warnings,
+            f"{self.header.path}: it lacks {matrix.keys.size - self.keys.size} of the degrees of freedom of "
+            f"{matrix.header.path}. Their rows and columns are taken as zero.",
+        ]
+        return aligned
+
+
+def open_triplets(origin: Origin, reading: Reading) -> Source:
+    lines = _Lines(origin, (3, 4), "`row column value` or `row column re im`")
+    places = lines.indices([0, 1], least=0)
+    values = lines.cells[:, 2].copy()
+    if lines.cells.shape[1] == 4:
+        values = values.astype(complex)
+        values.imag = lines.cells[:, 3].real
+    sizes, warnings = lines.sizes, lines.warnings
+    if not sizes and _starts_with_sizes(lines, places):
+        sizes, places, values = [*map(int, places[0]), len(values) - 1], places[1:], values[1:]
+        warnings.append(f"{origin.label}: skipped line {lines.first.line}, which gives the size.")
+    places -= min(places.min(), 1)
+    shape = _shape(origin, places, sizes)
+    if reading.fill:
+        shape = (max(shape), max(shape))
+    # spconvert takes a last entry of zero to give the size.
+    if values[-1] == 0 and tuple(places[-1] + 1) == shape:
+        places, values = places[:-1], values[:-1]
+    rows, columns = places.T
+    matrix = _assembled(origin, shape, (rows, columns, values), None, warnings)
+    if not reading.fill and shape[0] == shape[1] and np.any(rows < columns) != np.any(rows > columns):
+        side = reading.flag_for("upper" if np.any(rows < columns) else "lower")
+        warnings.append(f"{origin.label}: it holds one triangle. If the other is its mirror, give {side}.")
+    source = ArraySource(matrix, Header(origin.name, "triplets", shape, matrix.dtype, entries=matrix.nnz))
+    source.warnings = warnings
+    return source
+
+
+def open_abaqus(origin: Origin, reading: Reading) -> Source:
+    lines = _Lines(origin, (5,), "`node, dof, node, dof, value`")
+    # Abaqus gives its internal nodes negative numbers.
+    nodes = lines.indices([0, 2], least=-_LARGEST_INDEX)
+    dofs = lines.indices([1, 3], least=0, most=_DOFS_PER_NODE - 1)
+    keys, places = np.unique((nodes * _DOFS_PER_NODE + dofs).ravel(), return_inverse=True)
+    rows, columns = places.reshape(-1, 2).T
+    shape = (keys.size, keys.size)
+    # A triangle in Abaqus's own order may lie on both sides of our diagonal, so look for stored pairs.
+    numbers = np.maximum(rows, columns) * keys.size + np.minimum(rows, columns)
+    above, below = numbers[rows < columns], numbers[rows > columns]
+    symmetry = None if np.isin(above, below).any() else "symmetric"
+    if symmetry and above.size and below.size and nodes.min() > 0:
+        lines.warnings.append(
+            f"{origin.label}: it has entries on both sides of the diagonal, but none with its mirror. "
+            "It is read as one half of a symmetric matrix."
+        )
+    matrix = _assembled(origin, shape, (rows, columns, lines.cells[:, 4].copy()), symmetry, lines.warnings)
+    header = Header(origin.name, "abaqus", shape, matrix.dtype, entries=matrix.nnz, symmetry=symmetry)
+    source = AbaqusSource(matrix, header)
+    source.keys, source.warnings = keys, lines.warnings
+    return source
+
+
+class _Lines:
+    """The file as a table whose rows have one of these widths."""
+
+    def __init__(self, origin: Origin, widths: tuple[int, ...], form: str) -> None:
+        self.origin, self.form = origin, form
+        sample = sample_lines(text_lines(origin))
+        if not sample:
+            raise origin.invalid("it holds no numbers: every line is blank or a comment.")
+        self.delimiter, _ = choose_delimiter([text for _, text in sample])
+        rows = [Row(line, text, split_cells(text, self.delimiter)) for line, text in sample]
+        headings = list(itertools.takewhile(lambda row: not any(map(is_number, row.cells[:2])), rows))
+        rows = rows[len(headings) :] or rows[-1:]
+        self.warnings = [
+            f"{origin.label}: skipped line {row.line}, a title or a header: {quoted(row.text.strip())}."
+            for row in headings
+        ]
+        self.sizes: list[int] = []
+        top, *below = (list(filter(None, row.cells)) for row in rows[:2])
+        if below and 1 < len(top) < len(below[0]) < 5 and all(map(is_whole, top)):
+            self.sizes = list(map(int, top))
+            self.warnings.append(f"{origin.label}: skipped line {rows.pop(0).line}, which gives the size.")
+        self.first = first = rows[0]
+        width = max((at for at, cell in enumerate(first.cells, 1) if cell), default=0)
+        # pandas and R write an index under an empty heading.
+        self.start = int(bool(headings) and headings[-1].cells[0] == "" and width - 1 in widths)
+        if width - self.start not in widths:
+            raise origin.invalid(f"{quoted(first.text.strip())} is not {form}.", first.line)
+        self.cells = read_table(origin, Layout(self.delimiter, first, self.start, width, width)).values()
+        self.cells = self.cells.astype(np.result_type(self.cells, float), copy=False)
+        self.warnings += cut_number_warnings(origin)
+
+    def indices(self, columns: list[int], least: int, most: int = _LARGEST_INDEX) -> Array:
+        cells = self.cells[:, columns]
+        wrong = (cells != np.floor(cells.real)) | (cells.real < least) | (cells.real > most)
+        if wrong.any():
+            row, at = np.argwhere(wrong)[0]
+            line, cells_of_line = self._row(row)
+            column = self.start + columns[at]
+            raise self.origin.invalid(
+                f"column {column + 1} holds {quoted(cells_of_line[column])}, which is not an index. "
+                f"Each line must be {self.form}.",
+                line,
+            )
+        return np.asarray(cells.real, np.int64)
+
+    def _row(self, row: int) -> tuple[int, list[str]]:
+        lines = itertools.islice(enumerate(text_lines(self.origin), 1), self.first.line - 1, None)
+        rows = ((line, split_cells(text, self.delimiter)) for line, text in lines if not is_comment(text))
+        return next(itertools.islice((found for found in rows if any(found[1])), row, None))
+
+
+def _starts_with_sizes(lines: _Lines, places: Array) -> bool:
+    """Whether the first line is `rows columns entries`, as in a Matrix Market file that lost its banner."""
+    if lines.cells.shape[1] != 3 or not is_whole(lines.first.cells[lines.start + 2]):
+        return False
+    return bool(0 < lines.cells[0, 2].real == len(places) - 1 and np.all(places <= places[0]))
+
+
+def _shape(origin: Origin, places: Array, sizes: list[int]) -> tuple[int, int]:
+    rows, columns = map(int, places.max(axis=0) + 1)
+    if not sizes:
+        return rows, columns
+    if rows > sizes[0] or columns > sizes[1] or sizes[2:] not in ([], [len(places)]):
+        raise origin.invalid(
+            f"its size line is `{' '.join(map(str, sizes))}`, but {len(places)} entries follow, which need "
+            f"{shape_text((rows, columns))}. The file is cut short, or that line is wrong."
+        )
+    return sizes[0], sizes[1]
+
+
+def _assembled(
+    origin: Origin,
+    shape: tuple[int, int],
+    entries: tuple[Array, Array, Array],
+    symmetry: str | None,
+    warnings: list[str],
+) -> Any:
+    rows, columns, values = entries
+    assembly.require_room(origin, shape, values.size, values.dtype)
+    index = assembly.index_dtype(*shape, 2 * values.size)
+    entries = rows.astype(index), columns.astype(index), values
+    return assembly.from_entries(origin, shape, entries, symmetry, warnings)
