@@ -17,7 +17,7 @@ from cusolve_cli.options import Options
 JOBS = ("factor", "solve", "svd", "eig")
 SHARED_FLAGS = """--method --device --precision --fill --no-conjugate --dataset --transpose --dense --check -o
     --output --format --force --json --report -q --dry-run --pattern -r --resume --fail-fast --jobs --shard
-    --scheduler"""
+    --scheduler --read-as"""
 OWN_FLAGS = {
     "factor": "--full --packed --unit-diagonal --apply",
     "solve": "--rhs --adjoint --unit-diagonal --tol --rcond",
