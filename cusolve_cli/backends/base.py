@@ -99,7 +99,7 @@ class Backend(Arrays):
 
     @abstractmethod
     def sytrf(self, a: Array, hermitian: bool) -> tuple[Array, Host]:
-        """Of the lower triangle. Only the CPU takes a complex Hermitian matrix."""
+        """Of the lower triangle. On a GPU, a complex Hermitian matrix needs a recent cuSOLVER."""
 
     @abstractmethod
     def sytrs(self, a: Array, pivots: Array, b: Array, hermitian: bool) -> None: ...

@@ -108,7 +108,7 @@ def _why_not_on_this_device(facts: Facts, options: Options, machine: Machine) ->
         # The usual advice, to use the CPU, would only lead to a usage error.
         why = machine.why_no_gpu(None).partition(". ")[0].rstrip(".")
         return f"{options.limited_by} runs only on a GPU, and {why}. Leave that out, or run cusolve doctor."
-    return "LDL of a complex Hermitian matrix has no routine in cuSOLVER. Use --device cpu, or --method lu."
+    return f"{step.method} of this matrix runs only on the CPU. Use --device cpu."
 
 
 def _why_too_large(planned: list[Attempt], facts: Facts, options: Options, machine: Machine) -> str:

@@ -55,7 +55,7 @@ def steps(facts: Facts, options: Options, kind: str) -> list[Step]:
         ladder = [Step(name, "the method that takes these flags") for name in allowed]
     if options.precision == "mixed":
         ladder = [dataclasses.replace(step, variant="mixed") for step in ladder] + ladder
-    ladder = [_on_its_devices(step, allowed[step.method], facts, structure) for step in ladder]
+    ladder = [_on_its_devices(step, allowed[step.method]) for step in ladder]
     if facts.saved:
         first = Step(facts.saved, "saved factors", "saved")
         return [first, *ladder] if options.method == "auto" else [first]
@@ -82,11 +82,8 @@ def usable_methods(facts: Facts, options: Options, sparse: bool = False) -> list
     raise StructureError(f"{asker} needs {NEEDS[needs]}", needs)
 
 
-def _on_its_devices(step: Step, method: Method, facts: Facts, structure: Structure) -> Step:
+def _on_its_devices(step: Step, method: Method) -> Step:
     devices = tuple(device for device in step.devices if device in method.devices)
-    # cuSOLVER's sytrf takes a complex matrix as symmetric, and would get a Hermitian one wrong.
-    if step.method == "ldl" and facts.structure and not structure.symmetric:
-        devices = CPU
     return dataclasses.replace(step, devices=devices)
 
 

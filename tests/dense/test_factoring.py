@@ -9,6 +9,7 @@ from dense import judges
 from dense.matrices import DTYPES, FORMS, adjoint, eps, gaussian, matrix, run, run_ok, wide
 from scipy import sparse
 
+from cusolve_cli.backends.gpu.loading import has
 from cusolve_cli.errors import FailedError, InvalidInputError, UnavailableError, UsageError
 
 
@@ -104,8 +105,8 @@ def test_apply_gives_q_adjoint_times_c_in_place_of_q(device, shape, options, dty
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_ldl_gives_the_inertia_and_the_determinant(dtype, device):
     a = matrix("gaussian", 30, 30, dtype, "hermitian") * (1 - np.eye(30))
-    if device == "gpu" and dtype == "complex128":
-        with pytest.raises(UnavailableError, match="--device cpu"):
+    if device == "gpu" and dtype == "complex128" and not has("cusolverDnXhetrf"):
+        with pytest.raises(UnavailableError, match=r"lack cusolverDnXhetrf.*--device cpu"):
             run("factor", a, device=device, method="ldl")
         return
     result, values = run_ok("factor", a, device=device, method="ldl"), np.linalg.eigvalsh(a)

@@ -5,14 +5,22 @@ import pytest
 from dense import judges
 from dense.matrices import DEFICIENT, DTYPES, FULL_RANK, gaussian, matrix, run_ok, wide
 
+from cusolve_cli.backends.gpu.loading import has
+
 # On both sides of the edges of the kernels' tiles and the libraries' blocks.
 ORDERS = [1, 2, 31, 33, 70]
 SQUARE = [(n, n) for n in ORDERS]
 RECTANGULAR = [(1, 5), (5, 1), (65, 32), (33, 70)]
 EVERY_KIND = FULL_RANK + DEFICIENT
 GPU_ONLY = {"gesvdj", "syevj"}
+HETRF = "cusolverDnXhetrf"
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
+
+
+def skip_if_the_library_is_too_old(method, form, device, dtype):
+    if (method, form, device, np.dtype(dtype).kind) == ("ldl", "hermitian", "gpu", "c") and not has(HETRF):
+        pytest.skip(f"this cuSOLVER has no {HETRF}")
 
 
 def cases(*rows):
@@ -28,8 +36,7 @@ def cases(*rows):
             for method, form, kinds, shapes in rows
             for kind in kinds
             for device in ("cpu", "gpu")
-            if not (method in GPU_ONLY and device == "cpu")
-            and not (device == "gpu" and (method == "gesdd" or (method, form) == ("ldl", "hermitian")))
+            if not (method in GPU_ONLY and device == "cpu") and not (method == "gesdd" and device == "gpu")
         ],
     )
 
@@ -44,6 +51,7 @@ def cases(*rows):
     ("bidiagonal", "general", EVERY_KIND, SQUARE + RECTANGULAR),
 )
 def test_factors_multiply_back_to_the_matrix(method, form, kind, shapes, device, dtype):
+    skip_if_the_library_is_too_old(method, form, device, dtype)
     for shape in shapes:
         a = matrix(kind, *shape, dtype, form)
         result = run_ok("factor", a, method=method, device=device)
@@ -61,6 +69,7 @@ def test_factors_multiply_back_to_the_matrix(method, form, kind, shapes, device,
     ("svd", "general", FULL_RANK, SQUARE + RECTANGULAR),
 )
 def test_solutions_have_a_small_backward_error(method, form, kind, shapes, device, dtype):
+    skip_if_the_library_is_too_old(method, form, device, dtype)
     for index, (m, n) in enumerate(shapes):
         a = matrix(kind, m, n, dtype, form)
         a = (np.tril if index % 2 else np.triu)(a) if method == "triangular" else a

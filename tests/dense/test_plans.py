@@ -70,11 +70,14 @@ def test_the_gpu_repays_sooner_for_many_inputs_or_once_it_has_started():
 def test_a_method_or_flag_of_one_device_selects_it():
     assert ladder(facts(8, 8), "svd", max_sweeps=3) == ["gesvdj gpu:0"]
     assert ladder(facts(8192, 8192), "svd", method="gesdd") == ["gesdd cpu"]
-    assert ladder(facts(30000, 30000, dtype="complex64", structure=HERMITIAN), "factor", method="ldl") == [
-        "ldl cpu"
-    ]
     with pytest.raises(UnavailableError, match="gesvdj runs only on a GPU, and no GPU was found"):
         ladder(facts(8, 8), "svd", Machine(gpu_bytes=0), method="gesvdj")
+
+
+def test_the_cpu_stands_by_for_a_hermitian_ldl_that_an_older_cusolver_lacks():
+    known = facts(30000, 30000, dtype="complex64", structure=HERMITIAN)
+    attempts = plan.attempts(known, Options("factor", method="ldl"), Machine())
+    assert [(one.device, one.standby) for one in attempts] == [("gpu:0", False), ("cpu", True)]
 
 
 def test_a_job_too_large_for_the_gpu_goes_to_the_cpu_only_under_auto():

@@ -9,7 +9,9 @@ from cupy_backends.cuda.libs import cusolver
 
 from cusolve_cli.backends.base import BATCHED_JACOBI_UP_TO, Jacobi, TooLargeError, Triplets
 from cusolve_cli.backends.gpu.factorizations import TAIL, GpuFactorizations, cuda_type, uplo
-from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK, MissingRoutineError
+from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK
+from cusolve_cli.backends.gpu.loading import MissingRoutineError, require
+from cusolve_cli.backends.gpu.routines import JACOBI
 from cusolve_cli.backends.layout import Array, Host, complex_type, real_type, with_leading
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import format_bytes
@@ -146,6 +148,7 @@ class GpuBackend(GpuFactorizations):
     @contextmanager
     def _jacobi(self, family: str, jacobi: Jacobi) -> Iterator[tuple[int, Callable[[], None]]]:
         """cuSOLVER's parameter object for these controls, and a function that notes what a call reported."""
+        require(JACOBI[family])
         params = getattr(cusolver, f"create{family.title()}Info")()
 
         def control(name: str, *arguments: object) -> float:

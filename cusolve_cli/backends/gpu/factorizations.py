@@ -7,6 +7,8 @@ from cusolve_cli.backends.arrays import adjoint_letter
 from cusolve_cli.backends.base import TooLargeError
 from cusolve_cli.backends.gpu.arrays import LOWER, OPS, UPPER, GpuArrays
 from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK, Pointers
+from cusolve_cli.backends.gpu.loading import require
+from cusolve_cli.backends.gpu.routines import HERMITIAN_LDL
 from cusolve_cli.backends.layout import Array, DType, Host, leading, real_type, with_leading
 
 LEFT, RIGHT = 0, 1
@@ -175,7 +177,7 @@ class GpuFactorizations(GpuArrays, base.Backend):
 
     def sytrf(self, a: Array, hermitian: bool) -> tuple[Array, Host]:
         if hermitian and a.dtype.kind == "c":
-            raise self._lacks("hetrf")
+            return self._hetrf(a)
         _batch, n, _ = a.shape
         _require_32_bit("sytrf", a)
         pivots = self.vectors(a, _INT32)
@@ -185,10 +187,19 @@ class GpuFactorizations(GpuArrays, base.Backend):
         # Xsytrs takes 64-bit pivots.
         return self.upload(self.download(pivots).astype(np.int64)), info
 
+    def _hetrf(self, a: Array) -> tuple[Array, Host]:
+        require(HERMITIAN_LDL)
+        kind, pivots = cuda_type(a.dtype), self.vectors(a, np.dtype(np.int64))
+        arguments = self.library.params, LOWER, a.shape[1], kind, *with_leading(a), pivots, kind, BYTES, INFO
+        return pivots, self.library.solver("Xhetrf", a.dtype, *arguments)
+
     def sytrs(self, a: Array, pivots: Array, b: Array, hermitian: bool) -> None:
         kind = cuda_type(a.dtype)
         arguments = LOWER, *b.shape[1:], kind, *with_leading(a), pivots, kind, *with_leading(b), BYTES, INFO
-        self.library.solver("Xsytrs", a.dtype, *arguments)
+        if hermitian and a.dtype.kind == "c":
+            self.library.solver("Xhetrs", a.dtype, self.library.params, *arguments)
+        else:
+            self.library.solver("Xsytrs", a.dtype, *arguments)
 
     def sytrd(self, a: Array, lower: bool) -> tuple[Host, Host, Array]:
         batch, n, _ = a.shape

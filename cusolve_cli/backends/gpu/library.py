@@ -11,8 +11,9 @@ import numpy as np
 from cupy_backends.cuda.libs import cublas, cusolver
 
 from cusolve_cli.backends.base import TooLargeError
-from cusolve_cli.backends.gpu import signatures
-from cusolve_cli.backends.layout import DType, Host, typed_name
+from cusolve_cli.backends.gpu import loading, signatures
+from cusolve_cli.backends.gpu.routines import HANDLES, name_of, symbol_of
+from cusolve_cli.backends.layout import DType, Host
 from cusolve_cli.errors import UnavailableError
 
 WORK = object()
@@ -24,14 +25,9 @@ BYTES = object()
 INFO = object()
 
 _MODULES = {"cusolverDn": cusolver, "cublas": cublas}
-C_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_int64, "z": ctypes.c_size_t}
+_C_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_int64, "z": ctypes.c_size_t}
 # Below this many entries an empty workspace is a true answer, and not an overflow.
 _LARGE = 2**26
-_MAJOR_VERSION = 0
-
-
-class MissingRoutineError(UnavailableError):
-    """The installed library is too old to have the routine."""
 
 
 class StatusError(RuntimeError):
@@ -50,6 +46,7 @@ class Pointers:
 
 class Library:
     def __init__(self, routines: Callable[[], dict[str, None]]) -> None:
+        loading.require(HANDLES)
         device = cupy.cuda.Device()
         self._handles = {"cusolverDn": device.cusolver_handle, "cublas": device.cublas_handle}
         self._routines = routines
@@ -156,7 +153,7 @@ def _workspace(routine: str, dtype: DType, sizes: list[int], first: Any) -> dict
     if routine.startswith("X"):
         work = cupy.empty(max(sizes[0], 1), np.uint8)
         # cuSOLVER 11.7.1 reads this workspace before it writes it.
-        if routine == "XsyevBatched" and cusolver.getProperty(_MAJOR_VERSION) < 12:
+        if routine == "XsyevBatched" and loading.cusolver_version() < (12,):
             work.data.memset_async(0, work.nbytes)
         return {id(BYTES): [work, sizes[0], np.zeros(max(sizes[1], 1), np.uint8), sizes[1]]}
     if sizes[0] < 0 or (sizes[0] == 0 and first[0].size > _LARGE):
@@ -187,16 +184,19 @@ def _pointer_table(device: int, start: int, step: int, count: int) -> Any:
     return table
 
 
+def c_function(symbol: str, signature: str) -> Any:
+    """A routine that CuPy has no binding for, with its argument types as signatures.py writes them."""
+    function = loading.routine(symbol)
+    function.argtypes = [_C_TYPES[letter] for letter in signature]
+    return function
+
+
 class _Foreign:
     """A routine in the library that CuPy loaded, called as CuPy's own bindings are."""
 
     def __init__(self, module: Any, symbol: str, signature: str) -> None:
         self._module = module
-        try:
-            self._function = getattr(ctypes.CDLL(module.__file__), symbol)
-        except AttributeError as error:
-            raise MissingRoutineError(f"The installed CUDA libraries lack {symbol}.") from error
-        self._function.argtypes = [C_TYPES[letter] for letter in signature]
+        self._function = c_function(symbol, signature)
 
     def __call__(self, handle: int, *arguments: int) -> None:
         self._module.setStream(handle, cupy.cuda.get_current_stream().ptr)
@@ -208,12 +208,14 @@ class _Foreign:
 @functools.cache
 def _find(prefix: str, routine: str, dtype: DType, suffix: str) -> tuple[str, Callable[..., Any]]:
     """The routine's C name, and CuPy's binding of it if there is one."""
-    module = _MODULES[prefix]
-    binding = ("x" + routine[1:] if routine.startswith("X") else typed_name(routine, dtype)) + suffix
-    name = prefix + binding[0].upper() + binding[1:]
-    if hasattr(module, binding):
-        return name, getattr(module, binding)
+    module, name = _MODULES[prefix], name_of(prefix, routine, dtype) + suffix
+    symbol = symbol_of(prefix, routine, dtype, suffix)
+    # CuPy has a binding whether or not the library has the routine.
+    loading.routine(symbol)
+    short = name.removeprefix(prefix)
+    if binding := getattr(module, short[0].lower() + short[1:], None):
+        return name, binding
     signature = signatures.UNTYPED.get(name) or signatures.TYPED[prefix].get(routine + suffix)
     if signature is None:
-        raise MissingRoutineError(f"The installed CuPy lacks {name}. Install CuPy 14 or later.")
-    return name, _Foreign(module, name + signatures.SYMBOL_SUFFIXES.get(routine, ""), signature)
+        raise loading.MissingRoutineError(f"The installed CuPy lacks {name}. Install CuPy 14 or later.")
+    return name, _Foreign(module, symbol, signature)

@@ -1,16 +1,15 @@
 """cusolverRf: LU of real double matrices of one pattern, with fixed pivots. NVIDIA has deprecated it."""
 
-import ctypes
 import functools
 import weakref
 from typing import Any
 
 import cupy
 import numpy as np
-from cupy_backends.cuda.libs import cusolver
 
-from cusolve_cli.backends.gpu import signatures
-from cusolve_cli.backends.gpu.library import C_TYPES, MissingRoutineError
+from cusolve_cli.backends.gpu import loading, signatures
+from cusolve_cli.backends.gpu.library import c_function
+from cusolve_cli.backends.gpu.routines import REFACTORING
 from cusolve_cli.backends.gpu.sparse import GpuSparse
 from cusolve_cli.backends.layout import Array
 from cusolve_cli.backends.sparse import Csr, Elimination, Refactorer, SparseOperand
@@ -23,12 +22,7 @@ _SUCCESS, _ZERO_PIVOT = 0, 10
 
 @functools.cache
 def _routine(name: str) -> Any:
-    try:
-        function = getattr(ctypes.CDLL(cusolver.__file__), name)
-    except AttributeError as error:
-        raise MissingRoutineError(f"The installed CUDA libraries lack {name}. Use --method lu.") from error
-    function.argtypes = [C_TYPES[letter] for letter in signatures.UNTYPED[name]]
-    return function
+    return c_function(name, signatures.UNTYPED[name])
 
 
 def _address(item: Any) -> int:
@@ -44,6 +38,7 @@ def _host_csr(matrix: Csr) -> tuple[Any, ...]:
 
 class GpuRefactorer(Refactorer):
     def __init__(self, a: SparseOperand, factors: Elimination) -> None:
+        loading.require(REFACTORING)
         self._backend, self._n = a.backend, a.shape[1]
         orders = [order.astype(np.int32) for order in (factors.perm, factors.col_perm)]
         self._orders = [a.backend.upload(order) for order in orders]

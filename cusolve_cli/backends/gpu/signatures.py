@@ -29,6 +29,10 @@ TYPED = {
 UNTYPED = {
     "cusolverDnXsytrs_bufferSize": "pilliplpiplpp",
     "cusolverDnXsytrs": "pilliplpiplpzpzp",
+    "cusolverDnXhetrf_bufferSize": "ppiliplpipp",
+    "cusolverDnXhetrf": "ppiliplpipzpzp",
+    "cusolverDnXhetrs_bufferSize": "ppilliplpiplpp",
+    "cusolverDnXhetrs": "ppilliplpiplpzpzp",
     "cusolverDnXsyevBatched_bufferSize": "ppiiliplipippl",
     "cusolverDnXsyevBatched": "ppiiliplipipzpzpl",
     "cusolverRfCreate": "p",
@@ -41,5 +45,3 @@ UNTYPED = {
     "cusolverRfRefactor": "p",
     "cusolverRfSolve": "pppipipi",
 }
-
-SYMBOL_SUFFIXES = {"syrk": "_v2"}

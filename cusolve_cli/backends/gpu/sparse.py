@@ -9,9 +9,11 @@ import numpy as np
 
 from cusolve_cli.backends.arrays import Kind, adjoint_letter
 from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.gpu import loading
 from cusolve_cli.backends.gpu.arrays import OPS
 from cusolve_cli.backends.gpu.factorizations import cuda_type
 from cusolve_cli.backends.gpu.kernels import KINDS, SPARSE_THREADS, addresses, kernels, struct
+from cusolve_cli.backends.gpu.routines import SPARSE_TRIANGLES
 from cusolve_cli.backends.layout import Array, Host, double_type, leading
 from cusolve_cli.backends.sparse import Csr, Pattern, SparseOperand
 from cusolve_cli.errors import UnavailableError
@@ -88,6 +90,7 @@ class GpuSparse(SparseOperand):
             from cupy_backends.cuda.libs import cusparse
         except ImportError as error:
             raise UnavailableError(f"cuSPARSE could not be loaded ({error}). Run cusolve doctor.") from error
+        loading.require(SPARSE_TRIANGLES)
         x = self.backend.zeros(b.shape, b.dtype)  # The routine reads its output.
         if x.size == 0:
             return x
