@@ -1,12 +1,16 @@
 """The `cusolve` command. Each subcommand is `command` in the module of its name, imported when it runs."""
 
+import copy
 import importlib
+import sys
 from typing import Any
 
 import click
 
 from cusolve_cli.cli.exits import clean_exits
 from cusolve_cli.cli.helptext import write_examples
+from cusolve_cli.errors import UnavailableError
+from cusolve_cli.report.text import plain
 from cusolve_cli.version import VERSION
 
 COMMANDS = {
@@ -35,6 +39,10 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        if sys.platform == "win32":
+            # Only the work is refused, so that --help still answers.
+            command = copy.copy(command)
+            command.callback = _refuse_windows
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -44,13 +52,18 @@ class LazyGroup(click.Group):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         write_examples(formatter, EXAMPLES)
 
-    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+    def make_context(self, info_name: str | None, *args: Any, **kwargs: Any) -> click.Context:
         with clean_exits():
-            return super().make_context(*args, **kwargs)
+            return super().make_context(info_name and plain(info_name), *args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         with clean_exits():
             return super().invoke(ctx)
+
+
+def _refuse_windows(**flags: Any) -> None:
+    """Results are written safely only with POSIX locks and renames."""
+    raise UnavailableError("On Windows, cusolve's commands need WSL (the Windows Subsystem for Linux).")
 
 
 @click.group(

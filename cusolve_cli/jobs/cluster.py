@@ -126,9 +126,7 @@ def _import_distributed() -> Any:
     try:
         import distributed
     except ImportError as error:
-        raise UnavailableError(
-            "--scheduler needs Dask. Install it: pip install 'cusolve[cluster]'."
-        ) from error
+        raise UnavailableError("--scheduler needs Dask. Install it with: pip install distributed") from error
     return distributed
 
 

@@ -1,15 +1,15 @@
 """Turn whatever ends one input's job into its record, so that the run can go on. Imports no NumPy."""
 
 import os
-import traceback
 
 from cusolve_cli.errors import CusolveError, FailedError, UnavailableError
 from cusolve_cli.report.record import Record, record_of_error
+from cusolve_cli.report.text import print_traceback
 
 
 def failure_record(error: Exception, command: str, path: str | None) -> Record:
     if is_debugging():
-        traceback.print_exception(error)
+        print_traceback(error)
     if isinstance(error, CusolveError):
         return record_of_error(error, command, path)
     if isinstance(error, MemoryError):

@@ -4,6 +4,7 @@ import fnmatch
 import glob
 import os
 import re
+import shlex
 from dataclasses import dataclass
 
 from cusolve_cli import files
@@ -35,6 +36,8 @@ class Listing:
         self._output = os.path.realpath(request.output) if request.output else None
         self._scanned: set[str] = set()
         self._saw_directory = False
+        self._unopened: list[str] = []
+        """The folders that -r would have looked in."""
         self.found: list[Found] = []
         self.passed_over = 0
         self.many = len(request.inputs) > 1
@@ -88,6 +91,7 @@ class Listing:
             elif self._request.recursive or pattern.endswith("/"):
                 self._descend(path, root, dataset, in_directory=False)
             else:
+                self._unopened.append(path)
                 self.passed_over += 1
         if len(self.found) == found:
             raise InvalidInputError(self._nothing_found(pattern, self.passed_over - passed_over))
@@ -116,6 +120,7 @@ class Listing:
             elif self._request.recursive:
                 self._descend(path, root, dataset, in_directory)
             else:
+                self._unopened.append(path)
                 self.passed_over += 1
 
     def _descend(self, folder: str, root: str, dataset: str | None, in_directory: bool) -> None:
@@ -162,10 +167,13 @@ class Listing:
         pattern = self._request.pattern
         fact = f"no matrix file matches --pattern {pattern!r}" if pattern else "no matrix file was found"
         passed = f" ({passed_over} passed over)" if passed_over else ""
-        deeper = "" if self._request.recursive or not self._saw_directory else ", or add -r to look deeper"
-        solving = passed_over and self._request.options.command == "solve"
-        factors = " Saved factors are taken only by name or glob, such as 'out/*.factor'." if solving else ""
-        return f"{where}: {fact}{passed}. Check the name{deeper}.{factors}"
+        has_depth = any(read_saved(folder) is None for folder in self._unopened)
+        advice = "Check the name, or add -r to look deeper." if has_depth else "Check the name."
+        for ending in ("", *(f".{format}" for format in CONTAINER_FORMATS)):
+            factors = os.path.join(glob.escape(where), f"*.factor{ending}")
+            if any(map(self._is_saved_factors, glob.iglob(factors))):
+                advice = f"Saved factors are taken only by name or glob, such as {shlex.quote(factors)}."
+        return f"{where}: {fact}{passed}. {advice}"
 
 
 def require_dataset_used(specs: tuple[str, ...], dataset: str | None) -> None:

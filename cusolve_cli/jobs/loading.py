@@ -15,7 +15,7 @@ from cusolve_cli.jobs.pairing import ONES
 from cusolve_cli.jobs.request import Request
 from cusolve_cli.jobs.tasks import Task, linked_paths
 from cusolve_cli.report.record import Record
-from cusolve_cli.results.factors import example_array, open_factors
+from cusolve_cli.results.factors import example_matrix, open_factors
 from cusolve_cli.results.fingerprint import Fingerprint, Fingerprinter
 from cusolve_cli.results.replacing import InputGuard, require_replaceable
 from cusolve_cli.results.saved import Provenance, read_saved, saved_options
@@ -145,9 +145,10 @@ class Loader:
         if (command, made_by) == ("solve", "factor") and task.dataset is None:
             return open_factors(saved)
         takes = "a matrix or a whole result of factor" if command == "solve" else "a matrix"
+        example = example_matrix(saved)
+        advice = f"To use one of its arrays, name it: {example}." if example else "It holds no matrix."
         raise InvalidInputError(
-            f"{task.path}: it is a result of {made_by}, and {command} takes {takes}. "
-            f"To use one of its arrays, name it: {example_array(saved)}."
+            f"{task.path}: it is a result of {made_by}, and {command} takes {takes}. {advice}"
         )
 
     def _open_second(self, task: Task, a: Source | SavedFactors) -> Source | None:

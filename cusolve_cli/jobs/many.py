@@ -11,7 +11,7 @@ from cusolve_cli.jobs.loading import bytes_of
 from cusolve_cli.jobs.request import Request
 from cusolve_cli.jobs.steps import BATCH_BYTES, SMALL_JOB_BYTES, Runner
 from cusolve_cli.jobs.tasks import Task
-from cusolve_cli.jobs.worker import Role
+from cusolve_cli.jobs.worker import Role, can_fork
 from cusolve_cli.memory import host_free_bytes, usable_cores
 from cusolve_cli.report.record import Record
 from cusolve_cli.sources import Header
@@ -20,6 +20,7 @@ _SAMPLED_FILES = 9
 # A worker is worth its start for this many files, or for this many bytes of them.
 _FILES_A_WORKER = 16
 _BYTES_A_WORKER = 1 << 20
+_FORKS_A_FRESH_START = 16
 _MOST_GPU_HELPERS = 12
 # What a job takes on the CPU, as a multiple of its input. Sparse factors fill in, by as much or more.
 _DENSE_COPIES = 10
@@ -82,11 +83,13 @@ def _roles(request: Request, count: int, typical: Header | None, device: str | N
         gpus = request.devices[:count]
         share = max(count // len(gpus), 1)
         return [Role(max(cores // len(gpus), 1), most_bytes=0, count=share, gpu=gpu) for gpu in gpus]
-    if device is None or request.options.method == "refactor" or not hasattr(os, "fork"):
+    if device is None or request.options.method == "refactor":
         return []
     size = bytes_of(typical) if typical else 0
     sparse = typical is not None and typical.sparse
     worthwhile = max(count // _FILES_A_WORKER, count * size // _BYTES_A_WORKER)
+    if not can_fork():
+        worthwhile //= _FORKS_A_FRESH_START
     copies = _SPARSE_COPIES if sparse else _DENSE_COPIES
     free = host_free_bytes()
     if device == "cpu":

@@ -23,7 +23,7 @@ from cusolve_cli.jobs.gathering import Outcome, compute_all, warm_up
 from cusolve_cli.jobs.ordering import Ordering
 from cusolve_cli.jobs.request import Request
 from cusolve_cli.jobs.tasks import Task
-from cusolve_cli.jobs.worker import Finished, Role, Taken, ToCompute, work
+from cusolve_cli.jobs.worker import Finished, Role, Taken, ToCompute, can_fork, work
 from cusolve_cli.report.record import Record
 
 _MOST_OFFERED = 128
@@ -163,7 +163,7 @@ class Pool:
     def _new_member(self, role: Role) -> _Member:
         ours, theirs = multiprocessing.Pipe()
         process: BaseProcess
-        if role.gpu is None:
+        if role.gpu is None and can_fork():
             down, up = shared_room(), shared_room()
             channel = Channel(ours, down, up)
             inherited = [ours, *(member.channel.connection for member in self._members)]

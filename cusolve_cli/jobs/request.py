@@ -74,7 +74,7 @@ class Request:
         if self.output == STANDARD_STREAM:
             for flag, given in (("--format", self.format), ("--resume", self.resume)):
                 if given:
-                    raise UsageError(f"{flag} does not go with -o -, which prints plain text. Name a file.")
+                    raise UsageError(f"{flag} does not go with -o -, which prints text. Give -o a folder.")
 
     def _check_workers(self) -> None:
         if self.scheduler == "":

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cusolve_cli import files
-from cusolve_cli.errors import UsageError
 from cusolve_cli.jobs.inputs import Found
 from cusolve_cli.jobs.pairing import ONES, is_ones, stem_of_input
 from cusolve_cli.jobs.request import Request
@@ -32,13 +31,7 @@ class Task:
 
 
 def make_tasks(pairs: Sequence[tuple[Found, str | None]], request: Request, many: bool) -> list[Task]:
-    named = named_destination(request.output, request.format, request.options)
-    if named is not None and many:
-        raise UsageError(
-            f"-o {request.output} takes one result, and there are many inputs. Give -o a folder."
-        )
-    if named is not None and request.resume and not named.has_report:
-        raise UsageError(f"--resume reads a result's report, and {named.path} has none. Give -o a folder.")
+    named = named_destination(request.output, request.format, request.options, many, request.resume)
     destinations = [named] if named else _destinations([found for found, _ in pairs], request)
     ones = is_ones(request)
     return [

@@ -14,6 +14,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
+from threadpoolctl import threadpool_limits
+
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.jobs.channel import Channel
 from cusolve_cli.jobs.compute import Inputs, Session
@@ -28,7 +30,7 @@ from cusolve_cli.sources import Header
 Place = Literal["here", "main process", "later"]
 
 _PR_SET_PDEATHSIG = 1
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,19 @@ class Role:
     """A GPU of its own."""
 
 
+def can_fork() -> bool:
+    """On macOS a fork that uses the system's libraries, Accelerate among them, can crash."""
+    return sys.platform == "linux"
+
+
 def work(channel: Channel, request: Request, role: Role, parent: int) -> None:
     _die_with(parent)
     # The main process hears Ctrl-C too, and ends the workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.set_wakeup_fd(-1)
-    # Libraries that are loaded already were limited before the fork.
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(role.threads)))
+    if role.gpu is not None or not can_fork():  # A fork's loaded libraries were limited by its parent.
+        threadpool_limits(role.threads)
     if role.gpu is not None:
         request = dataclasses.replace(request, options=dataclasses.replace(request.options, device=role.gpu))
     runner = Runner(request, Session() if role.gpu else _HelperSession())

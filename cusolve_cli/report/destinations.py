@@ -1,9 +1,40 @@
 """Refuse a bad `--report` or `--plot` path before the work starts."""
 
+import contextlib
+import errno
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from cusolve_cli.errors import UnavailableError, UsageError
+from cusolve_cli.files.names import has_matrix_suffix
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space, or write to another disk",
+    errno.EDQUOT: "Free some space, or write to another disk",
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f), or use a file system that has none",
+}
+
+
+@contextlib.contextmanager
+def writing_errors(target: str, advice: str = "Give another path") -> Iterator[None]:
+    """Turn an `OSError` into an error that names the target, and the remedy for its cause."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        remedy = _REMEDIES.get(error.errno or 0, advice)
+        raise UnavailableError(f"Cannot write {target}: {cause}. {remedy}.") from error
+
+
+def place_in_file(path: str) -> tuple[str, str] | None:
+    """The file and the group of a path such as `bands.h5:/k1`, unless a folder really has such a name."""
+    for colon in re.finditer(":([^/]*)", path):
+        file = path[: colon.start()]
+        is_file = has_matrix_suffix(file) or (not colon[1] and os.path.isfile(file))
+        if is_file and not os.path.lexists(path[: colon.end()]):
+            return file, path[colon.start() + 1 :]
+    return None
 
 
 def suffix_of(flag: str, path: str, suffixes: Sequence[str]) -> str:
@@ -11,6 +42,8 @@ def suffix_of(flag: str, path: str, suffixes: Sequence[str]) -> str:
     if suffix not in suffixes:
         choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
         raise UsageError(f"{flag} is {path!r}. Give a file name that ends in {choices}.")
+    if place := place_in_file(path):
+        raise UsageError(f"{flag} {path} names a place inside {place[0]}. Give it a file of its own.")
     return suffix
 
 

@@ -2,18 +2,19 @@
 
 import contextlib
 import csv
-import json
-import tempfile
-from collections.abc import Callable, Iterator
-from typing import IO, Any
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from cusolve_cli.errors import UnavailableError
-from cusolve_cli.report.destinations import make_parent, require_writable, suffix_of
+from cusolve_cli.report.destinations import make_parent, require_writable, suffix_of, writing_errors
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import json_line, plain
 
 SUFFIXES = (".jsonl", ".json", ".csv")
 _CSV_START = b"schema,version,command,"
+_JSON_END = b"\n]\n"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Add = Callable[[Record], None]
@@ -35,29 +36,24 @@ def is_csv_report(path: str) -> bool:
 
 @contextlib.contextmanager
 def reporting(path: str | None) -> Iterator[Add]:
-    """Yields the function that adds a record. After each one the file on disk is complete and valid."""
+    """Yields the function that adds a record. The file on disk is valid after each, even if that fails."""
     if path is None:
         yield lambda record: None
         return
-    suffix = suffix_of("--report", path, SUFFIXES)
-    with contextlib.ExitStack() as stack:
-        with _naming(path):
-            make_parent(path)
-            file = open(path, "w", encoding="utf-8", newline="")  # noqa: SIM115
-            stack.callback(_close, file)
-            report: _JsonLines | _JsonList | _Csv
-            if suffix == ".csv":
-                report = _Csv(file, spool=stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8")))
-            else:
-                report = _JsonList(file) if suffix == ".json" else _JsonLines(file)
-            file.flush()
+    kinds: dict[str, type[_ReportFile]] = {".jsonl": _JsonLines, ".json": _JsonList, ".csv": _Csv}
+    with writing_errors(f"--report {path}"):
+        make_parent(path)
+        report = kinds[suffix_of("--report", path, SUFFIXES)](path)
 
-        def add(record: Record) -> None:
-            with _naming(path):
-                report.add(record)
-                file.flush()
+    def add(record: Record) -> None:
+        with writing_errors(f"--report {path}"):
+            report.add(record)
 
+    try:
         yield add
+    finally:
+        with writing_errors(f"--report {path}"):
+            report.file.close()
 
 
 def _flatten(record: Record, prefix: str = "") -> dict[str, Any]:
@@ -73,54 +69,91 @@ def _flatten(record: Record, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-class _JsonLines:
-    def __init__(self, file: IO[str]) -> None:
-        self.file = file
+class _ReportFile(ABC):
+    """A file that grows by whole records."""
 
+    mode = "w"
+
+    def __init__(self, path: str) -> None:
+        self.file = io.FileIO(path, self.mode)
+        self.size = 0
+
+    @abstractmethod
+    def add(self, record: Record) -> None: ...
+
+    def replace_end(self, old: bytes, new: bytes) -> None:
+        """Write `new` over the file's last bytes, `old`. Undoing a failed write takes no more room."""
+        start = self.size - len(old)
+        try:
+            if old:
+                self.file.seek(start)
+            self._write(new)
+        except BaseException:
+            with contextlib.suppress(OSError):  # A pipe cannot take anything back.
+                self.file.truncate(self.size)
+                self.file.seek(start)
+                self._write(old)
+            raise
+        self.size = start + len(new)
+
+    def _write(self, content: bytes) -> None:
+        while content:
+            content = content[os.write(self.file.fileno(), content) :]
+
+
+class _JsonLines(_ReportFile):
     def add(self, record: Record) -> None:
-        self.file.write(json_line(record) + "\n")
+        self.replace_end(b"", f"{json_line(record)}\n".encode())
 
 
-class _JsonList:
+class _JsonList(_ReportFile):
     """Each record is written over the closing bracket."""
 
-    def __init__(self, file: IO[str]) -> None:
-        self.file = file
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
         self.separator = "\n"
-        self._append("[")
+        try:
+            self.replace_end(b"", b"[" + _JSON_END)
+        except OSError:
+            self.file.close()
+            if os.path.isfile(path):  # An empty file is not JSON.
+                os.remove(os.path.realpath(path))
+            raise
 
     def add(self, record: Record) -> None:
-        self.file.seek(self.end)
-        self._append(self.separator + json_line(record))
+        self.replace_end(_JSON_END, (self.separator + json_line(record)).encode() + _JSON_END)
         self.separator = ",\n"
 
-    def _append(self, text: str) -> None:
-        self.file.write(text)
-        self.end = self.file.tell()
-        self.file.write("\n]\n")
 
+class _Csv(_ReportFile):
+    """A record may bring new columns. The earlier rows are then written again, with empty cells for them."""
 
-class _Csv:
-    """A record may bring new columns. The file is then written again from a spool, to keep memory flat."""
+    mode = "w+"
 
-    def __init__(self, file: IO[str], spool: IO[str]) -> None:
-        self.file = file
-        self.spool = spool
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
         self.columns: list[str] = []
 
     def add(self, record: Record) -> None:
         row = {_cell(name): _cell(value) for name, value in _flatten(record).items()}
-        self.spool.write(json.dumps(row) + "\n")
-        new_columns = [name for name in row if name not in self.columns]
-        self.columns += new_columns
-        writer = csv.DictWriter(self.file, self.columns, lineterminator="\n")
-        if not new_columns:
-            writer.writerow(row)
+        added = [name for name in row if name not in self.columns]
+        columns = self.columns + added
+        line = _csv_line(row.get(name, "") for name in columns)
+        if not added:
+            self.replace_end(b"", line)
             return
         self.file.seek(0)
-        self.spool.seek(0)
-        writer.writeheader()
-        writer.writerows(json.loads(line) for line in self.spool)
+        old = self.file.readall() if self.size else b""
+        # No cell holds a line break, since `_cell` spells them out.
+        rows = old.partition(b"\n")[2].replace(b"\n", b"," * len(added) + b"\n")
+        self.replace_end(old, _csv_line(columns) + rows + line)
+        self.columns = columns
+
+
+def _csv_line(cells: Iterable[str]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(cells)
+    return line.getvalue().encode()
 
 
 def _cell(value: Any) -> str:
@@ -132,17 +165,3 @@ def _cell(value: Any) -> str:
         return json_line(value)
     # A spreadsheet would run such a cell as a formula.
     return ("'" if value.lstrip().startswith(_FORMULA_STARTS) else "") + plain(value)
-
-
-def _close(file: IO[str]) -> None:
-    """Every record was flushed, so closing can only repeat an error that was already raised."""
-    with contextlib.suppress(OSError):
-        file.close()
-
-
-@contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UnavailableError(f"Cannot write --report {path}: {error.strerror or error}.") from error

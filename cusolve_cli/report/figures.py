@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.report.destinations import make_parent, require_writable, suffix_of
+from cusolve_cli.files import atomic
+from cusolve_cli.report.destinations import make_parent, require_writable, suffix_of, writing_errors
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,10 +31,10 @@ def figure_at(path: str, size: tuple[float, float]) -> Iterator["Figure"]:
 
     figure = Figure(figsize=size, dpi=150, layout="constrained")
     yield figure
+    # Drawn in memory, so that only the errors of writing are reported as such.
     picture = io.BytesIO()
     figure.savefig(picture, format=suffix_of("--plot", path, SUFFIXES)[1:])
-    try:
+    with writing_errors(f"--plot {path}"):
         make_parent(path)
-        Path(path).write_bytes(picture.getvalue())
-    except OSError as error:
-        raise UnavailableError(f"Cannot write --plot {path}: {error.strerror or error}.") from error
+        with atomic.replacing(path) as new:
+            Path(new).write_bytes(picture.getvalue())

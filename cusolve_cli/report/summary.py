@@ -29,9 +29,9 @@ def record_line(record: Record, stream: TextIO) -> str:
         record["device"] or "-",
         "-" if residual is None else f"{residual:.1e}",
         "resumed" if record.get("resumed") else seconds_text(record["seconds"]["total"]),
-        plain(input_name(record)),
+        input_name(record),
     )
-    return f"{status_text(record['status'], stream, _STATUS_WIDTH)} {columns}"
+    return f"{status_text(record['status'], stream, _STATUS_WIDTH)} {plain(columns)}"
 
 
 class Summary:

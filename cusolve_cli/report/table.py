@@ -54,7 +54,7 @@ def plan_table(record: Record, stream: TextIO) -> str:
 
 
 def _title(record: Record, stream: TextIO) -> str:
-    return styled(f"{record['command']} {plain(input_name(record))}", "bold", stream)
+    return styled(plain(f"{record['command']} {input_name(record)}"), "bold", stream)
 
 
 def _place(output: str) -> str:

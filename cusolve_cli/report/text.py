@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import textwrap
+import traceback
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
@@ -46,8 +47,12 @@ def width_of(stream: TextIO) -> int | None:
 
 def write_line(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
-    stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
-    stream.flush()
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+        stream.flush()
+    except OSError as error:
+        error.filename = "standard error" if stream is sys.stderr else "standard output"
+        raise
 
 
 def json_line(record: Any) -> str:
@@ -60,6 +65,11 @@ def print_error(message: str) -> None:
 
 def print_warning(message: str) -> None:
     _print_remark("Warning:", "yellow", message)
+
+
+def print_traceback(error: BaseException) -> None:
+    lines = "".join(traceback.format_exception(error)).rstrip("\n").split("\n")
+    write_line("\n".join(map(plain, lines)), sys.stderr)
 
 
 def _print_remark(label: str, style: str, message: str) -> None:

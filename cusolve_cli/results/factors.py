@@ -31,10 +31,12 @@ def open_factors(saved: SavedResult) -> SavedFactors:
     )
 
 
-def example_array(saved: SavedResult) -> str:
-    """How to name one of a result's arrays as an input."""
-    name, entry = next(iter(saved.arrays.items()))
-    return os.path.join(saved.path, entry["file"]) if saved.is_folder else f"{saved.path}:{name}"
+def example_matrix(saved: SavedResult) -> str | None:
+    """How to name one of a result's matrices as an input. None if it holds only vectors."""
+    for name, entry in saved.arrays.items():
+        if len(entry["shape"]) >= 2:
+            return os.path.join(saved.path, entry["file"]) if saved.is_folder else f"{saved.path}:{name}"
+    return None
 
 
 def _open_array(saved: SavedResult, name: str) -> Source:

@@ -6,7 +6,7 @@ import functools
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from cusolve_cli import files
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.files import atomic, npy
 from cusolve_cli.files.arrays import is_sparse
+from cusolve_cli.report.destinations import writing_errors
 from cusolve_cli.results.destination import Destination
 from cusolve_cli.results.saved import REPORT_NAME
 
@@ -26,7 +27,7 @@ _ONE_CALL_BYTES = 1 << 20
 _ALWAYS_SHORT_NAME_BYTES = 128
 _TRIES = 8
 _TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
-_FULL = (errno.ENOSPC, errno.EDQUOT)
+_ELSEWHERE = "Give another path with -o"
 
 
 class ResultWriter:
@@ -40,13 +41,15 @@ class ResultWriter:
     def require_writable(self, path: str) -> None:
         """Find out now, by trying, whether the folder of this path takes new files."""
         folder, name = os.path.split(path)
-        with _writing_errors(path):
+        with writing_errors(path, _ELSEWHERE):
             if folder not in self._writable:
                 self._staging_in(folder)
                 self._writable.add(folder)
-            if len(os.fsencode(name)) > _ALWAYS_SHORT_NAME_BYTES:
-                with contextlib.suppress(FileNotFoundError):
-                    os.lstat(path)
+        if len(os.fsencode(name)) > _ALWAYS_SHORT_NAME_BYTES:
+            # Another folder would not help, since the name comes from the input's.
+            advice = "Give the input a shorter name, or name the result itself, as -o r.h5"
+            with writing_errors(path, advice), contextlib.suppress(FileNotFoundError):
+                os.lstat(path)
 
     def write(
         self,
@@ -58,7 +61,7 @@ class ResultWriter:
         if destination.form == "text":
             _print(_only(arrays))
             return
-        with _writing_errors(destination.path):
+        with writing_errors(destination.path, _ELSEWHERE):
             for tries_left in reversed(range(_TRIES)):
                 try:
                     self._write_aside_and_rename(destination, arrays, report, require_replaceable)
@@ -137,16 +140,6 @@ class ResultWriter:
         staging, self._staging = self._staging, None
         if staging is not None:
             staging.close()
-
-
-@contextlib.contextmanager
-def _writing_errors(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        advice = "Free some space, or write to another disk" if error.errno in _FULL else "Give another path"
-        raise UnavailableError(f"Cannot write {path}: {cause}. {advice} with -o.") from error
 
 
 def _write_folder(folder: str, format: str, arrays: Arrays, report: Report) -> None:

@@ -21,8 +21,8 @@ MAY_IMPORT = {
     "plan": {"problem", "backends"},
     "problem": {"backends"},
     "products": {"backends"},
+    "report": {"files"},
     "files": set(),
-    "report": set(),
     "backends": set(),
 }
 

@@ -105,7 +105,8 @@ def test_an_incomplete_result_is_refused():
     ("made", "line", "example"),
     [
         ("svd A.npy", "solve A.svd --rhs ones", "A.svd/U.npy"),
-        ("svd A.npy --values-only -o r.h5", "solve r.h5 --rhs ones", "r.h5:S"),
+        ("svd A.npy -o r.h5", "solve r.h5 --rhs ones", "r.h5:U"),
+        ("svd A.npy --values-only -o r.h5", "solve r.h5 --rhs ones", "holds no matrix"),
         ("factor A.npy --method qr", "svd A.factor", "A.factor/Q.npy"),
     ],
 )

@@ -1,0 +1,190 @@
+"""Each message about inputs, outputs and workers is followed to the letter, and the command then works."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from command_line import cusolve
+from job_support import contents, names_in, save, save_many
+
+LONG = "n" * 251
+
+
+@pytest.fixture(autouse=True)
+def inputs():
+    a = save("A.npy")
+    np.save("P.npy", a @ a.T)
+    save("b.npy", shape=(5,)), save("other/A.npy", seed=3), save("deep/below/m.npy")
+    save_many("runs", 2, (5, 5))
+    np.savez("two.npz", K=a, M=a.T)
+
+
+def assert_works(line):
+    result = cusolve(line, input=Path("A.npy").read_bytes())
+    assert (result.exit_code, "Warning" in result.stderr) == (0, False), f"{line}\n{result.output}"
+
+
+def remark_of(line):
+    return cusolve(line, input=Path("A.npy").read_bytes()).stderr.rstrip()
+
+
+# A command with a gap, what fills the gap at first, the advice, and the ways to fill it that follow it.
+ADVICE = [
+    ("svd runs -o {}", "all.h5", "Give -o a folder.", ["all"]),
+    ("svd runs -o {}", "s.npy", "Give -o a folder.", ["s"]),
+    ("svd A.npy --resume -o {}", "s.npy", "Give -o a folder.", ["s"]),
+    ("solve A.npy b.npy --resume -o {}", "-", "Give -o a folder.", ["x"]),
+    ("solve A.npy b.npy --format h5 -o {}", "-", "Give -o a folder.", ["x"]),
+    (
+        "svd A.npy -o {}",
+        "s.npy",
+        "Give a folder, or a .h5, .npz or .mat file, or add --values-only.",
+        ["s", "s.h5", "s.npz", "s.mat", "s.npy --values-only"],
+    ),
+    ("svd A.npy --full -o {}", "s.npy", "Give a folder, or a .h5, .npz or .mat file.", ["s", "s.h5"]),
+    ("svd A.npy --center -o {}", "-", "Give a folder, or a .h5, .npz or .mat file.", ["s", "s.mat"]),
+    ("svd A.npy --format h5 -o {}", "s.npy", "Give a folder, or a .h5 file.", ["s", "s.h5"]),
+    ("factor P.npy -o {}", "L.npy", "only --method cholesky gives one array.", ["L.npy --method cholesky"]),
+    ("svd A.npy -o s.h5 {}", "--format npz", "Drop --format.", [""]),
+    (
+        "svd A.npy -o {}",
+        "s.txt",
+        "s.txt/ for a folder of that name, or a .h5, .npz or .mat file.",
+        ["s.txt/"],
+    ),
+    ("svd runs -o {}", "s.txt", "Give s.txt/ for a folder of that name.", ["s.txt/"]),
+    (
+        "solve A.npy b.npy -o {}",
+        "x.txt",
+        "or a .npy, .mtx, .csv, .h5, .npz or .mat file.",
+        ["x.npy", "x.mtx", "x.csv", "x.h5", "x.npz", "x.mat"],
+    ),
+    ("solve A.npy b.npy -o {}", "b.npy", "Give another path with -o.", ["x.npy"]),
+    ("svd A.npy -o {}", "b.npy/out", "Give another path with -o.", ["out"]),
+    ("svd A.npy -o {}", "two.npz", "or give another path with -o.", ["r.npz"]),
+    ("svd {}", "deep", "or add -r to look deeper.", ["deep -r"]),
+    ("svd {}", "'deep/*'", "or add -r to look deeper.", ["'deep/*' -r"]),
+    ("svd runs --pattern {}", "'x*'", "Check the name.", ["'m*'"]),
+    ("svd deep --pattern {}", "below/m.npy", "add -r to look in subdirectories.", ["m.npy -r"]),
+    ("svd -r {}", "A.npy", "Give a directory.", ["runs"]),
+    ("svd {}", "two.npz:K --dataset M", "Give one of them.", ["two.npz:K", "two.npz --dataset M -o M"]),
+    ("svd --resume {}", "-", "Give a file.", ["A.npy"]),
+    ("solve - --rhs {}", "-", "Put the other input in a file.", ["b.npy"]),
+    ("svd P.npy {} --jobs 2", "-", "Put that input in a file.", ["A.npy"]),
+    ("solve A.npy {}", "", "Give B, --rhs FILE or --rhs ones.", ["b.npy", "--rhs b.npy", "--rhs ones"]),
+    ("solve A.npy {}", "P.npy", "--rhs says so without this warning.", ["--rhs P.npy"]),
+    ("solve runs --rhs {}", "c.npy", "Check the path of --rhs.", ["b.npy"]),
+    ("solve runs --rhs 'runs/m{{match}}.npy' {}", "", "with a *, as 'A_*.mtx'.", ["--pattern 'm*.npy'"]),
+    ("svd runs --jobs {}", "0", "Give a whole number, 1 or more.", ["1"]),
+    ("svd runs --shard {}", "2/2", "needs 0 ≤ I < N.", ["0/2", "1/2"]),
+    ("svd runs --jobs 1 {}", "--device gpu:0,gpu:1", "Give one of them.", [""]),
+    ("svd A.npy --report {}", "r.txt", "ends in .jsonl, .json or .csv.", ["r.jsonl", "r.json", "r.csv"]),
+    ("svd A.npy --report {}", "b.npy/r.csv", "Give another path.", ["b/r.csv"]),
+    ("svd A.npy --report {}", "A.svd/r.csv", "Put it elsewhere.", ["r.csv"]),
+    ("svd A.npy --report {}", "r.h5:/r.csv", "Give it a file of its own.", ["r.csv"]),
+    ("solve A.npy b.npy -o x.csv --report {}", "x.csv", "Give each its own file.", ["r.csv"]),
+]
+
+
+@pytest.mark.parametrize(("line", "wrong", "advice", "mended"), ADVICE)
+def test_a_command_works_once_it_is_changed_as_its_message_says(line, wrong, advice, mended):
+    assert remark_of(line.format(wrong)).endswith(advice)
+    for words in mended:
+        assert_works(line.format(words))
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "bands.h5:/k1",
+        "bands.h5:k1",
+        "bands.h5:",
+        "new/b.HDF5:/a/b/",
+        "b.npz:K",
+        "b.mat:K",
+        "two.npz:/x.h5",
+        "x.npy:S",
+    ],
+)
+@pytest.mark.parametrize("line", ["eig P.npy", "svd runs", "svd A.npy --format csv"])
+def test_a_place_inside_a_file_is_refused_and_the_path_that_is_offered_works(line, output):
+    before = contents()
+    result = cusolve(f"{line} -o {output}")
+    assert (result.exit_code, contents()) == (2, before)
+    assert_works(f"{line} {result.stderr.partition('such as ')[2]}")
+    assert not any(":" in name for name in contents())
+
+
+@pytest.mark.parametrize("output", ["12:30", "A.npy.d/12:30", "made.h5:/k1"])
+def test_other_folders_may_have_a_colon_in_their_names(output):
+    os.mkdir("made.h5:")
+    assert_works(f"svd A.npy -o {output}")
+    assert names_in(output) == ["A.svd"]
+
+
+@pytest.mark.parametrize("format", ["npy", "h5"])
+def test_the_glob_that_is_offered_for_a_folder_of_factors_finds_them(format):
+    assert_works(f"factor runs -o 'my [factors]' --format {format}")
+    offered = remark_of("solve 'my [factors]' --rhs ones").partition("such as ")[2].removesuffix(".")
+    assert_works(f"solve {offered} --rhs ones -o x")
+    assert len(list(Path("x").rglob("X.npy"))) == 2
+
+
+@pytest.mark.parametrize(
+    "made", ["factor P.npy --method tridiagonal", "svd A.npy --format mtx", "eig P.npy", "eig P.npy -o r.h5"]
+)
+def test_the_array_that_is_offered_in_place_of_a_result_is_a_matrix(made):
+    before = set(names_in())
+    assert_works(made)
+    (result,) = set(names_in()) - before
+    line = "solve {} --rhs ones" if result.endswith(".h5") else "svd {}"
+    offered = remark_of(line.format(result)).partition("name it: ")[2].removesuffix(".")
+    assert_works(line.format(shlex.quote(offered)))
+
+
+def test_the_result_of_another_matrix_yields_to_force_or_is_spared_by_o():
+    assert_works("svd other/A.npy")
+    assert remark_of("svd A.npy").endswith("Add --force to replace it, or use -o.")
+    assert_works("svd A.npy -o out")
+    assert_works("svd A.npy --force")
+
+
+def test_what_is_in_the_way_can_be_moved_away():
+    Path("A.svd").write_text("mine")
+    assert "Move it away" in remark_of("svd A.npy")
+    shutil.move("A.svd", "mine")
+    assert_works("svd A.npy")
+
+
+@pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 10)])
+def test_damaged_factors_are_mended_by_factoring_again(harm):
+    assert_works("factor A.npy")
+    harm("A.factor/U.npy")
+    assert "Run cusolve factor again." in remark_of("solve A.factor b.npy")
+    assert_works("factor A.npy")
+    assert_works("solve A.factor b.npy")
+
+
+def test_a_result_whose_name_is_too_long_can_be_named():
+    shutil.copy("A.npy", f"{LONG}.npy")
+    assert remark_of(f"factor {LONG}.npy").endswith("name the result itself, as -o r.h5.")
+    assert_works(f"factor {LONG}.npy -o r.h5")
+
+
+@pytest.mark.parametrize("output", ["f", "f.h5", "f.npz", "f.mat"])
+def test_a_lone_factor_saved_as_its_note_says_solves_the_system(output):
+    assert "as a folder or as .h5, .npz or .mat" in cusolve("factor P.npy --method cholesky -o L.npy").stdout
+    assert_works(f"factor P.npy --method cholesky -o {output}")
+    assert_works(f"solve {'f/P.factor' if output == 'f' else output} b.npy -o x.npy")
+    np.testing.assert_allclose(np.load("P.npy") @ np.load("x.npy"), np.load("b.npy"))
+
+
+def test_a_report_lists_the_failures_that_the_summary_leaves_out():
+    for number in range(12):
+        Path(f"runs/bad{number}.npy").write_text("broken")
+    assert "and 2 more: --report FILE lists them all" in cusolve("svd runs").stdout
+    cusolve("svd runs --report r.jsonl")
+    assert Path("r.jsonl").read_text().count('"invalid"') == 12
