@@ -16,6 +16,7 @@ _RUN = 512
 _KEPT_ENTRIES = 2**18
 _LONGEST = 2.0**1020
 _POWER_STEPS = 3
+_BALANCING_STEPS = 12
 
 
 class Operand(ABC):
@@ -63,6 +64,20 @@ class Operand(ABC):
         """Powers of two that bring the peak of each row, and then of each column, into [½, 1)."""
         rows = unit_scale(self.row_peaks)
         return rows, unit_scale(self.magnitudes("max", "column", rows))
+
+    @cached_property
+    def balanced_scales(self) -> tuple[Host, Host]:
+        """Ruiz's scaling, which treats rows and columns alike, and so keeps a symmetric matrix symmetric."""
+        rows, columns = np.ones(self.shape[:2]), np.ones(self.shape[::2])
+        for _ in range(_BALANCING_STEPS):
+            down, across = (
+                unit_scale(np.sqrt(self.magnitudes("max", per, rows, columns) / 2))
+                for per in ("row", "column")
+            )
+            if (down == 1).all() and (across == 1).all():
+                break
+            rows, columns = rows * down, columns * across
+        return rows, columns
 
     @cached_property
     def column_lengths(self) -> Host:

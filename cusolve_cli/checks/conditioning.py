@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host, epsilon, unit_scale
+from cusolve_cli.backends.layout import Array, Host, epsilon
 from cusolve_cli.backends.operand import Operand, null_vector_probe, residual
 from cusolve_cli.checks.solve import backward_error, solve_limit
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 _MOST_STEPS = 4
-_BALANCING_STEPS = 12
 # The estimate is seldom off by more than 3. It is refined only where it is within this factor of the limit.
 _NEAR_SINGULAR = 100
 _NO_DIGIT_LEFT = Fault(
@@ -71,26 +70,13 @@ def _best_rcond(
     if (rcond >= floor**0.5).all():
         return rcond, a.equilibration
     # Scaling rows first can make a graded matrix look singular. Another scaling counts if X passes it too.
-    rows, columns = _balanced_scales(a)
+    rows, columns = a.balanced_scales
     x = outcome.arrays["X"]
     errors = backward_error(problem, x, residual(a, x, problem.second_matrix), rows, columns)
     balanced = np.where(errors <= solve_limit(problem), estimate_rcond(a, inverse, rows, columns, floor), 0)
     better, (first_rows, first_columns) = (balanced > rcond)[:, None], a.equilibration
     scales = np.where(better, rows, first_rows), np.where(better, columns, first_columns)
     return np.asarray(np.maximum(rcond, balanced)), scales
-
-
-def _balanced_scales(a: Operand) -> tuple[Host, Host]:
-    """Ruiz's scaling, which treats rows and columns alike, and so keeps a symmetric matrix symmetric."""
-    rows, columns = np.ones(a.shape[:2]), np.ones(a.shape[:2])
-    for _ in range(_BALANCING_STEPS):
-        down, across = (
-            unit_scale(np.sqrt(a.magnitudes("max", per, rows, columns) / 2)) for per in ("row", "column")
-        )
-        if (down == 1).all() and (across == 1).all():
-            break
-        rows, columns = rows * down, columns * across
-    return rows, columns
 
 
 def estimate_rcond(

@@ -5,13 +5,8 @@ Only the lower factor is ever computed: cuSOLVER is 1.6 times faster at it, and 
 
 from cusolve_cli.backends.layout import Array, Host, transposed
 from cusolve_cli.methods.copies import hermitian_copy
-from cusolve_cli.methods.factorization import (
-    Factorization,
-    factor_type,
-    log_abs_product,
-    solved,
-    symmetric_scale,
-)
+from cusolve_cli.methods.determinant import add_determinant
+from cusolve_cli.methods.factorization import Factorization, factor_type, solved, symmetric_scale
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 
@@ -38,10 +33,13 @@ def factor(problem: Problem, method: str) -> Outcome:
     backend = problem.backend
     cholesky = Cholesky(problem, None)
     upper = problem.options.fill == "upper"
+    outcome = Outcome({}, faults=cholesky.faults)
+    add_determinant(
+        problem, outcome, backend.diagonal(cholesky.lower).real.astype(float) ** 2, 1, cholesky.solve
+    )
     backend.copy(cholesky.lower, into=cholesky.lower, part="lower", conjugate=upper)
-    arrays = {"U": transposed(cholesky.lower)} if upper else {"L": cholesky.lower}
-    details = {"log_abs_det": 2 * log_abs_product(backend.diagonal(cholesky.lower))}
-    return Outcome(arrays, details, cholesky.faults)
+    outcome.arrays = {"U": transposed(cholesky.lower)} if upper else {"L": cholesky.lower}
+    return outcome
 
 
 def solve(problem: Problem, method: str) -> Outcome:

@@ -129,7 +129,3 @@ class _Refinement:
 
 def zero_pivots(problem: Problem, info: Host) -> dict[int, Fault]:
     return faults_where(info > 0, lambda member: problem.singular(f"pivot {info[member]} is exactly zero"))
-
-
-def log_abs_product(diagonal: Host) -> Host:
-    return np.asarray(np.log(np.abs(diagonal).astype(float)).sum(axis=1))

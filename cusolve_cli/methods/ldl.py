@@ -1,11 +1,10 @@
 """A[perm][:, perm] = L·D·Lᵀ, or L·D·Lᴴ, by Bunch and Kaufman's pivoting. D has blocks of order 1 and 2."""
 
-from typing import Any
-
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, transposed
+from cusolve_cli.methods.determinant import add_determinant
 from cusolve_cli.methods.factorization import (
     Factorization,
     factor_type,
@@ -55,9 +54,12 @@ def factor(problem: Problem, method: str) -> Outcome:
     backend.set_diagonal(lower, 1.0)
     backend.set_diagonal(lower[:, 1:], subdiagonal - below)
     blocks = Band(diagonal, below, above).as_stack(backend, ldl.dtype)
-    details = _determinant_and_inertia(diagonal, below, above, opens_block, problem.structure.hermitian)
-    details["conjugated"] = ldl.conjugated
-    return Outcome({"L": lower, "D": blocks, "perm": order}, details, ldl.faults)
+    outcome = Outcome({"L": lower, "D": blocks, "perm": order}, faults=ldl.faults)
+    add_determinant(problem, outcome, _pivots(diagonal, below, above, opens_block[:, :-1]), 1, ldl.solve)
+    if problem.structure.hermitian:
+        outcome.details["inertia"] = _inertia(diagonal, opens_block)
+    outcome.details["conjugated"] = ldl.conjugated
+    return outcome
 
 
 def _finish_swaps(backend: Backend, lower: Array, pivots: Host, opens_block: Host) -> Host:
@@ -69,23 +71,15 @@ def _finish_swaps(backend: Backend, lower: Array, pivots: Host, opens_block: Hos
     return permutation_of(partners, len(steps))
 
 
-def _determinant_and_inertia(
-    diagonal: Host, below: Host, above: Host, opens_block: Host, hermitian: bool
-) -> dict[str, Any]:
-    opens = opens_block[:, :-1]
-    single = ~(opens_block | np.roll(opens_block, 1, axis=1))
-    # The determinant of a block is below·above·(ratio − 1). Formed so, it cannot overflow.
-    ratio = (diagonal[:, :-1] / below) * (diagonal[:, 1:] / above)
-    of_blocks = np.where(opens, 2 * np.log(np.abs(below)) + np.log(np.abs(ratio - 1)), 0)
-    of_singles = np.where(single, np.log(np.abs(diagonal)), 0)
-    details = {"log_abs_det": of_blocks.sum(axis=1, dtype=float) + of_singles.sum(axis=1, dtype=float)}
-    if hermitian:
-        # The pivoting takes a block of order 2 only where it has one eigenvalue of each sign.
-        signs, blocks = np.where(single, np.sign(diagonal.real), np.nan), opens.sum(axis=1)
-        counts = [
-            (signs > 0).sum(axis=1) + blocks,
-            (signs < 0).sum(axis=1) + blocks,
-            (signs == 0).sum(axis=1),
-        ]
-        details["inertia"] = np.stack(counts, axis=1)
-    return details
+def _pivots(diagonal: Host, below: Host, above: Host, opens: Host) -> Host:
+    """Numbers whose product is det D. A block gives the pivots of its LU, which cannot overflow."""
+    pivots = diagonal.copy()
+    np.copyto(pivots[:, :-1], -below, where=opens)
+    np.copyto(pivots[:, 1:], above - diagonal[:, :-1] / below * diagonal[:, 1:], where=opens)
+    return pivots
+
+
+def _inertia(diagonal: Host, opens_block: Host) -> Host:
+    """The pivoting takes a block of order 2 only where it has one eigenvalue of each sign."""
+    signs = np.where(opens_block, 1, np.where(np.roll(opens_block, 1, axis=1), -1, np.sign(diagonal.real)))
+    return np.stack([(signs == sign).sum(axis=1) for sign in (1, -1, 0)], axis=1)

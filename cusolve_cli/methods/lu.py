@@ -4,14 +4,8 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, unit_scale
-from cusolve_cli.methods.factorization import (
-    Factorization,
-    factor_type,
-    is_well_scaled,
-    log_abs_product,
-    solved,
-    zero_pivots,
-)
+from cusolve_cli.methods.determinant import add_determinant, sign_of_swaps
+from cusolve_cli.methods.factorization import Factorization, factor_type, is_well_scaled, solved, zero_pivots
 from cusolve_cli.problem import Outcome, Problem
 from cusolve_cli.products import lu_triangles, permutation_of
 
@@ -41,7 +35,7 @@ def factor(problem: Problem, method: str) -> Outcome:
     _, m, n = lu.packed.shape
     mode = problem.options.unit_diagonal or "stored-l"
     diagonal = backend.diagonal(lu.packed)
-    outcome = Outcome({}, {"log_abs_det": log_abs_product(diagonal)} if m == n else {})
+    outcome = Outcome({})
     if m == n or mode.endswith("u"):
         outcome.faults = zero_pivots(problem, lu.info)
     else:
@@ -50,6 +44,8 @@ def factor(problem: Problem, method: str) -> Outcome:
             for member in np.flatnonzero(lu.info)
         ]
     swaps = backend.read_vectors(lu.pivots) - 1
+    if m == n:
+        add_determinant(problem, outcome, diagonal, sign_of_swaps(swaps), lu.solve)
     if problem.options.packed:
         outcome.arrays = {"LU": lu.packed, "piv": swaps.astype(np.int32)}
     else:

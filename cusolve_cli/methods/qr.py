@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, complex_type, unit_scale
-from cusolve_cli.methods.factorization import log_abs_product
+from cusolve_cli.methods.determinant import add_determinant
 from cusolve_cli.problem import Outcome, Problem
 
 
@@ -17,15 +19,28 @@ def factor(problem: Problem, method: str) -> Outcome:
     tau = backend.geqrf(packed)
     rows = m if options.full else min(m, n)
     r = backend.copy(packed[:, :rows], part="upper", column_scale=1 / scale)
-    arrays = {}
+    outcome = Outcome({})
+
+    def solve(b: Array) -> Array:
+        x = backend.copy(b, problem.dtype)
+        backend.ormqr(packed, tau, x, adjoint=True)
+        backend.trsm(packed, x, lower=False)
+        return backend.copy(x, b.dtype, row_scale=scale)
+
+    if m == n:
+        # A reflector's determinant is −τ/τ̄, and τ = 0 stands for the identity.
+        turns = np.sign(backend.read_vectors(tau))
+        sign = np.where(turns == 0, 1, -(turns**2)).prod(axis=1)
+        add_determinant(problem, outcome, backend.diagonal(r), sign, solve)
+    arrays = outcome.arrays
     if options.apply:
         product = applied(problem, lambda c: backend.ormqr(packed, tau, c, adjoint=True))
         arrays["QhC"] = product[:, :rows]
     if not options.apply or options.check == "full":
         arrays["Q"] = q = widened(backend, packed, rows)
         backend.orgqr(q, tau)
-    details = {"log_abs_det": log_abs_product(backend.diagonal(r))} if m == n else {}
-    return Outcome({**arrays, "R": r}, details)
+    arrays["R"] = r
+    return outcome
 
 
 def widened(backend: Backend, packed: Array, columns: int) -> Array:

@@ -2,17 +2,13 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from cusolve_cli.backends.cpu import superlu
-from cusolve_cli.backends.layout import Array, DType
+from cusolve_cli.backends.layout import Array, DType, Host
 from cusolve_cli.backends.sparse import Csr, SparseOperand, entries_where, offsets, scaled
-from cusolve_cli.methods.factorization import (
-    Factorization,
-    factor_type,
-    is_well_scaled,
-    log_abs_product,
-    solved,
-)
+from cusolve_cli.methods.determinant import add_determinant
+from cusolve_cli.methods.factorization import Factorization, factor_type, is_well_scaled, solved
 from cusolve_cli.problem import Outcome, Problem
 
 
@@ -58,10 +54,20 @@ def factor(problem: Problem, method: str) -> Outcome:
     if lu.factors is None:
         return Outcome({}, faults=lu.faults)
     lower, upper = lu.factors.triangles()
-    details = lu.details | {"log_abs_det": log_abs_product(upper.diagonal()[None])}
+    perm, col_perm = lu.factors.perm, lu.factors.col_perm
+    outcome = Outcome({}, lu.details)
+    add_determinant(problem, outcome, upper.diagonal()[None], _sign_of_order(perm[col_perm]), lu.solve)
     lower, upper = in_mode(lower, upper, problem.options.unit_diagonal or "stored-l")
-    arrays = {"L": lower, "U": upper, "perm": lu.factors.perm[None], "col_perm": lu.factors.col_perm[None]}
-    return Outcome(arrays, details | problem.phases(factor="cpu"))
+    outcome.arrays = {"L": lower, "U": upper, "perm": perm[None], "col_perm": col_perm[None]}
+    outcome.details |= problem.phases(factor="cpu")
+    return outcome
+
+
+def _sign_of_order(order: Host) -> int:
+    """A cycle of k rows takes k − 1 swaps."""
+    n = len(order)
+    cycles, _ = connected_components(sparse.csr_array((np.ones(n), order, np.arange(n + 1))))
+    return -1 if (n - cycles) % 2 else 1
 
 
 def in_mode(lower: Csr, upper: Csr, mode: str) -> tuple[Csr, Csr]:

@@ -81,7 +81,7 @@ def _finding_rows(record: Record) -> Rows:
         text = listed(values + (["..."] if _has_more_values(record) else []))
         yield "values", text + (" (of the first matrix)" if len(record["input"]["shape"]) > 2 else "")
     facts = [
-        f"{name.replace('_', ' ')} {_first_few(value) if name == 'failed' else _detail_text(value)}"
+        f"{name.replace('_', ' ')} {_named_detail_text(name, value)}"
         for name, value in details.items()
         if name not in _HAVE_OWN_ROWS and value not in (None, [])
     ]
@@ -125,32 +125,40 @@ def _spectral_value(value: Any, not_finite: str) -> str:
     return f"{parts[0]:.6g}{parts[1]:+.6g}j" if any(parts[1:]) else f"{parts[0]:.6g}"
 
 
-def _detail_text(value: Any) -> str:
+def _named_detail_text(name: str, value: Any) -> str:
+    if name == "failed":
+        return _first_few(value)
+    # Likelihoods are compared by their differences, which lie in the later digits.
+    return _detail_text(value, 12 if name == "log_abs_det" else 4)
+
+
+def _detail_text(value: Any, digits: int = 4) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
         # Four digits would round a fraction such as 0.99997 to a misleading 1.
-        return f"{value:.8g}" if 0.9999 < value < 1 else f"{value:.4g}"
+        return f"{value:.{max(digits, 8) if 0.9999 < value < 1 else digits}g}"
     if isinstance(value, dict):
         return "(" + ", ".join(f"{name} {_detail_text(item)}" for name, item in value.items()) + ")"
     if isinstance(value, list):
-        return _list_text(value)
+        return _list_text(value, digits)
     return "not finite" if value is None else str(value)
 
 
-def _list_text(values: list[Any]) -> str:
+def _list_text(values: list[Any], digits: int) -> str:
     """A stack has a value for each matrix, and B one for each column. Many are shown as their range."""
     values = [item[0] if isinstance(item, list) and len(item) == 1 else item for item in values]
     known = [value for value in values if value is not None]
     if len(values) == 1 or (len(values) > _SHOWN_ITEMS and known and known.count(known[0]) == len(known)):
-        return _detail_text(known[0] if known else None)
+        return _detail_text(known[0] if known else None, digits)
     if len(values) > _SHOWN_ITEMS and known and all(isinstance(value, int | float) for value in known):
-        return f"{_detail_text(min(known))} to {_detail_text(max(known))}"
+        return f"{_detail_text(min(known), digits)} to {_detail_text(max(known), digits)}"
     if any(isinstance(value, list) for value in values):
         return "(for each matrix: see --json)"
-    return _first_few(values)
+    return _first_few(values, digits)
 
 
-def _first_few(values: list[Any]) -> str:
+def _first_few(values: list[Any], digits: int = 4) -> str:
     rest = [f"and {len(values) - _SHOWN_ITEMS:,} more"] if len(values) > _SHOWN_ITEMS else []
-    return f"[{', '.join([*map(_detail_text, values[:_SHOWN_ITEMS]), *rest])}]"
+    shown = [_detail_text(value, digits) for value in values[:_SHOWN_ITEMS]]
+    return f"[{', '.join(shown + rest)}]"
