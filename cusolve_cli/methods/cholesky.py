@@ -34,9 +34,8 @@ def factor(problem: Problem, method: str) -> Outcome:
     cholesky = Cholesky(problem, None)
     upper = problem.options.fill == "upper"
     outcome = Outcome({}, faults=cholesky.faults)
-    add_determinant(
-        problem, outcome, backend.diagonal(cholesky.lower).real.astype(float) ** 2, 1, cholesky.solve
-    )
+    pivots = backend.diagonal(cholesky.lower).real.astype(float) ** 2
+    add_determinant(problem, outcome, pivots, 1, cholesky.solve)
     backend.copy(cholesky.lower, into=cholesky.lower, part="lower", conjugate=upper)
     outcome.arrays = {"U": transposed(cholesky.lower)} if upper else {"L": cholesky.lower}
     return outcome

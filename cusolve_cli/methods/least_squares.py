@@ -9,7 +9,8 @@ from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, unit_scale
 from cusolve_cli.backends.operand import random_block
 from cusolve_cli.methods.copies import is_wide, tall_copy
-from cusolve_cli.methods.factorization import Factorization, is_well_scaled, solved
+from cusolve_cli.methods.factorization import is_well_scaled, solved
+from cusolve_cli.methods.polishing import LeastSquares, fitted
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 _POWER_STEPS = 4
@@ -17,7 +18,7 @@ RCOND_MARGIN = 4
 """The estimate of rcond errs on the high side. Under auto, the SVD decides whatever is this close."""
 
 
-class TallQR(Factorization):
+class TallQR(LeastSquares):
     """Q·R of a tall matrix with scaled columns. A subclass holds Q."""
 
     r: Array
@@ -31,10 +32,7 @@ class TallQR(Factorization):
         self.backend.trsm(self.r, x, lower=False)
         return self.backend.copy(x)
 
-    def correction(self, problem: Problem, residuals: Array) -> Array:
-        return seminormal_correction(self, problem, residuals, self._solve_normal)
-
-    def _solve_normal(self, gradient: Array) -> Array:
+    def solve_normal(self, gradient: Array) -> Array:
         self.backend.trsm(self.r, gradient, lower=False, adjoint=True)
         self.backend.trsm(self.r, gradient, lower=False)
         return gradient
@@ -68,17 +66,6 @@ class Householder(TallQR):
         return super().correction(problem, residuals) if m > n else self.solve(residuals)
 
 
-def seminormal_correction(
-    factors: Factorization, problem: Problem, residuals: Array, solve_normal: Callable[[Array], Array]
-) -> Array:
-    """(AᴴA)⁻¹·Aᴴr. Aᴴr is formed in double from A itself, so Q's rounding does not limit the refinement."""
-    backend = factors.backend
-    size = unit_scale(backend.magnitudes(residuals, "max", "column"))
-    gradient = problem.a.times(backend.copy(residuals, column_scale=size), adjoint=True)
-    step = factors.through(solve_normal, gradient, factors.columns, factors.columns)
-    return backend.copy(step, into=step, column_scale=1 / size)
-
-
 def rank_cutoff(problem: Problem) -> float:
     given = problem.options.rcond
     return max(problem.a.shape[1:]) * problem.epsilon if given is None else given
@@ -108,8 +95,8 @@ def solved_if_full_rank(problem: Problem, factors: TallQR) -> Outcome:
 
     margin = RCOND_MARGIN if problem.options.method == "auto" else 1
     factors.faults = faults_where(~(rcond > margin * cutoff), lambda at: rank_deficient(rcond[at], cutoff))
-    outcome = solved(problem, factors, cutoff=np.zeros(batch))
-    outcome.details |= {"rank": np.full(batch, min(m, n)), "rcond": rcond}
+    outcome = fitted(problem, factors, rcond, np.zeros(batch))
+    outcome.details["rank"] = np.full(batch, min(m, n))
     return outcome
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from cusolve_cli.backends.layout import Array, Host
 from cusolve_cli.backends.operand import random_block
 from cusolve_cli.methods.copies import is_wide, tall_copy
-from cusolve_cli.methods.factorization import Factorization, solved
-from cusolve_cli.methods.least_squares import rank_cutoff, seminormal_correction
+from cusolve_cli.methods.least_squares import rank_cutoff
+from cusolve_cli.methods.polishing import LeastSquares, fitted
 from cusolve_cli.methods.svd import best_svd, not_converged
 from cusolve_cli.problem import Outcome, Problem
 
 
-class Pseudoinverse(Factorization):
+class Pseudoinverse(LeastSquares):
     def __init__(self, problem: Problem) -> None:
         # No residual shows what X holds for a zero column, so rounding in V must not reach it.
         columns = np.where(problem.a.column_lengths > 0, problem.a.unit_columns, 0)
@@ -32,11 +32,8 @@ class Pseudoinverse(Factorization):
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:
         return self._expand(self.backend.matmul(self._u, b, adjoint_a=True), 1)
 
-    def correction(self, problem: Problem, residuals: Array) -> Array:
-        def solve_normal(gradient: Array) -> Array:
-            return self._expand(self.backend.matmul(self._v, gradient, adjoint_a=True), 2)
-
-        return seminormal_correction(self, problem, residuals, solve_normal)
+    def solve_normal(self, gradient: Array) -> Array:
+        return self._expand(self.backend.matmul(self._v, gradient, adjoint_a=True), 2)
 
     def _expand(self, coefficients: Array, power: int) -> Array:
         self.backend.copy(coefficients, into=coefficients, row_scale=self._inverse_values**power)
@@ -79,9 +76,10 @@ class Pseudoinverse(Factorization):
 def solve(problem: Problem, method: str) -> Outcome:
     factors, cutoff = Pseudoinverse(problem), rank_cutoff(problem)
     rank, most = factors.kept.sum(axis=1), factors.kept.shape[1]
-    outcome = solved(problem, factors, cutoff=np.where(rank < most, cutoff, 0))
     smallest_kept = np.where(factors.kept, factors.values, np.inf).min(axis=1)
-    outcome.details |= {"rank": rank, "rcond": np.where(rank > 0, smallest_kept / factors.values[:, 0], 0)}
+    rcond = np.where(rank > 0, smallest_kept / factors.values[:, 0], 0)
+    outcome = fitted(problem, factors, rcond, np.where(rank < most, max(cutoff, problem.epsilon), 0))
+    outcome.details["rank"] = rank
     for member in np.flatnonzero(rank < most):
         message = (
             f"The matrix has rank {rank[member]} of {most} at --rcond {cutoff:.1e}. "

@@ -14,7 +14,8 @@ from cusolve_cli.backends.cpu import superlu
 from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, unit_scale
 from cusolve_cli.backends.sparse import Csr, canonical, scaled
 from cusolve_cli.methods.factorization import Factorization, solved
-from cusolve_cli.methods.least_squares import RCOND_MARGIN, rank_cutoff, rank_deficient, seminormal_correction
+from cusolve_cli.methods.least_squares import RCOND_MARGIN, rank_cutoff, rank_deficient
+from cusolve_cli.methods.polishing import LeastSquares, fitted
 from cusolve_cli.methods.sparse_lu import sparse_of
 from cusolve_cli.problem import Outcome, Problem
 
@@ -25,7 +26,7 @@ _POWER_STEPS = 6
 _LEAST_STEPS, _STEPS_A_COLUMN, _MOST_STEPS = 1000, 10, 100_000
 
 
-class Augmented(Factorization):
+class Augmented(LeastSquares):
     def __init__(self, problem: Problem) -> None:
         a = sparse_of(problem)
         self._is_tall = a.shape[1] >= a.shape[2]
@@ -65,10 +66,11 @@ class Augmented(Factorization):
         upper, lower = self._solve(b[0], first=self._is_tall)
         return (lower if self._is_tall else upper)[None]
 
+    def solve_normal(self, gradient: Array) -> Array:
+        return self._solve_normal(gradient[0])[None]
+
     def correction(self, problem: Problem, residuals: Array) -> Array:
-        if not self._is_tall:
-            return self.solve(residuals)
-        return seminormal_correction(self, problem, residuals, lambda b: self._solve_normal(b[0])[None])
+        return super().correction(problem, residuals) if self._is_tall else self.solve(residuals)
 
 
 def _power(times: Callable[[Host], Host], x: Host) -> np.float64:
@@ -107,8 +109,8 @@ def _by_factors(problem: Problem) -> Outcome:
     factors, cutoff = Augmented(problem), rank_cutoff(problem)
     if not factors.rcond > RCOND_MARGIN * cutoff:
         return Outcome({}, faults={0: rank_deficient(factors.rcond, cutoff)})
-    outcome = solved(problem, factors, cutoff=np.zeros(1))
-    outcome.details |= {"rank": min(problem.a.shape[1:]), "rcond": np.array([factors.rcond])}
+    outcome = fitted(problem, factors, np.array([factors.rcond]), np.zeros(1))
+    outcome.details["rank"] = min(problem.a.shape[1:])
     return outcome
 
 

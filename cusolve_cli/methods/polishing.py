@@ -1,0 +1,113 @@
+"""Refine a least-squares answer to the exact one of the data, where rounding may have cost it digits.
+
+A small backward error leaves an error of ε·cond·(1 + cond·‖r‖/‖x‖) in X. Björck's refinement removes it. It
+corrects x and r together in r + Ax = b and Aᴴr = 0, whose residuals it forms in more than double precision.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Array, Host, double_type, unit_scale
+from cusolve_cli.backends.operand import DenseOperand, residual
+from cusolve_cli.backends.precise import SLICES, PreciseOperand, precise_difference
+from cusolve_cli.methods.factorization import Factorization, solved
+from cusolve_cli.methods.settling import refine_only_above
+from cusolve_cli.problem import Outcome, Problem
+
+_MOST_STEPS = 12
+_GOOD_ENOUGH = 20
+# The estimated error, in units of ε, from which it is worth the time. A small job has the time for any.
+_WORTHWHILE, _WORTHWHILE_IF_SMALL = 4096, 4
+_SMALL_PRODUCT = 2**16
+
+
+class LeastSquares(Factorization):
+    """Factors whose `solve` gives A⁺b."""
+
+    @abstractmethod
+    def solve_normal(self, gradient: Array) -> Array:
+        """Solve with AᴴA of the scaled matrix, as `solve_scaled` does with A."""
+
+    def correction(self, problem: Problem, residuals: Array) -> Array:
+        """Aᴴr is formed from A itself, so the rounding in Q does not limit the refinement."""
+        return self.seminormal(residuals, lambda r: problem.a.times(r, adjoint=True))
+
+    def seminormal(self, residuals: Array, adjoint_times: Callable[[Array], Array]) -> Array:
+        """(AᴴA)⁻¹·Aᴴr."""
+        size = unit_scale(self.backend.magnitudes(residuals, "max", "column"))
+        gradient = adjoint_times(self.backend.copy(residuals, column_scale=size))
+        step = self.through(self.solve_normal, gradient, self.columns, self.columns)
+        return self.backend.copy(step, into=step, column_scale=1 / size)
+
+
+def fitted(problem: Problem, factors: LeastSquares, rcond: Host, cutoff: Host) -> Outcome:
+    """`cutoff` is 0 for the members of full rank. Only they have an exact answer to be refined to."""
+    outcome = solved(problem, factors, cutoff)
+    if outcome.arrays and problem.a.shape[1] >= problem.a.shape[2]:
+        wanted = cutoff == 0
+        wanted[list(outcome.faults)] = False
+        steps = _polish(problem, factors, outcome.arrays["X"], np.where(wanted, rcond, 0))
+        outcome.details["refinements"] = steps
+        if steps:  # A step in plain double would only put rounding back.
+            outcome.refine = refine_only_above(outcome, _GOOD_ENOUGH * problem.epsilon)
+    outcome.details["rcond"] = rcond
+    return outcome
+
+
+def _polish(problem: Problem, factors: LeastSquares, x: Array, rcond: Host) -> int:
+    """Improves X in place, in the members whose rcond is not 0. Returns the number of steps."""
+    backend, a, b = problem.backend, problem.a, problem.second_matrix
+    # No residual is longer than b, so most large problems are done with before r is formed.
+    if not (x.size and _lacks_digits(problem, x, b, rcond)):
+        return 0
+    r = residual(a, x, b)
+    if not (_lacks_digits(problem, x, r, rcond) and _has_room(problem)):
+        return 0
+    precise = PreciseOperand(a)
+
+    def adjoint_times(r: Array) -> Array:
+        first, *others = precise.terms(r, adjoint=True)
+        for term in others:
+            backend.copy(term, into=first, add=True)
+        return first
+
+    active = np.repeat(rcond[:, None] > 0, x.shape[2], axis=1)
+    last = np.full(active.shape, np.inf)
+    for step in range(_MOST_STEPS):
+        misfit = precise_difference(backend, b, [r, *precise.terms(x)])
+        change = backend.copy(factors.solve(misfit), into=factors.seminormal(r, adjoint_times), add=True)
+        size = backend.lengths(change, a.column_lengths)
+        # The first step may do more for r than for x, so the second need not be the shorter.
+        active &= size < (last / 2 if step > 1 else np.inf)
+        backend.copy(change, into=x, column_scale=active, add=True)
+        active &= size > problem.epsilon * backend.lengths(x, a.column_lengths)
+        if not active.any():
+            break
+        backend.copy(residual(a, change, misfit), into=r, column_scale=active, add=True)
+        last = size
+    return step + 1
+
+
+def _lacks_digits(problem: Problem, x: Array, r: Array, rcond: Host) -> bool:
+    """Whether X is off as a whole, or in a coefficient whose share of the fit is far below the others'."""
+    backend, lengths, (batch, m, n) = problem.backend, problem.a.column_lengths, problem.a.shape
+    sizes = backend.lengths(x, lengths)
+    shares = backend.magnitudes(x, "max", "row", lengths, 1 / sizes)
+    residuals = np.nan_to_num(backend.lengths(r) / sizes).max(axis=1)
+    errors = np.where(rcond > 0, (1 + residuals / rcond) / rcond, 0)[:, None]
+    if batch * m * n * x.shape[2] <= _SMALL_PRODUCT:
+        return bool((errors > _WORTHWHILE_IF_SMALL * shares).any())
+    # By chance alone the kth smallest share is near k/n^1.5. One that is below its error may well be zero.
+    shares = np.sort(shares, axis=1)
+    spread = np.where(shares > errors * problem.epsilon, np.arange(1, n + 1) / n**1.5 / shares, 1)
+    return bool(max(errors.max(), np.median((errors * spread).max(axis=1))) > _WORTHWHILE)
+
+
+def _has_room(problem: Problem) -> bool:
+    """Without it X stays as it is, which is as good as `digits` says."""
+    if not isinstance(problem.a, DenseOperand) or problem.matrix.size <= _SMALL_PRODUCT:
+        return True
+    copy_bytes = problem.matrix.size * double_type(problem.dtype).itemsize
+    return bool((SLICES + 1) * copy_bytes < problem.backend.free_bytes())
