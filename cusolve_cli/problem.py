@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, DType, Host, epsilon
+from cusolve_cli.backends.layout import Array, DType, Host, epsilon, ldexp
 from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.options import Options
 
@@ -44,6 +44,8 @@ class Problem:
     uncertainty: Callable[[Host, Host], Host] | None = None
     """Set where A is only the product of saved factors. Given scales for its rows and columns, how far an
     entry of each scaled member may be from that of the matrix that was factored."""
+    value_exponents: Host | None = None
+    """Set where the inputs were scaled: each member's eigenvalues are the user's times 2 to this power."""
 
     @property
     def backend(self) -> Backend:
@@ -66,6 +68,14 @@ class Problem:
     @property
     def wants_vectors(self) -> bool:
         return not self.options.values_only or self.options.check == "full"
+
+    @property
+    def near(self) -> Host | None:
+        """--near, for each member's scaled eigenvalues."""
+        if self.options.near is None:
+            return None
+        near = np.full((self.a.shape[0], 1), self.options.near, complex)
+        return near if self.value_exponents is None else np.nan_to_num(ldexp(near, self.value_exponents))
 
     def singular(self, fact: str) -> "Fault":
         """For a matrix that is exactly singular."""
@@ -91,8 +101,8 @@ class Problem:
 
     def distance_from_wanted(self, eigenvalues: Host) -> Host:
         """--largest, --smallest and --near keep the values for which this is least."""
-        if self.options.near is not None:
-            return np.asarray(np.abs(eigenvalues.astype("D") - self.options.near))
+        if self.near is not None:
+            return np.asarray(np.abs(eigenvalues - (self.near if eigenvalues.ndim == 2 else self.near[0])))
         size = np.abs(eigenvalues) if eigenvalues.dtype.kind == "c" else eigenvalues
         return np.asarray(-size if self.options.largest else size)
 

@@ -90,6 +90,14 @@ def is_moderate(scale: Host) -> bool:
     return bool(2.0**-13 <= scale.min() <= scale.max() <= 2.0**11)
 
 
+def ldexp(values: Host, exponents: Host | int) -> Host:
+    """values · 2 ** exponents, real or complex, rounded once."""
+    out = np.ldexp(values.real, exponents).astype(values.dtype)
+    if values.dtype.kind == "c":
+        out.imag = np.ldexp(values.imag, exponents)
+    return np.asarray(out)
+
+
 def unit_scale(sizes: Host) -> Host:
     """The powers of two that bring these magnitudes into [½, 1). Multiplying by them is exact."""
     sizes = np.asarray(sizes, np.float64)

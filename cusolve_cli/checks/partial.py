@@ -87,7 +87,7 @@ def _missed_by_inertia(problem: Problem, w: Host, scale: float) -> int | None:
     """How many absent eigenvalues are clearly better than the worst one given. None if it is not known."""
     options = problem.options
     pencil = Pencil(problem.a, problem.second, negated=bool(options.largest))
-    center = None if options.near is None else complex(options.near).real / pencil.unit
+    center = None if problem.near is None else problem.near.item().real / pencil.unit
     distances = w / pencil.unit if center is None else np.abs(w / pencil.unit - center)
     margin = scale / abs(pencil.unit) * max(_COUNTING_MARGIN, 16 * problem.epsilon, options.tol or 0)
     edge = distances.max() - (margin or _COUNTING_MARGIN * pencil.typical)

@@ -57,7 +57,9 @@ def _operator(problem: Problem, count: int) -> Operator:
     )
     pencil = Pencil(problem.a, mass, negated=hermitian and bool(options.largest))
     if options.near is not None or (options.smallest and not hermitian):
-        return transforms.near(pencil, hermitian, complex(options.near or 0) / pencil.unit, count)
+        return transforms.near(
+            pencil, hermitian, (0j if problem.near is None else problem.near.item()) / pencil.unit, count
+        )
     if not hermitian:
         return transforms.Plain(pencil)
     # A dense matrix costs no more to factor than a few hundred products do.

@@ -59,7 +59,9 @@ def _member(problem: Problem, index: int) -> Problem:
         assert isinstance(operand, DenseOperand)
         return DenseOperand(operand.backend, operand.array[index : index + 1])
 
-    return dataclasses.replace(problem, a=cut(problem.a), second=problem.second and cut(problem.second))
+    exponents = None if problem.value_exponents is None else problem.value_exponents[[index]]
+    second = problem.second and cut(problem.second)
+    return dataclasses.replace(problem, a=cut(problem.a), second=second, value_exponents=exponents)
 
 
 def _joined(problem: Problem, parts: dict[int, dict[str, Any]]) -> dict[str, Any]:

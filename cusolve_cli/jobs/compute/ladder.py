@@ -1,6 +1,6 @@
 """Make the planned attempts in turn, each on the members that no earlier one got right."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from cusolve_cli.checks.conditioning import judge_conditioning
 from cusolve_cli.checks.ranges import edge_of_range
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.jobs.compute.job import Job
+from cusolve_cli.jobs.compute.scaling import in_range, scale_back
 from cusolve_cli.methods.selection import select
 from cusolve_cli.plan.facts import Attempt
 from cusolve_cli.problem import Fault, Outcome, Problem, Structure
@@ -111,7 +112,9 @@ def _try(job: Job, operands: Operands, attempt: Attempt, members: Host) -> Trial
     backend = job.backend(attempt.device)
     backend.routines = {}
     with backend.active():
-        problem = operands.problem(attempt, backend, members)
+        given = operands.problem(attempt, backend, members)
+        with job.phase("read"):
+            problem, scaling = in_range(given)
         with job.phase("compute", backend):
             outcome = methods.run(attempt.method, problem)
         trial = Trial(attempt, backend, members, problem.structure, outcome, [], [])
@@ -119,6 +122,12 @@ def _try(job: Job, operands: Operands, attempt: Attempt, members: Host) -> Trial
             trial.checks = _judge(job, attempt.method, problem, outcome)
             with job.phase("compute", backend):
                 select(problem, outcome)
+                loss = scaling and scale_back(problem, outcome, scaling)
+            if loss and not loss.passed[trial.has_result].all():
+                trial.checks.append(loss)
+                for local in np.flatnonzero(~loss.passed).tolist():
+                    fault = _failed_check(loss, local, edge_of_range(given, local) or "Scale the input.")
+                    outcome.faults.setdefault(local, replace(fault, final=True))
         else:
             outcome.arrays.clear()
     # The factors that these hold are not needed any more.

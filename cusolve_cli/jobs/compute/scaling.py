@@ -1,0 +1,153 @@
+"""Bring inputs from the ends of the floating-point range to its middle, and take the result back.
+
+Scaling by a power of two is exact, so methods and checks see the same problem. Only the way back can lose
+digits, and that loss is a check of its own.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import Array, Host, double_type, ldexp
+from cusolve_cli.backends.operand import DenseOperand, Operand
+from cusolve_cli.checks.measure import Check, relative
+from cusolve_cli.files.arrays import is_sparse
+from cusolve_cli.problem import Outcome, Problem
+
+# In units of ε, as for a solve.
+_LOSS_LIMIT = 30
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The even powers of two, (batch, 1), by which A and the second input were multiplied."""
+
+    of_a: Host
+    of_second: Host
+
+
+def in_range(problem: Problem) -> tuple[Problem, Scaling | None]:
+    """The problem to compute with. It is the same one, with no scaling, unless an input is extreme."""
+    bound = 2.0 ** (np.finfo(problem.dtype).maxexp // 4)
+    peaks = [operand.peak for operand in (problem.a, problem.second) if operand]
+    if not any(peak.max() > bound or ((peak < 1 / bound) & (peak > 0)).any() for peak in peaks):
+        return problem, None
+    none = np.zeros((problem.a.shape[0], 1), int)
+    # Saved factors fix the size of A. Then b goes halfway to it, and X comes out as far on the other side.
+    a, of_a = (problem.a, none) if problem.from_factors else _centered(problem.a, none)
+    target = _middle(a) // 2 if problem.from_factors else none
+    second, of_second = _centered(problem.second, target) if problem.second else (None, none)
+    scaling = Scaling(of_a, of_second)
+    value_exponents = _exponents(problem, scaling, {})["W"]
+    return dataclasses.replace(problem, a=a, second=second, value_exponents=value_exponents), scaling
+
+
+def scale_back(problem: Problem, outcome: Outcome, scaling: Scaling) -> Check:
+    """Gives the outcome of the scaled problem the sizes of the given one, and measures what that loses."""
+    backend, details = problem.backend, outcome.details
+    exponents, loss = _exponents(problem, scaling, outcome.arrays), np.zeros(problem.a.shape[0])
+    for name in exponents.keys() & outcome.arrays.keys():
+        scaled = outcome.arrays[name]
+        outcome.arrays[name] = given = _times_power(backend, scaled, -exponents[name], name == "LU")
+        again = _times_power(backend, given, exponents[name], name == "LU")
+        loss = np.maximum(loss, _loss(problem, name, scaled, again))
+    for name in exponents.keys() & details.keys():
+        details[name] = ldexp(details[name], -exponents[name].reshape(-1, *[1] * (details[name].ndim - 1)))
+    if "log_abs_det" in details:
+        details["log_abs_det"] -= problem.a.shape[1] * math.log(2) * scaling.of_a[:, 0]
+    if "digits" in details:
+        details["digits"] = np.fmin(details["digits"], np.floor(-np.log10(loss))).clip(0).astype(int)
+    if "error_bound" in details:
+        details["error_bound"] += np.finfo(problem.dtype).smallest_subnormal
+    return Check("rounding to the range", loss, _LOSS_LIMIT * problem.epsilon)
+
+
+def _exponents(problem: Problem, scaling: Scaling, arrays: dict[str, Any]) -> dict[str, Host]:
+    """By what power of two each array and detail of the scaled problem is too large."""
+    options, a, second = problem.options, scaling.of_a, scaling.of_second
+    values = a - second if options.type in (None, 1) else a + second
+    found = {"W": values, "error_bound": values, "shift": values, "jacobi_residual": a}
+    if options.command == "solve":
+        return found | {"X": second - a, "residual_norm": second}
+    if options.command == "svd":
+        return found | {"S": a}
+    if options.command == "eig":
+        if options.mass and "V" in arrays and arrays["W"].dtype.kind != "c":
+            # The vectors of finite values are normalized by the mass, and the others have length 1.
+            found["V"] = np.isfinite(arrays["W"]) * (second // 2 if options.type == 3 else -second // 2)
+        return found
+    if arrays.keys() in ({"L"}, {"U"}):
+        return found | dict.fromkeys(arrays, a // 2)
+    carrier = "L" if (options.unit_diagonal or "").endswith("u") else "U"
+    return found | dict.fromkeys((carrier, "LU", "R", "D", "d", "e"), a) | {"QhC": second}
+
+
+def _middle(operand: Operand) -> Host:
+    """The exponent halfway between those of the largest row and the smallest."""
+    peaks = operand.row_peaks
+    least = np.where(peaks > 0, peaks, operand.peak[:, None]).min(axis=1, initial=np.inf)
+    return np.asarray((np.frexp(operand.peak)[1] + np.frexp(least)[1])[:, None] // 2)
+
+
+def _centered(operand: Operand, target: Host) -> tuple[Operand, Host]:
+    """With its middle at the target. A member whose smallest entries would be rounded stays as it is."""
+    backend, exponents = operand.backend, (target - _middle(operand)) // 2 * 2
+    if isinstance(operand, DenseOperand):
+        array = operand.array
+    else:
+        from cusolve_cli.backends.sparse import SparseOperand, sparse_operand
+
+        if not isinstance(operand, SparseOperand):
+            return operand, 0 * exponents
+        array = operand.matrix.astype(operand.dtype)
+    again = _times_power(backend, _times_power(backend, array, exponents), -exponents)
+    exponents = exponents * (_gap(backend, array, again, None).max(axis=1, keepdims=True, initial=0) == 0)
+    array = _times_power(backend, array, exponents)
+    if isinstance(operand, DenseOperand):
+        return DenseOperand(backend, array), exponents
+    return sparse_operand(backend, array, operand.pattern), exponents
+
+
+def _times_power(backend: Backend, array: Any, exponents: Host, upper_only: bool = False) -> Any:
+    """A stack, host vectors or a sparse matrix times 2 ** exponents, as a new one."""
+    if is_sparse(array):
+        array = array.copy()
+        array.data = ldexp(array.data, exponents.item())
+        return array
+    if array.ndim == 2:
+        return ldexp(array, exponents)
+    # In three steps, since the whole factor may not be a float.
+    third = exponents // 3
+    out: Array = backend.copy(array, double_type(array.dtype), part="upper" if upper_only else None)
+    for step in (third, (exponents - third) // 2, (exponents - third + 1) // 2):
+        backend.copy(out, into=out, column_scale=np.ldexp(1.0, step))
+    if upper_only:
+        backend.copy(array[:, 1:], into=out[:, 1:], part="lower", add=True)
+    return out if out.dtype == array.dtype else backend.copy(out, array.dtype)
+
+
+def _gap(backend: Backend, array: Any, other: Any, row_scale: Host | None) -> Host:
+    """The largest difference in each column of a stack, or among all the values of anything else."""
+    if is_sparse(array):
+        array, other = array.data[None], other.data[None]
+    if array.ndim == 2:
+        return np.asarray(np.abs(np.where(array == other, 0, array - other)).max(1, keepdims=True, initial=0))
+    gap = backend.copy(other, into=backend.copy(array), row_scale=-1, add=True)
+    return backend.magnitudes(gap, "max", "column", row_scale)
+
+
+def _loss(problem: Problem, name: str, array: Any, again: Any) -> Host:
+    """Relative to the largest entry. Each column of X counts alone, scaled as `digits` takes it."""
+    backend = problem.backend
+    weights = 1 / problem.a.equilibration[1] if name == "X" else None
+    if is_sparse(array) or array.ndim == 2:
+        values = np.abs(array.data[None] if is_sparse(array) else array)
+        sizes = np.where(np.isinf(values), 0, values).max(axis=1, keepdims=True, initial=0)
+    else:
+        sizes = backend.magnitudes(array, "max", "column", weights)
+        sizes = sizes if name == "X" else sizes.max(axis=1, keepdims=True, initial=0)
+    return np.asarray(relative(_gap(backend, array, again, weights), sizes).max(axis=1, initial=0))
