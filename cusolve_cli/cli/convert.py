@@ -7,8 +7,8 @@ import click
 from cusolve_cli.cli.helptext import Command
 from cusolve_cli.cli.shared import FILL_OPTION, PATH, READ_AS_OPTION
 from cusolve_cli.errors import UsageError
-from cusolve_cli.jobs.request import FORMATS
 from cusolve_cli.report.text import plain, print_warning, shape_text, write_line
+from cusolve_cli.runs.request import FORMATS
 
 EXAMPLES = (
     ("Parse a large text file once", "cusolve convert A.mtx.gz A.npz"),
@@ -51,7 +51,7 @@ def command(
     """
     from cusolve_cli.files import Reading
     from cusolve_cli.files.conversion import Target, convert
-    from cusolve_cli.jobs.inputs import require_dataset_used
+    from cusolve_cli.runs.inputs import require_dataset_used
 
     require_dataset_used((input_spec,), dataset)
     target = Target(output, format)

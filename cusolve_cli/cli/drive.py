@@ -6,13 +6,13 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from cusolve_cli.errors import EXIT_CODES, CusolveError, UsageError
-from cusolve_cli.jobs.request import STANDARD_STREAM, Request
 from cusolve_cli.options import Options, default_device
+from cusolve_cli.runs.request import STANDARD_STREAM, Request
 
 if TYPE_CHECKING:
     from cusolve_cli.cli.extras import ExtraFiles
-    from cusolve_cli.jobs.run import Run
     from cusolve_cli.report.display import ManyDisplay, OneDisplay, Style
+    from cusolve_cli.runs.run import Run
 
 
 def run_command(
@@ -54,7 +54,7 @@ def _request(command: str, flags: dict[str, Any], second: str | None, second_is_
 
 
 def _run(request: Request, style: "Style", extras: "ExtraFiles") -> int:
-    from cusolve_cli.jobs.run import Run
+    from cusolve_cli.runs.run import Run
 
     codes: set[int] = set()
     try:

@@ -10,8 +10,8 @@ from typing import TextIO
 import click
 
 from cusolve_cli.errors import EXIT_CODES, EXIT_INTERRUPTED, CusolveError
-from cusolve_cli.jobs.failures import is_debugging, own_fault
 from cusolve_cli.report.text import plain, print_error, print_traceback
+from cusolve_cli.runs.failures import is_debugging, own_fault
 
 EXIT_CLOSED_PIPE = 141  # What a shell shows for any Unix tool that SIGPIPE ended.
 

@@ -11,14 +11,14 @@ import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, UsageError
-from cusolve_cli.jobs.request import STANDARD_STREAM, Request
-from cusolve_cli.jobs.run import Run
 from cusolve_cli.report.destinations import for_shard, require_not_input
 from cusolve_cli.report.export import Add, check_report_path, is_csv_report, reporting
 from cusolve_cli.report.figures import check_plot_path
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import print_warning
 from cusolve_cli.results.saved import read_saved
+from cusolve_cli.runs.request import STANDARD_STREAM, Request
+from cusolve_cli.runs.run import Run
 
 
 class ExtraFiles:

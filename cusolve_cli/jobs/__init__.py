@@ -1,1 +1,1 @@
-"""Take one input, or many, from file to checked result."""
+"""From opened inputs to a checked result in memory, or to a description."""

@@ -10,11 +10,11 @@ import numpy as np
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.arrays import Array, filled, read_or_map
-from cusolve_cli.jobs.inputs import Listing
-from cusolve_cli.jobs.request import Request
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record, json_value, new_record
 from cusolve_cli.results.saved import read_saved
+from cusolve_cli.runs.inputs import Listing
+from cusolve_cli.runs.request import Request
 from cusolve_cli.sources import Source
 
 _FIELDS = ("schema", "version", "command", "status", "input", "details", "warnings", "error")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from command_line import cusolve, process, records_of
 
-import cusolve_cli.jobs.run
+import cusolve_cli.runs.run
 
 
 @pytest.fixture(autouse=True)
@@ -155,7 +155,7 @@ def test_a_traceback_is_shown_only_on_request(monkeypatch, fault, code, fact):
     def fail(request):
         raise fault
 
-    monkeypatch.setattr(cusolve_cli.jobs.run, "Run", fail)
+    monkeypatch.setattr(cusolve_cli.runs.run, "Run", fail)
     result = cusolve("svd A.npy", env={"CUSOLVE_DEBUG": None})
     assert (result.exit_code, fact in result.stderr, "Traceback" in result.stderr) == (code, True, False)
     assert "Traceback" in cusolve("svd A.npy", env={"CUSOLVE_DEBUG": "1"}).stderr

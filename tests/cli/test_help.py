@@ -11,8 +11,8 @@ from command_line import cusolve, environment
 import cusolve_cli
 from cusolve_cli.api.functions import CommonOptions
 from cusolve_cli.cli import COMMANDS, main
-from cusolve_cli.jobs.request import Request
 from cusolve_cli.options import Options
+from cusolve_cli.runs.request import Request
 
 JOBS = ("factor", "solve", "svd", "eig")
 SHARED_FLAGS = """--method --device --precision --fill --no-conjugate --dataset --transpose --dense --check -o

@@ -30,7 +30,7 @@ for name in ("mkdir", "write", "rename", "unlink", "rmdir"):
 # Root may write anywhere.
 AS_A_USER_WHO_MUST_NOT_COMPUTE = """
 import os
-from cusolve_cli.jobs import gathering
+from cusolve_cli.runs import gathering
 gathering.compute = lambda *arguments: os._exit(98)
 if os.geteuid() == 0:
     os.setuid(65534)

@@ -17,14 +17,14 @@ from typing import Literal
 from threadpoolctl import threadpool_limits
 
 from cusolve_cli.errors import CusolveError
-from cusolve_cli.jobs.channel import Channel
 from cusolve_cli.jobs.compute import Inputs, Session
-from cusolve_cli.jobs.gathering import Outcome
-from cusolve_cli.jobs.loading import Job
-from cusolve_cli.jobs.request import Request
-from cusolve_cli.jobs.steps import SMALL_JOB_BYTES, Loaded, Runner
-from cusolve_cli.jobs.tasks import Task
 from cusolve_cli.report.record import Record
+from cusolve_cli.runs.channel import Channel
+from cusolve_cli.runs.gathering import Outcome
+from cusolve_cli.runs.loading import Job
+from cusolve_cli.runs.request import Request
+from cusolve_cli.runs.steps import SMALL_JOB_BYTES, Loaded, Runner
+from cusolve_cli.runs.tasks import Task
 from cusolve_cli.sources import Header
 
 Place = Literal["here", "main process", "later"]

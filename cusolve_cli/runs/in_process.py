@@ -5,10 +5,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cusolve_cli.jobs.gathering import warm_up
-from cusolve_cli.jobs.steps import Loaded, Runner
-from cusolve_cli.jobs.tasks import Task
 from cusolve_cli.report.record import Record
+from cusolve_cli.runs.gathering import warm_up
+from cusolve_cli.runs.steps import Loaded, Runner
+from cusolve_cli.runs.tasks import Task
 
 _READ_EARLY_BYTES = 256 << 20
 

@@ -126,7 +126,7 @@ def test_a_run_says_that_it_waits_for_a_worker_and_goes_on_when_one_comes(cluste
 
 def test_a_scheduler_that_does_not_answer_is_a_clear_error(monkeypatch):
     save_many("runs", 2)
-    monkeypatch.setattr("cusolve_cli.jobs.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("cusolve_cli.runs.cluster._CONNECT_SECONDS", 0.3)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         outcome = cusolve(f"svd runs --scheduler tcp://127.0.0.1:{reserved.getsockname()[1]}")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.jobs.inputs import Found
-from cusolve_cli.jobs.request import Request
+from cusolve_cli.runs.inputs import Found
+from cusolve_cli.runs.request import Request
 
 ONES = "ones"
 _FIELD = re.compile(r"\{(stem|dir|match)\}")

@@ -19,7 +19,7 @@ from job_support import (
     wait_until,
 )
 
-from cusolve_cli.jobs import ordering
+from cusolve_cli.runs import ordering
 
 # Runs a statement in whichever process is about to write the result of m7.
 BEFORE_WRITING_M7 = """
@@ -212,7 +212,7 @@ def test_workers_share_the_cores():
 
 def test_a_job_too_large_to_run_beside_others_runs_afterwards(monkeypatch):
     matrices = save_many("runs", 6) | {"large": save("runs/large.npy", shape=(50, 50))}
-    monkeypatch.setattr("cusolve_cli.jobs.many.host_free_bytes", lambda: 100_000)
+    monkeypatch.setattr("cusolve_cli.runs.many.host_free_bytes", lambda: 100_000)
     records = cusolve("svd runs -o out --jobs 2").records
     assert (len(records), records[-1]["input"]["path"]) == (7, "runs/large.npy")
     assert_are_svds("out", matrices)

@@ -12,13 +12,13 @@ from typing import Any
 
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.jobs.compute import Session
-from cusolve_cli.jobs.failures import lost_record
-from cusolve_cli.jobs.in_process import run_in_process
-from cusolve_cli.jobs.many import batch_size, typical_header
-from cusolve_cli.jobs.request import Request
-from cusolve_cli.jobs.steps import Runner
-from cusolve_cli.jobs.tasks import Task
 from cusolve_cli.report.record import Record
+from cusolve_cli.runs.failures import lost_record
+from cusolve_cli.runs.in_process import run_in_process
+from cusolve_cli.runs.many import batch_size, typical_header
+from cusolve_cli.runs.request import Request
+from cusolve_cli.runs.steps import Runner
+from cusolve_cli.runs.tasks import Task
 from cusolve_cli.version import VERSION
 
 _CONNECT_SECONDS = 10

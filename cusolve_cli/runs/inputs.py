@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.files import CONTAINER_FORMATS
-from cusolve_cli.jobs.request import Request
 from cusolve_cli.report.export import is_csv_report
 from cusolve_cli.results.saved import REPORT_NAME, read_saved
+from cusolve_cli.runs.request import Request
 
 _WILDCARD = re.compile(r"[*?[]")
 _DIGITS = re.compile(r"([0-9]+)")

@@ -16,15 +16,15 @@ from multiprocessing.process import BaseProcess
 from threadpoolctl import ThreadpoolController
 
 from cusolve_cli.files.arrays import on_host
-from cusolve_cli.jobs.channel import Channel, shared_room
 from cusolve_cli.jobs.compute import Computed, Session
-from cusolve_cli.jobs.failures import lost_record
-from cusolve_cli.jobs.gathering import Outcome, compute_all, warm_up
-from cusolve_cli.jobs.ordering import Ordering
-from cusolve_cli.jobs.request import Request
-from cusolve_cli.jobs.tasks import Task
-from cusolve_cli.jobs.worker import Finished, Role, Taken, ToCompute, can_fork, work
 from cusolve_cli.report.record import Record
+from cusolve_cli.runs.channel import Channel, shared_room
+from cusolve_cli.runs.failures import lost_record
+from cusolve_cli.runs.gathering import Outcome, compute_all, warm_up
+from cusolve_cli.runs.ordering import Ordering
+from cusolve_cli.runs.request import Request
+from cusolve_cli.runs.tasks import Task
+from cusolve_cli.runs.worker import Finished, Role, Taken, ToCompute, can_fork, work
 
 _MOST_OFFERED = 128
 _MOST_IN_ONE_STACK = 512

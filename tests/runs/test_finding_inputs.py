@@ -8,9 +8,9 @@ import scipy.io
 import scipy.sparse
 from job_support import assert_are_svds, cusolve, names_in, save
 
-from cusolve_cli.jobs.request import Request
-from cusolve_cli.jobs.run import Run
 from cusolve_cli.options import Options
+from cusolve_cli.runs.request import Request
+from cusolve_cli.runs.run import Run
 
 
 def placed(line):

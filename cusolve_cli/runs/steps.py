@@ -7,15 +7,15 @@ from typing import Any
 
 from cusolve_cli.errors import CusolveError, UsageError
 from cusolve_cli.jobs.compute import Computed, Session, can_gather, preview
-from cusolve_cli.jobs.failures import failure_record
-from cusolve_cli.jobs.gathering import Outcome, compute_all, compute_alone
-from cusolve_cli.jobs.loading import Job, Loader
-from cusolve_cli.jobs.request import Request
-from cusolve_cli.jobs.tasks import Task
 from cusolve_cli.report.destinations import require_writable
 from cusolve_cli.report.record import PHASES, Record
 from cusolve_cli.results.saved import read_saved, report_text
 from cusolve_cli.results.writer import ResultWriter
+from cusolve_cli.runs.failures import failure_record
+from cusolve_cli.runs.gathering import Outcome, compute_all, compute_alone
+from cusolve_cli.runs.loading import Job, Loader
+from cusolve_cli.runs.request import Request
+from cusolve_cli.runs.tasks import Task
 
 Loaded = Job | Record
 """A job, or the record of a task that needs no computing: it failed, or was resumed."""

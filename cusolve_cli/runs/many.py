@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError
-from cusolve_cli.jobs.in_process import run_in_process
-from cusolve_cli.jobs.loading import bytes_of
-from cusolve_cli.jobs.request import Request
-from cusolve_cli.jobs.steps import BATCH_BYTES, SMALL_JOB_BYTES, Runner
-from cusolve_cli.jobs.tasks import Task
-from cusolve_cli.jobs.worker import Role, can_fork
 from cusolve_cli.memory import host_free_bytes, usable_cores
 from cusolve_cli.report.record import Record
+from cusolve_cli.runs.in_process import run_in_process
+from cusolve_cli.runs.loading import bytes_of
+from cusolve_cli.runs.request import Request
+from cusolve_cli.runs.steps import BATCH_BYTES, SMALL_JOB_BYTES, Runner
+from cusolve_cli.runs.tasks import Task
+from cusolve_cli.runs.worker import Role, can_fork
 from cusolve_cli.sources import Header
 
 _SAMPLED_FILES = 9
@@ -46,7 +46,7 @@ def run_here(runner: Runner, tasks: list[Task], one_at_a_time: bool) -> Iterator
         return
     if warm == "cpu":  # Once before the fork, and not in each worker.
         session.backend(warm)
-    from cusolve_cli.jobs.pool import Pool
+    from cusolve_cli.runs.pool import Pool
 
     pool = Pool(request, session, tasks, first_offer=batch_size(typical))
     yield from pool.run(roles, warm)

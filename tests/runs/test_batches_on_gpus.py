@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 from job_support import assert_are_svds, cusolve, finish, names_in, save, save_many, start
 
-from cusolve_cli.jobs.channel import Channel, shared_room
+from cusolve_cli.runs.channel import Channel, shared_room
 
 
 def assert_all_on_gpu(outcome, matrices):
@@ -66,7 +66,7 @@ def test_with_no_gpu_every_input_says_so_and_none_falls_back(devices, monkeypatc
 
 def test_helpers_that_send_their_jobs_to_the_main_process_get_the_right_results_back(monkeypatch):
     """The way that jobs take to a GPU, with the CPU computing at the end of it."""
-    monkeypatch.setattr("cusolve_cli.jobs.worker._Worker._place_of", lambda self, job: "main process")
+    monkeypatch.setattr("cusolve_cli.runs.worker._Worker._place_of", lambda self, job: "main process")
     matrices = save_many("runs", 90) | {"m40_wide": save("runs/m40_wide.npy", shape=(3, 90_000))}
     np.save("runs/m20_nan.npy", np.full((6, 6), np.nan))
     outcome = cusolve("svd runs -o out --jobs 3")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable
 
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.jobs.compute import Computed, Inputs, Session, can_gather, compute, compute_together
-from cusolve_cli.jobs.failures import failure_record
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record
+from cusolve_cli.runs.failures import failure_record
 from cusolve_cli.sources import SavedFactors
 
 Outcome = Computed | Record

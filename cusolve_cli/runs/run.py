@@ -7,11 +7,13 @@ from collections.abc import Callable, Generator, Iterator
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.files import atomic
 from cusolve_cli.jobs.compute import Session
-from cusolve_cli.jobs.inputs import Listing, is_special_file
-from cusolve_cli.jobs.pairing import pair
-from cusolve_cli.jobs.request import Request
-from cusolve_cli.jobs.steps import Runner
-from cusolve_cli.jobs.tasks import (
+from cusolve_cli.report.record import Record
+from cusolve_cli.results.writer import ResultWriter
+from cusolve_cli.runs.inputs import Listing, is_special_file
+from cusolve_cli.runs.pairing import pair
+from cusolve_cli.runs.request import Request
+from cusolve_cli.runs.steps import Runner
+from cusolve_cli.runs.tasks import (
     Task,
     linked_paths,
     make_tasks,
@@ -19,8 +21,6 @@ from cusolve_cli.jobs.tasks import (
     require_inputs_spared,
     shard_of,
 )
-from cusolve_cli.report.record import Record
-from cusolve_cli.results.writer import ResultWriter
 
 
 class Run:
@@ -67,11 +67,11 @@ class Run:
 
     def _run(self, runner: Runner, on_phase: Callable[[str], None] | None) -> Generator[Record, None, None]:
         if self._request.scheduler is not None and not self._request.dry_run:
-            from cusolve_cli.jobs.cluster import run_on_cluster
+            from cusolve_cli.runs.cluster import run_on_cluster
 
             yield from run_on_cluster(self._request, self._tasks, on_phase)
         elif self.many:
-            from cusolve_cli.jobs.many import run_here
+            from cusolve_cli.runs.many import run_here
 
             yield from run_here(runner, self._tasks, one_at_a_time=self._has_stream)
         else:
