@@ -10,8 +10,8 @@ from cusolve_cli.api.result import Result
 from cusolve_cli.api.running import run, warn_of
 from cusolve_cli.errors import UsageError
 from cusolve_cli.files.arrays import filled
+from cusolve_cli.files.names import READ_AS
 from cusolve_cli.options import FILLS, Options
-from cusolve_cli.runs.request import READ_AS
 
 Matrix = Any
 """A NumPy, CuPy, SciPy sparse or cupyx sparse array, or anything that `numpy.asarray` takes."""

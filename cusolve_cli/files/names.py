@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 StrPath = str | os.PathLike[str]
 
+READ_AS = ("triplets", "abaqus")
 COMPRESSION_SUFFIXES = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz"}
 _WRITTEN_SUFFIXES = {
     ".npy": "npy",

@@ -7,7 +7,6 @@ from cusolve_cli.errors import UsageError
 from cusolve_cli.options import Options
 
 FORMATS = ("npy", "h5", "npz", "mtx", "mat", "csv")
-READ_AS = ("triplets", "abaqus")
 STANDARD_STREAM = "-"
 
 
