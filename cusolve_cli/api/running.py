@@ -14,7 +14,7 @@ from cusolve_cli.errors import CusolveError, InaccurateError, UnavailableError, 
 from cusolve_cli.files.arrays import is_sparse
 from cusolve_cli.jobs.compute import Computed, Inputs, Session, compute
 from cusolve_cli.options import Options
-from cusolve_cli.report.record import Record, json_value, record_of_error
+from cusolve_cli.report.record import Record, ended_by, json_value, new_record
 from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors
 
 _SECOND_NAMES = {"factor": "apply", "solve": "b", "eig": "mass"}
@@ -31,10 +31,10 @@ def run(options: Options, a: Any, second: Any = None) -> Result:
         computed = compute(inputs, options, _session())
         arrays, factors = _handed_over(computed, matrix, options, gpu)
     except CusolveError as error:
-        error.report = json_value(record_of_error(error, options.command, None))
+        error.report = json_value(ended_by(error, new_record(options.command, None)))
         raise
     computed.record["seconds"]["total"] = time.perf_counter() - started
-    result = Result(arrays, computed.record, factors)
+    result = Result(arrays, dict(computed.record), factors)
     warn_of(result.report["warnings"], stacklevel=4)
     if result.report["status"] == "inaccurate":
         inaccurate = InaccurateError(result.report["error"])
@@ -83,7 +83,7 @@ def _saved(arrays: dict[str, Any], record: Record, options: Options, matrix: Arr
     with _on_device_of(matrix.array):
         original = ArraySource(matrix.array.copy())
     shape, details = matrix.header.shape, dict(record["details"])
-    return SavedFactors(None, record["method"], options.as_dict(), shape, sources, original, details)
+    return SavedFactors(None, str(record["method"]), options.as_dict(), shape, sources, original, details)
 
 
 def _gpu_of(value: Any) -> Any:

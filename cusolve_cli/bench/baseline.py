@@ -8,9 +8,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cusolve_cli.bench.series import case_name
+from cusolve_cli.bench.series import CaseRecord, case_name
 from cusolve_cli.errors import InvalidInputError, UsageError
-from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import counted
 
 _HARDWARE = ("cpu", "threads", "gpu")
@@ -31,7 +30,7 @@ class Baseline:
         if not self._seconds or not all(0 < seconds < math.inf for seconds in self._seconds.values()):
             raise InvalidInputError(f"--baseline {path} holds no usable times. {_HOW_TO_MAKE}")
 
-    def remarks_on(self, planned: list[Record]) -> list[str]:
+    def remarks_on(self, planned: list[CaseRecord]) -> list[str]:
         """Why the comparison is less than whole. Raises if there is none to make, which could never fail."""
         keys = {_key(record) for record in planned}
         if not keys & self._seconds.keys():
@@ -49,7 +48,7 @@ class Baseline:
                 remarks.append(f"{self._path} was measured with {name} {before}, and this run has {now}.")
         return remarks
 
-    def judge(self, record: Record) -> str | None:
+    def judge(self, record: CaseRecord) -> str | None:
         """Adds the comparison to the record, and describes the regression if it is one."""
         before, now = self._seconds.get(_key(record)), record["median_seconds"]
         slowdown = 100 * (now / before - 1) if before and record["status"] == "ok" else None
@@ -75,10 +74,10 @@ def _rows(text: str) -> list[Any]:
     return [{**row, "shape": json.loads(row["shape"])} for row in csv.DictReader(io.StringIO(text))]
 
 
-def _key(record: Record) -> tuple[Any, ...]:
+def _key(record: CaseRecord) -> tuple[Any, ...]:
     what = record["operation"], tuple(record["shape"]), record["dtype"], record.get("precision") == "mixed"
     return *what, record["device"], os.path.basename(record.get("input") or "")
 
 
-def _hardware(record: Record, name: str) -> str:
+def _hardware(record: CaseRecord, name: str) -> str:
     return str(record.get(f"machine.{name}") or record.get("machine", {}).get(name) or "none")

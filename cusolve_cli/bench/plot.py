@@ -5,9 +5,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from cusolve_cli.bench.matrices import work_of
-from cusolve_cli.bench.series import grouped, series_name, size_text
+from cusolve_cli.bench.series import CaseRecord, grouped, series_name, size_text
 from cusolve_cli.report.figures import figure_at
-from cusolve_cli.report.record import Record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 _MARKERS = "osD^v"
 
 
-def save_plot(path: str, records: list[Record]) -> None:
+def save_plot(path: str, records: list[CaseRecord]) -> None:
     """Takes the records that ended ok, of which there is at least one."""
     compared = any(record["speedup"] for record in records)
     devices = sorted({record["device"] for record in records})
@@ -41,17 +40,17 @@ def save_plot(path: str, records: list[Record]) -> None:
         figure.legend(loc="outside right center", fontsize="x-small", frameon=False)
 
 
-def _order(record: Record) -> float:
+def _order(record: CaseRecord) -> float:
     """Of the square matrix that takes as much work."""
     return math.cbrt(work_of(tuple(record["shape"][-2:])))
 
 
-def _line(axes: "Axes", records: list[Record], field: str, **style: Any) -> None:
+def _line(axes: "Axes", records: list[CaseRecord], field: str, **style: Any) -> None:
     if points := [record for record in records if record[field]]:
         axes.plot([_order(record) for record in points], [record[field] for record in points], **style)
 
 
-def _frame(axes: "Axes", records: list[Record]) -> None:
+def _frame(axes: "Axes", records: list[CaseRecord]) -> None:
     sizes = {_order(record): size_text(record) for record in records}
     axes.set(xscale="log", yscale="log", xlabel="size")
     axes.set_xticks(list(sizes), list(sizes.values()), rotation=30, ha="right", fontsize="small")

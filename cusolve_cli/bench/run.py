@@ -7,12 +7,13 @@ from typing import Any
 
 from cusolve_cli.bench.machine import Machine, blas_threads, describe_machine, start_devices
 from cusolve_cli.bench.matrices import SeededSource, flop_count, kind_for, load_input, work_of
+from cusolve_cli.bench.series import CaseRecord
 from cusolve_cli.bench.settings import Operation, Settings, Shape
 from cusolve_cli.bench.timing import Sample, Timer, TooSlowError
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
 from cusolve_cli.jobs.compute import Session
 from cusolve_cli.options import Options
-from cusolve_cli.report.record import SCHEMA, Record, json_value
+from cusolve_cli.report.record import SCHEMA, json_value
 from cusolve_cli.sources import Source
 from cusolve_cli.version import VERSION
 
@@ -38,11 +39,11 @@ class Run:
         with blas_threads(settings.threads):
             self.machine: Machine = describe_machine(self.devices)
 
-    def planned(self) -> list[Record]:
+    def planned(self) -> list[CaseRecord]:
         """The records before any is timed."""
         return [self._new_record(case, device) for case in self._cases for device in self.devices]
 
-    def records(self, on_start: Callable[[Record], None]) -> Iterator[Record]:
+    def records(self, on_start: Callable[[CaseRecord], None]) -> Iterator[CaseRecord]:
         """The smallest come first, so that a time limit costs the largest sizes and no whole operation."""
         timer = Timer(self._session, self._settings.repeat, self._settings.time_limit)
         left = len(self._cases) * len(self.devices)
@@ -77,7 +78,7 @@ class Run:
             raise UsageError(f"There is nothing to time. {reasons[0]}")
         return cases
 
-    def _new_record(self, case: Case, device: str) -> Record:
+    def _new_record(self, case: Case, device: str) -> CaseRecord:
         single, double = ("complex64", "complex128") if self._is_complex else ("float32", "float64")
         return {
             "schema": SCHEMA,
@@ -106,7 +107,7 @@ class Run:
             "machine": self.machine,
         }
 
-    def _measure(self, record: Record, case: Case, source: Source, timer: Timer, cases_left: int) -> None:
+    def _measure(self, record: CaseRecord, case: Case, source: Source, timer: Timer, cases_left: int) -> None:
         operation, device, asked = case.operation, record["device"], self._input and self._settings.named
         if reason := operation.why_unfit(case.shape, case.precision):
             record.update(status="invalid" if asked else "skipped", error=reason)
@@ -133,7 +134,7 @@ class Run:
         seconds = [sample.seconds for sample in samples]
         with_transfer = [sample.with_transfer_seconds for sample in samples]
         median = statistics.median(seconds)
-        flops = flop_count(case.operation.command, worst["method"], case.shape, self._is_complex)
+        flops = flop_count(case.operation.command, str(worst["method"]), case.shape, self._is_complex)
         residuals = [json_value(report["residual"]) for report in reports]
         return {
             **{key: worst[key] for key in ("method", "status", "error", "warnings", "routines")},

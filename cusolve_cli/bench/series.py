@@ -1,36 +1,41 @@
 """What the records of a run say: their names and exit codes, and from which size a GPU wins."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from cusolve_cli.errors import EXIT_CODES
-from cusolve_cli.report.record import Record
+
+CaseRecord = dict[str, Any]
+"""The figures of one case on one device, as docs/bench.md lists them."""
 
 
-def size_text(record: Record) -> str:
+def size_text(record: CaseRecord) -> str:
     return "x".join(map(str, record["shape"]))
 
 
-def series_name(record: Record) -> str:
+def series_name(record: CaseRecord) -> str:
     return f"{record['operation']}, {'mixed' if record['precision'] == 'mixed' else record['dtype']}"
 
 
-def case_name(record: Record) -> str:
+def case_name(record: CaseRecord) -> str:
     return f"{series_name(record)}, {size_text(record)} on {record['device']}"
 
 
-def exit_code(record: Record) -> int:
+def exit_code(record: CaseRecord) -> int:
     """A case that is too large or too slow is a finding, and no failure."""
     return 0 if record["status"] in ("skipped", "unavailable") else EXIT_CODES[record["status"]]
 
 
-def grouped(records: Iterable[Record], name_of: Callable[[Record], str]) -> dict[str, list[Record]]:
-    groups: dict[str, list[Record]] = {}
+def grouped(
+    records: Iterable[CaseRecord], name_of: Callable[[CaseRecord], str]
+) -> dict[str, list[CaseRecord]]:
+    groups: dict[str, list[CaseRecord]] = {}
     for record in records:
         groups.setdefault(name_of(record), []).append(record)
     return groups
 
 
-def crossovers(series: list[Record]) -> list[str]:
+def crossovers(series: list[CaseRecord]) -> list[str]:
     """A sentence for each GPU that was set against the CPU. The series ascends in size."""
     compared = grouped((record for record in series if record["speedup"]), lambda record: record["device"])
     return [
@@ -40,7 +45,7 @@ def crossovers(series: list[Record]) -> list[str]:
     ]
 
 
-def _where_it_wins(records: list[Record], field: str) -> str:
+def _where_it_wins(records: list[CaseRecord], field: str) -> str:
     """A win counts as the start only if no larger size loses."""
     wins = [size_text(record) for record in records if record[field] > 1]
     start = max((place + 1 for place, record in enumerate(records) if record[field] <= 1), default=0)

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from cusolve_cli.bench.machine import Machine
-from cusolve_cli.bench.series import crossovers, grouped, series_name, size_text
-from cusolve_cli.report.record import Record
+from cusolve_cli.bench.series import CaseRecord, crossovers, grouped, series_name, size_text
 from cusolve_cli.report.text import counted, labelled, listed, plain, styled
 
 
@@ -47,11 +46,11 @@ def machine_lines(machine: Machine, stream: TextIO) -> str:
     return labelled(rows, stream, label_width=4)
 
 
-def results_table(records: list[Record], stream: TextIO) -> str:
+def results_table(records: list[CaseRecord], stream: TextIO) -> str:
     columns = [column for column in _COLUMNS if any(_shown(record, column[1]) for record in records)]
     heading = [*_NAMES, *(title for title, _, _ in columns)]
 
-    def cells(record: Record) -> list[str]:
+    def cells(record: CaseRecord) -> list[str]:
         figures = [text(record[key]) if _shown(record, key) else "-" for _, key, text in columns]
         return [size_text(record), record["device"], record["method"] or "-", *figures]
 
@@ -61,7 +60,7 @@ def results_table(records: list[Record], stream: TextIO) -> str:
         pads = [str.ljust] * len(_NAMES) + [str.rjust] * len(columns)
         return "  " + "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=False))
 
-    def lines(name: str, series: list[Record]) -> Iterator[str]:
+    def lines(name: str, series: list[CaseRecord]) -> Iterator[str]:
         yield styled(name, "bold", stream)
         yield styled(aligned(heading), "dim", stream)
         for record in series:
@@ -76,6 +75,6 @@ def results_table(records: list[Record], stream: TextIO) -> str:
     return "\n\n".join("\n".join(lines(*group)) for group in grouped(records, series_name).items())
 
 
-def _shown(record: Record, key: str) -> bool:
+def _shown(record: CaseRecord, key: str) -> bool:
     no_transfer = key == "with_transfer_seconds" and record["device"] == "cpu"
     return record.get(key) not in (None, []) and not no_transfer

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cusolve_cli.bench.series import case_name, exit_code
+from cusolve_cli.bench.series import CaseRecord, case_name, exit_code
 from cusolve_cli.bench.settings import (
     DEFAULT_REPEAT,
     DEFAULT_SIZES,
@@ -19,7 +19,6 @@ from cusolve_cli.cli.helptext import Command
 from cusolve_cli.cli.interrupts import second_interrupt_kills
 from cusolve_cli.cli.shared import PATH, REPORTS, completing, flag, valued
 from cusolve_cli.errors import UsageError
-from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import is_terminal, json_line, print_error, print_warning, write_line
 
 if TYPE_CHECKING:
@@ -134,17 +133,17 @@ def _check_destinations(report: str | None, plot: str | None, spec: str | None, 
 
 def _measure(
     run: "Run", baseline: "Baseline | None", report: str | None, as_json: bool, quiet: bool
-) -> list[Record]:
+) -> list[CaseRecord]:
     from cusolve_cli.bench.table import machine_lines, results_table
     from cusolve_cli.report.export import reporting
     from cusolve_cli.report.progress import LiveLine, Phases
 
-    records: list[Record] = []
+    records: list[CaseRecord] = []
     errors: list[str | None] = []
     count, progress = len(run.planned()), Phases("bench")
     line = LiveLine(progress.render if is_terminal(sys.stderr) and not quiet else None)
 
-    def announce(record: Record) -> None:
+    def announce(record: CaseRecord) -> None:
         progress.title, progress.phase = f"{len(records) + 1} of {count}: {case_name(record)}", "timing"
 
     try:
@@ -173,7 +172,7 @@ def _measure(
     return records
 
 
-def _plot(path: str, records: list[Record]) -> None:
+def _plot(path: str, records: list[CaseRecord]) -> None:
     from cusolve_cli.bench.plot import save_plot
 
     if timed := [record for record in records if record["status"] == "ok"]:
@@ -182,6 +181,6 @@ def _plot(path: str, records: list[Record]) -> None:
         print_warning(f"--plot {path} was not drawn: no case ended ok.")
 
 
-def _exit_code(records: list[Record]) -> int:
+def _exit_code(records: list[CaseRecord]) -> int:
     regressed = any(record.get("regression") for record in records)
     return max(EXIT_REGRESSION if regressed else 0, *map(exit_code, records))

@@ -89,10 +89,10 @@ def _display(request: Request, run: "Run", style: "Style") -> "OneDisplay | Many
 
 def _record_refusal(error: CusolveError, request: Request, style: "Style", extras: "ExtraFiles") -> None:
     """A script that reads the records learns why nothing ran, and finds no stale report."""
-    from cusolve_cli.report.record import record_of_error
+    from cusolve_cli.report.record import ended_by, new_record
     from cusolve_cli.report.text import json_line, write_line
 
-    records = [record_of_error(error, request.options.command, name) for name in request.inputs]
+    records = [ended_by(error, new_record(request.options.command, name)) for name in request.inputs]
     if style.as_json:
         for record in records:
             write_line(json_line(record), style.stream)

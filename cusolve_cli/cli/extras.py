@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, UsageError
 from cusolve_cli.report.destinations import for_shard, require_not_input
-from cusolve_cli.report.export import Add, check_report_path, is_csv_report, reporting
+from cusolve_cli.report.export import check_report_path, is_csv_report, reporting
 from cusolve_cli.report.figures import check_plot_path
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import print_warning
@@ -58,7 +58,7 @@ class ExtraFiles:
                 add(record)
 
     @contextlib.contextmanager
-    def written(self) -> Iterator[Add]:
+    def written(self) -> Iterator[Callable[[Record], None]]:
         """Yields the function that takes each record."""
         with reporting(self._report) as add_to_report, self._plotting() as add_to_plot:
 
@@ -69,7 +69,7 @@ class ExtraFiles:
             yield add
 
     @contextlib.contextmanager
-    def _plotting(self) -> Iterator[Add]:
+    def _plotting(self) -> Iterator[Callable[[Record], None]]:
         """The values are read back from where they went: a worker or an earlier run may have made them."""
         if self._plot is None:
             yield lambda record: None
@@ -117,7 +117,7 @@ def _factored_matrices(run: Run) -> Iterator[str]:
 
 
 def _saved_values(record: Record) -> Any:
-    path, name = record["output"], "S" if record["command"] == "svd" else "W"
+    path, name = str(record["output"]), "S" if record["command"] == "svd" else "W"
     saved = read_saved(path)
     return (files.open_matrix(path) if saved is None else saved.open_array(name)).read()
 

@@ -8,7 +8,7 @@ import click
 from cusolve_cli.cli.helptext import Command
 from cusolve_cli.cli.shared import FILL_OPTION, PATH, READ_AS_OPTION
 from cusolve_cli.errors import EXIT_CODES
-from cusolve_cli.report.record import Record
+from cusolve_cli.report.record import InfoRecord, input_shape
 from cusolve_cli.report.table import input_name
 from cusolve_cli.report.text import (
     counted,
@@ -82,9 +82,9 @@ def command(
     sys.exit(code)
 
 
-def _rows(record: Record) -> Iterator[tuple[str, str]]:
+def _rows(record: InfoRecord) -> Iterator[tuple[str, str]]:
     facts, details = record["input"], record["details"]
-    shape = facts["shape"]
+    shape = input_shape(record)
     kind = {1: ", a vector", 2: ""}.get(len(shape), f", a stack of {shape_text(shape[-2:])} matrices")
     yield "format", _FORMAT_NAMES[details["format"]]
     yield "shape", shape_text(shape) + kind
@@ -99,7 +99,7 @@ def _rows(record: Record) -> Iterator[tuple[str, str]]:
         yield "note", f"NaN or Inf in {counted(details['not_finite'], 'place')}, which the norm leaves out"
 
 
-def _symmetry_text(record: Record) -> str:
+def _symmetry_text(record: InfoRecord) -> str:
     details = record["details"]
     shapes = {"lower": "lower triangular", "upper": "upper triangular", "diagonal": "diagonal"}
     declared = details["declared_symmetry"]

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,13 +11,12 @@ from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.arrays import Array, filled, read_or_map
 from cusolve_cli.options import Options
-from cusolve_cli.report.record import Record, json_value, new_record
+from cusolve_cli.report.record import InfoRecord, Record, ended_by, json_value, new_record
 from cusolve_cli.results.saved import read_saved
 from cusolve_cli.runs.inputs import Listing
 from cusolve_cli.runs.request import Request
 from cusolve_cli.sources import Source
 
-_FIELDS = ("schema", "version", "command", "status", "input", "details", "warnings", "error")
 _TILE = 512
 _BLOCK_VALUES = 1 << 20
 _ROUNDING_STEPS = 30
@@ -25,7 +24,7 @@ _ROUNDING_STEPS = 30
 
 def describe(
     inputs: tuple[str, ...], dataset: str | None, reading: files.Reading, pattern: str | None, recursive: bool
-) -> Iterator[Record]:
+) -> Iterator[InfoRecord]:
     """Failures are records too. Directories and globs expand as they do for `svd`."""
     inputs = tuple(path for spec in inputs for path in _array_files(spec))
     request = Request(Options("svd"), inputs, dataset=dataset, pattern=pattern, recursive=recursive)
@@ -52,32 +51,30 @@ def _array_files(spec: str) -> list[str]:
     return [os.path.join(spec, name) for name in os.listdir(spec) if files.format_of_suffix(name)]
 
 
-def _blank_record(path: str | None) -> Record:
-    record = new_record("info", path)
-    return {name: record[name] for name in _FIELDS}
+def _brief(record: Record) -> InfoRecord:
+    return cast(
+        InfoRecord, {name: value for name, value in record.items() if name in InfoRecord.__annotations__}
+    )
 
 
-def _failure(path: str, error: CusolveError) -> Record:
-    return _blank_record(path) | {"status": error.status, "error": str(error)}
+def _failure(path: str, error: CusolveError) -> InfoRecord:
+    return _brief(ended_by(error, new_record("info", path)))
 
 
-def _record(source: Source, reading: files.Reading) -> Record:
+def _record(source: Source, reading: files.Reading) -> InfoRecord:
     header = source.header
-    shape = list(header.shape)
+    record = new_record("info", header.path, header)
     if reading.transpose:
-        shape[-2:] = reversed(shape[-2:])
-    record = _blank_record(header.path)
-    storage = "sparse" if header.sparse else "dense"
-    record["input"].update(dataset=header.dataset, shape=shape, dtype=header.dtype.name, storage=storage)
+        record["input"]["shape"] = [*header.shape[:-2], *reversed(header.shape[-2:])]
     record["details"] = {"format": header.format, "declared_symmetry": header.symmetry}
     try:
         source = filled(source, reading)
         with np.errstate(all="ignore"):
             record["details"] |= json_value(_measure(source).summary(reading.transpose))
     except CusolveError as error:
-        record.update(status=error.status, error=str(error))
+        ended_by(error, record)
     record["warnings"] = source.warnings
-    return record
+    return _brief(record)
 
 
 class _Figures:

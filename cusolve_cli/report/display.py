@@ -107,6 +107,6 @@ def _show_remarks(record: Record, among_many: bool) -> None:
 
 
 def _naming_input(record: Record, message: str) -> str:
-    path = record["input"]["path"]
+    path = str(record["input"]["path"])
     named = ("standard input" if path == "-" else path).lower() in message.lower()
     return message if named else f"{input_name(record)}: {message}"

@@ -5,11 +5,10 @@ import csv
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from cusolve_cli.report.destinations import make_parent, require_writable, suffix_of, writing_errors
-from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import json_line, plain
 
 SUFFIXES = (".jsonl", ".json", ".csv")
@@ -17,7 +16,7 @@ _CSV_START = b"schema,version,command,"
 _JSON_END = b"\n]\n"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
-Add = Callable[[Record], None]
+Add = Callable[[Mapping[str, Any]], None]
 
 
 def check_report_path(path: str) -> None:
@@ -45,7 +44,7 @@ def reporting(path: str | None) -> Iterator[Add]:
         make_parent(path)
         report = kinds[suffix_of("--report", path, SUFFIXES)](path)
 
-    def add(record: Record) -> None:
+    def add(record: Mapping[str, Any]) -> None:
         with writing_errors(f"--report {path}"):
             report.add(record)
 
@@ -56,7 +55,7 @@ def reporting(path: str | None) -> Iterator[Add]:
             report.file.close()
 
 
-def _flatten(record: Record, prefix: str = "") -> dict[str, Any]:
+def _flatten(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """One level, with dotted names. Each check is keyed by its name, and any other list stays whole."""
     flat: dict[str, Any] = {}
     for key, value in record.items():
@@ -79,7 +78,7 @@ class _ReportFile(ABC):
         self.size = 0
 
     @abstractmethod
-    def add(self, record: Record) -> None: ...
+    def add(self, record: Mapping[str, Any]) -> None: ...
 
     def replace_end(self, old: bytes, new: bytes) -> None:
         """Write `new` over the file's last bytes, `old`. Undoing a failed write takes no more room."""
@@ -102,7 +101,7 @@ class _ReportFile(ABC):
 
 
 class _JsonLines(_ReportFile):
-    def add(self, record: Record) -> None:
+    def add(self, record: Mapping[str, Any]) -> None:
         self.replace_end(b"", f"{json_line(record)}\n".encode())
 
 
@@ -120,7 +119,7 @@ class _JsonList(_ReportFile):
                 os.remove(os.path.realpath(path))
             raise
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Mapping[str, Any]) -> None:
         self.replace_end(_JSON_END, (self.separator + json_line(record)).encode() + _JSON_END)
         self.separator = ",\n"
 
@@ -134,7 +133,7 @@ class _Csv(_ReportFile):
         super().__init__(path)
         self.columns: list[str] = []
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Mapping[str, Any]) -> None:
         row = {_cell(name): _cell(value) for name, value in _flatten(record).items()}
         added = [name for name in row if name not in self.columns]
         columns = self.columns + added

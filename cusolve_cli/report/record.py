@@ -1,24 +1,79 @@
-"""The record of one input: plain JSON values, in the order that `--json` prints them."""
+"""The record of one input: a plain dict of JSON values, with a type for each field. Imports no NumPy."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.version import VERSION
 
+if TYPE_CHECKING:
+    from cusolve_cli.sources import Header
+
 SCHEMA = 1
 PHASES = ("startup", "read", "compute", "check", "write", "total")
 
-Record = dict[str, Any]
+
+class InputEntry(TypedDict):
+    """What the input is. All but the path are None until its header has been read."""
+
+    path: str | None
+    dataset: str | None
+    shape: list[int] | None
+    dtype: str | None
+    storage: str | None
 
 
-def new_record(command: str, path: str | None) -> Record:
+class CheckEntry(TypedDict):
+    """One check, at the matrix where it did worst. A number that is not finite is None."""
+
+    name: str
+    value: float | None
+    limit: float | None
+    passed: bool
+    how: str
+
+
+class InfoRecord(TypedDict):
+    """The fields that need no computation. `cusolve info` prints only these."""
+
+    schema: int
+    version: str
+    command: str
+    status: str
+    input: InputEntry
+    details: dict[str, Any]
+    warnings: list[str]
+    error: str | None
+
+
+class Record(InfoRecord):
+    """docs/reports.md says what each field means."""
+
+    device: str | None
+    dtype: str | None
+    method: str | None
+    reason: str | None
+    routines: list[str]
+    residual: float | None
+    checks: list[CheckEntry]
+    seconds: dict[str, float]
+    """One entry for each of `PHASES`."""
+    output: str | None
+    resumed: NotRequired[bool]
+
+
+def new_record(command: str, path: str | None, header: "Header | None" = None) -> Record:
+    """Build a record, with its fields in the order that `--json` prints. Every record starts here."""
+    entry = InputEntry(path=path, dataset=None, shape=None, dtype=None, storage=None)
+    if header is not None:
+        entry["dataset"], entry["shape"] = header.dataset, list(header.shape)
+        entry["dtype"], entry["storage"] = header.dtype.name, "sparse" if header.sparse else "dense"
     return {
         "schema": SCHEMA,
         "version": VERSION,
         "command": command,
         "status": "ok",
-        "input": {"path": path, "dataset": None, "shape": None, "dtype": None, "storage": None},
+        "input": entry,
         "device": None,
         "dtype": None,
         "method": None,
@@ -34,11 +89,16 @@ def new_record(command: str, path: str | None) -> Record:
     }
 
 
-def record_of_error(error: CusolveError, command: str, path: str | None) -> Record:
-    """The record of a job that ended in this error, with whatever the job had learned by then."""
-    record = error.report or new_record(command, path)
-    record.update(status=error.status, error=str(error))
+def ended_by(error: CusolveError, record: Record) -> Record:
+    """Give the error's status and message to the record that it carries, or else to this one."""
+    record = cast(Record, error.report or record)
+    record["status"], record["error"] = error.status, str(error)
     return record
+
+
+def input_shape(record: InfoRecord) -> tuple[int, ...]:
+    """The input's shape, which is empty if its header was never read."""
+    return tuple(record["input"]["shape"] or ())
 
 
 def json_value(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cusolve_cli.report.figures import figure_at
-from cusolve_cli.report.record import Record
+from cusolve_cli.report.record import Record, input_shape
 from cusolve_cli.report.table import input_name
 from cusolve_cli.report.text import plain
 
@@ -36,7 +36,7 @@ class SpectrumPlot:
     def add(self, record: Record, values: Values) -> None:
         name = _shortened(input_name(record))
         # Text and MATLAB files do not keep a vector's shape.
-        stack = record["input"]["shape"][:-2]
+        stack = input_shape(record)[:-2]
         values = values.reshape(*stack, values.size // max(math.prod(stack), 1))
         self.inputs += 1
         self.subject = name if self.inputs == 1 else f"{self.inputs:,} inputs"

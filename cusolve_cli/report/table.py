@@ -1,10 +1,10 @@
 """One record as a compact table for people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TextIO
 
 from cusolve_cli.memory import format_bytes
-from cusolve_cli.report.record import PHASES, Record
+from cusolve_cli.report.record import PHASES, InfoRecord, Record, input_shape
 from cusolve_cli.report.text import labelled, listed, plain, seconds_text, shape_text, styled
 
 Rows = Iterator[tuple[str, str]]
@@ -18,7 +18,7 @@ def status_text(status: str, stream: TextIO, width: int = 0) -> str:
     return styled(status.ljust(width), {"ok": "green", "inaccurate": "yellow"}.get(status, "red"), stream)
 
 
-def input_name(record: Record) -> str:
+def input_name(record: InfoRecord) -> str:
     path, dataset = record["input"]["path"], record["input"]["dataset"]
     name = "standard input" if path == "-" else path
     return f"{name}:{dataset}" if dataset else str(name)
@@ -63,13 +63,13 @@ def _place(output: str) -> str:
 
 def _input_row(record: Record) -> tuple[str, str]:
     facts = record["input"]
-    text = f"{shape_text(facts['shape'])}, {facts['dtype']}, {facts['storage']}"
+    text = f"{shape_text(input_shape(record))}, {facts['dtype']}, {facts['storage']}"
     if record["dtype"] not in (None, facts["dtype"]):
         text += f", computed in {record['dtype']}"
     return "input", text
 
 
-def _method_text(attempt: Record) -> str:
+def _method_text(attempt: Mapping[str, Any]) -> str:
     return f"{attempt['method']} on {attempt['device']}: {attempt['reason']}"
 
 
@@ -79,7 +79,7 @@ def _finding_rows(record: Record) -> Rows:
         not_finite = "inf" if details.get("infinite") else "not finite"
         values = [_spectral_value(value, not_finite) for value in details["leading"]]
         text = listed(values + (["..."] if _has_more_values(record) else []))
-        yield "values", text + (" (of the first matrix)" if len(record["input"]["shape"]) > 2 else "")
+        yield "values", text + (" (of the first matrix)" if len(input_shape(record)) > 2 else "")
     facts = [
         f"{name.replace('_', ' ')} {_named_detail_text(name, value)}"
         for name, value in details.items()
@@ -92,7 +92,7 @@ def _finding_rows(record: Record) -> Rows:
 
 
 def _has_more_values(record: Record) -> bool:
-    count = record["details"].get("kept") or min(record["input"]["shape"][-2:])
+    count = record["details"].get("kept") or min(input_shape(record)[-2:])
     return not isinstance(count, int) or count > len(record["details"]["leading"])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, InvalidInputError
+from cusolve_cli.report.record import input_shape
 from cusolve_cli.results.fingerprint import content_digest
 from cusolve_cli.results.saved import SavedResult
 from cusolve_cli.sources import ArraySource, SavedFactors, Source
@@ -22,9 +23,9 @@ def open_factors(saved: SavedResult) -> SavedFactors:
         )
     return SavedFactors(
         path=saved.path,
-        method=saved.record["method"],
+        method=str(saved.record["method"]),
         options=saved.section["options"],
-        shape=tuple(saved.record["input"]["shape"]),
+        shape=input_shape(saved.record),
         arrays={name: _open_array(saved, name) for name in saved.arrays},
         original=_open_original(saved),
         details=saved.record["details"],

@@ -3,7 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, InvalidInputError
@@ -127,7 +127,7 @@ def read_saved(path: str) -> SavedResult | None:
     assert isinstance(record, dict)
     if section["format_version"] <= FORMAT_VERSION and not _is_well_formed(record, section, is_folder):
         return None
-    return SavedResult(path, is_folder, record, section)
+    return SavedResult(path, is_folder, cast(Record, record), section)
 
 
 def _folder_report(path: str) -> bytes | None:
@@ -142,7 +142,7 @@ def _container_report(path: str) -> str | None:
     return files.read_report(path) if os.path.isfile(path) else None
 
 
-def _is_well_formed(record: Record, section: dict[str, Any], is_folder: bool) -> bool:
+def _is_well_formed(record: dict[str, Any], section: dict[str, Any], is_folder: bool) -> bool:
     if not all(isinstance(section.get(key), kind) for key, kind in _SECTION_TYPES.items()):
         return False
     array_keys = {"shape", "dtype", "file", "bytes"} if is_folder else {"shape", "dtype"}

@@ -1,20 +1,26 @@
 """Turn whatever ends one input's job into its record, so that the run can go on. Imports no NumPy."""
 
 import os
+from typing import TYPE_CHECKING
 
 from cusolve_cli.errors import CusolveError, FailedError, UnavailableError
-from cusolve_cli.report.record import Record, record_of_error
+from cusolve_cli.report.record import Record, ended_by, new_record
 from cusolve_cli.report.text import print_traceback
 
+if TYPE_CHECKING:
+    from cusolve_cli.sources import Header
 
-def failure_record(error: Exception, command: str, path: str | None) -> Record:
+
+def failure_record(
+    error: Exception, command: str, path: str | None, header: "Header | None" = None
+) -> Record:
     if is_debugging():
         print_traceback(error)
-    if isinstance(error, CusolveError):
-        return record_of_error(error, command, path)
     if isinstance(error, MemoryError):
-        return record_of_error(UnavailableError(f"{path}: out of memory. {error}".strip()), command, path)
-    return record_of_error(FailedError(f"{path}: {own_fault(error)}"), command, path)
+        error = UnavailableError(f"{path}: out of memory. {error}".strip())
+    if not isinstance(error, CusolveError):
+        error = FailedError(f"{path}: {own_fault(error)}")
+    return ended_by(error, new_record(command, path, header))
 
 
 def is_debugging() -> bool:
@@ -34,4 +40,4 @@ def lost_record(command: str, path: str, how: str) -> Record:
         f"{path}: the worker that had it died again and again ({how}). It may need more memory: "
         "try it alone, or with fewer workers."
     )
-    return record_of_error(error, command, path)
+    return ended_by(error, new_record(command, path))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from cusolve_cli.errors import CusolveError, UsageError
+from cusolve_cli.errors import UsageError
 from cusolve_cli.jobs.compute import Computed, Session, can_gather, preview
 from cusolve_cli.report.destinations import require_writable
 from cusolve_cli.report.record import PHASES, Record
@@ -136,7 +136,7 @@ class Runner:
             raise
         except Exception as error:
             failure = self._failure(error, job.task, job)
-            record.update(status=failure["status"], error=failure["error"], output=None)
+            record.update({"status": failure["status"], "error": failure["error"], "output": None})
         if record["output"] is None or not destination.has_report:
             stop_clock()
         return record
@@ -164,25 +164,17 @@ class Runner:
         return record
 
     def _failure(self, error: Exception, task: Task, job: Job | None) -> Record:
-        record = failure_record(error, self.request.options.command, task.path)
-        header = job.header if job else None
-        if header is not None and not (isinstance(error, CusolveError) and error.report):
-            record["input"].update(
-                dataset=header.dataset,
-                shape=list(header.shape),
-                dtype=header.dtype.name,
-                storage="sparse" if header.sparse else "dense",
-            )
+        record = failure_record(error, self.request.options.command, task.path, job.header if job else None)
         return _with_earlier_result(record, task)
 
 
 def _with_earlier_result(record: Record, task: Task) -> Record:
     """So that nobody takes a stale result for this run's."""
     destination = task.destination
-    refused = record["status"] == UsageError.status or record["error"].startswith("Cannot replace")
+    refused = record["status"] == UsageError.status or str(record["error"]).startswith("Cannot replace")
     if destination.form == "text" or refused:
         return record
     stays = os.path.isfile(destination.path) if destination.form == "array" else read_saved(destination.path)
     if stays:
-        record["error"] += f" The earlier result, {destination.path}, is unchanged."
+        record["error"] = f"{record['error']} The earlier result, {destination.path}, is unchanged."
     return record

@@ -11,7 +11,7 @@ from cusolve_cli.jobs.compute.spans import run_stack
 from cusolve_cli.jobs.compute.summary import summarize
 from cusolve_cli.jobs.compute.together import can_gather, compute_together
 from cusolve_cli.options import Options
-from cusolve_cli.report.record import Record
+from cusolve_cli.report.record import Record, ended_by
 
 __all__ = ["Computed", "Inputs", "Session", "can_gather", "compute", "compute_together", "preview"]
 
@@ -37,7 +37,7 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
         attempts = [
             attempt for attempt in plan.attempts(job.facts, job.reading, session) if not attempt.standby
         ]
-    record.update(device=attempts[0].device, method=attempts[0].method, reason=attempts[0].reason)
+    record.update({"device": attempts[0].device, "method": attempts[0].method, "reason": attempts[0].reason})
     record["details"]["plan"] = [
         {
             "method": attempt.method,
@@ -68,8 +68,7 @@ def _reported_in(record: Record) -> Iterator[None]:
             raise UnavailableError(f"The host ran out of memory: {error}.") from error
     except CusolveError as error:
         error.args = (_naming_the_file(record, str(error)),)
-        error.report = record
-        record.update(status=error.status, error=str(error))
+        error.report = dict(ended_by(error, record))
         raise
 
 

@@ -40,11 +40,9 @@ class Computed:
 def start_record(inputs: Inputs, options: Options) -> Record:
     a = inputs.a
     header = saved.header_of(a) if isinstance(a, SavedFactors) else a.header
-    record = new_record(options.command, header.path)
-    storage = "factors" if isinstance(a, SavedFactors) else "sparse" if header.sparse else "dense"
-    record["input"].update(
-        dataset=header.dataset, shape=list(header.shape), dtype=header.dtype.name, storage=storage
-    )
+    record = new_record(options.command, header.path, header)
+    if isinstance(a, SavedFactors):
+        record["input"]["storage"] = "factors"
     return record
 
 

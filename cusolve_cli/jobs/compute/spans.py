@@ -94,7 +94,7 @@ def _read_span(job: Job, start: int) -> "DenseOperands | SparseOperands":
     with job.phase("startup"):
         attempts = plan.attempts(facts, job.reading, job.session)
     first, spare = attempts[0], next((one for one in attempts if one.standby), None)
-    job.record.update(device=first.device)
+    job.record["device"] = first.device
     if stays_sparse(facts, job.reading):
         from cusolve_cli.jobs.compute.sparse_operands import SparseOperands
 

@@ -11,7 +11,7 @@ from cusolve_cli.jobs.compute.job import Job
 from cusolve_cli.jobs.compute.ladder import Trial
 from cusolve_cli.jobs.compute.result_arrays import result_arrays
 from cusolve_cli.jobs.compute.spans import Findings
-from cusolve_cli.report.record import json_value
+from cusolve_cli.report.record import CheckEntry, json_value
 
 LEADING = 6
 _MEMBERS_NAMED = 3
@@ -44,7 +44,7 @@ def summarize(job: Job, findings: Findings) -> dict[str, Any]:
     record["residual"] = record["checks"][0]["value"] if record["checks"] else None
     record["details"] = _details(job, answering) | record["details"]
     if problems:
-        record.update(status="inaccurate", error=_problems_in_words(job, problems))
+        record.update({"status": "inaccurate", "error": _problems_in_words(job, problems)})
     if job.leading:
         indices = [np.unravel_index(member, job.leading) for member in problems]
         record["details"]["failed"] = json_value(
@@ -60,19 +60,19 @@ def leading_values(values: Host) -> list[Any]:
 
 def _describe_method(job: Job, main: Trial, trials: list[Trial]) -> None:
     record, attempt = job.record, main.attempt
-    record.update(device=attempt.device, method=attempt.method, reason=attempt.reason)
+    record.update({"device": attempt.device, "method": attempt.method, "reason": attempt.reason})
     record["routines"] = list(dict.fromkeys(name for trial in trials for name in trial.routines))
     given_up = record["details"].get("attempts", [])
     own = {"method": attempt.method, "variant": attempt.variant, "device": attempt.device}
     earlier = [entry for entry in given_up if any(entry[key] != own[key] for key in own)]
     others = {trial.attempt.method for trial in trials if trial.answers.any()} - {attempt.method}
     if others:
-        record["reason"] += f"; some matrices took {' or '.join(sorted(others))}"
+        record["reason"] = f"{attempt.reason}; some matrices took {' or '.join(sorted(others))}"
     elif earlier:
         name = " ".join(filter(None, (earlier[-1]["variant"], earlier[-1]["method"])))
         problem = earlier[-1]["problem"]
         problem = "the" + problem[3:] if problem.startswith("The ") else problem
-        record["reason"] += f"; {name} gave way: {problem}"
+        record["reason"] = f"{attempt.reason}; {name} gave way: {problem}"
     else:
         record["details"].pop("attempts", None)
 
@@ -101,9 +101,9 @@ def _problems_in_words(job: Job, problems: dict[int, str]) -> str:
     return f"{count} The first is {job.member_name(member)}: {message}"
 
 
-def _worst_checks(answering: list[Trial]) -> list[dict[str, Any]]:
+def _worst_checks(answering: list[Trial]) -> list[CheckEntry]:
     """Each check at the member where it came closest to its limit, or went furthest past it."""
-    worst: dict[str, tuple[float, dict[str, Any]]] = {}
+    worst: dict[str, tuple[float, CheckEntry]] = {}
     for trial in answering:
         answers = trial.answers
         for check in trial.checks:

@@ -56,7 +56,8 @@ def compute_together(inputs: list[Inputs], options: Options, session: Session) -
         for member, arrays, fields in _members(alone, trial):
             if member not in unusual:
                 record = start_record(inputs[member], options)
-                record.update(fields, dtype=alone.record["dtype"], seconds=dict(seconds))
+                record.update(fields)
+                record["dtype"], record["seconds"] = alone.record["dtype"], dict(seconds)
                 record["details"]["stacked_with"] = len(trial.members) - 1
                 record["warnings"] = [
                     w
@@ -93,7 +94,7 @@ def _stacked_seconds(inputs: list[Inputs], alone: Job) -> Source | None:
     return ArraySource(values[:, None, :] if alone.options.transpose else values[:, :, None])
 
 
-def _members(alone: Job, trial: Trial) -> Iterator[tuple[int, dict[str, Any], dict[str, Any]]]:
+def _members(alone: Job, trial: Trial) -> Iterator[tuple[int, dict[str, Any], Any]]:
     """For each member that ended well: its index, its arrays and the fields of its record."""
     outcome, attempt = trial.outcome, trial.attempt
     clean = trial.answers
