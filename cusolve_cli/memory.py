@@ -1,25 +1,26 @@
-"""The host's memory and cores, and sizes in words."""
+"""The memory and cores that this process may use, and sizes in words."""
 
 import functools
+import math
 import os
 from pathlib import Path
 
-_CGROUP_FILES = (
-    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
-    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "total_rss"),
-)
+_PROCESS = Path("/proc/self")
+# For versions 2 and 1 of cgroups: the file with the limit, and the kinds of use that cannot be reclaimed.
+_MEMORY_LIMITS = {"memory.max": ("anon", "shmem"), "memory.limit_in_bytes": ("total_rss", "total_shmem")}
+_UNLIMITED_BYTES = 2**62
 
 
 def host_free_bytes() -> int:
-    """What this process can still allocate, within its container's limit if it has one."""
-    free = _field("/proc/meminfo", "MemAvailable:")
-    free = free * 1024 if free is not None else _physical_bytes()
-    for limit_file, usage_file, usage_field in _CGROUP_FILES:
-        try:
-            limit = int(Path(limit_file).read_text())
-        except (OSError, ValueError):
-            continue
-        free = min(free, limit - (_field(usage_file, usage_field) or 0))
+    """What this process can still allocate, within the limits of its container or its batch job."""
+    available = _fields(Path("/proc/meminfo")).get("MemAvailable:")
+    free = _physical_bytes() if available is None else available * 1024
+    for group in _cgroups("memory"):
+        for limit_file, kinds in _MEMORY_LIMITS.items():
+            limit = _text(group / limit_file).strip()
+            if limit.isdigit() and int(limit) < _UNLIMITED_BYTES:
+                used = _fields(group / "memory.stat")
+                free = min(free, int(limit) - sum(used.get(kind, 0) for kind in kinds))
     return max(free, 0)
 
 
@@ -34,7 +35,23 @@ def keep_freed_memory(block_bytes: int) -> None:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, or fewer if its CPU time is rationed."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, core_quota() or cores)
+
+
+@functools.cache
+def core_quota() -> int | None:
+    """How many cores' worth of time the cgroups allow, as `docker run --cpus` sets it. Rounded up."""
+    quotas = []
+    for group in _cgroups("cpu"):
+        # Version 2 has the quota and the period in one file. No limit is "max" there, and -1 in version 1.
+        words = " ".join(
+            _text(group / f"cpu.{name}") for name in ("max", "cfs_quota_us", "cfs_period_us")
+        ).split()
+        if len(words) == 2 and words[0].isdigit():
+            quotas.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(quotas, default=None)
 
 
 def format_bytes(count: float) -> str:
@@ -45,16 +62,39 @@ def format_bytes(count: float) -> str:
     return f"{count:.3g} PB"
 
 
-def _field(path: str, name: str) -> int | None:
+@functools.cache
+def _cgroups(controller: str) -> list[Path]:
+    """The folders of this process's cgroup and of those above it. A limit on any of them binds."""
+    paths: dict[str, Path] = {}
+    for line in _text(_PROCESS / "cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        paths |= dict.fromkeys(controllers.split(","), Path(path))
+    # Version 1 names its controllers, and version 2 has those that are left.
+    wanted, own = ("cgroup", paths[controller]) if controller in paths else ("cgroup2", paths.get(""))
+    folders = []
+    for words in map(str.split, _text(_PROCESS / "mountinfo").splitlines()):
+        root, mount, system, options = words[3], words[4], words[-3], words[-1].split(",")
+        if own and system == wanted and (system == "cgroup2" or controller in options):
+            # A container's mount shows only the part of the tree from `root` down.
+            below = own.relative_to(root) if own.is_relative_to(root) else Path()
+            folders += [Path(mount, level) for level in (below, *below.parents)]
+    return folders
+
+
+def _text(path: Path) -> str:
+    """Empty if this system has no such file."""
     try:
-        lines = Path(path).read_text().splitlines()
+        return os.fsdecode(path.read_bytes())
     except OSError:
-        return None
-    return next((int(words[1]) for words in map(str.split, lines) if words[:1] == [name]), None)
+        return ""
+
+
+def _fields(path: Path) -> dict[str, int]:
+    return {words[0]: int(words[1]) for words in map(str.split, _text(path).splitlines()) if len(words) > 1}
 
 
 def _physical_bytes() -> int:
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, OSError, ValueError):
-        return 2**62  # Unknown: let the allocation itself decide.
+        return _UNLIMITED_BYTES  # Unknown: let the allocation itself decide.

@@ -4,10 +4,12 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
+
+from cusolve_cli.memory import core_quota, usable_cores
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -36,27 +38,36 @@ def one_thread() -> AbstractContextManager[Any]:
     return limit
 
 
-class _OneBlasThread:
-    """The limit belongs to the whole process, so the last thread to leave puts it back."""
+class _BlasLimit:
+    """Caps BLAS's threads. The limit belongs to the process, so the last thread to leave lifts it."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: Callable[[], int]) -> None:
+        self._most = most
         self._lock, self._inside = threading.Lock(), 0
-        self._limit: Any = None
+        self._restore = ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
             if self._inside == 0:
-                self._limit = _blas().limit(limits=1)
+                most = self._most()
+                if any(library["num_threads"] > most for library in _blas().info()):
+                    self._restore.enter_context(_blas().limit(limits=min(most, thread_count())))
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside -= 1
             if self._inside == 0:
-                self._limit.restore_original_limits()
+                self._restore.close()
 
 
-_one_blas_thread = _OneBlasThread()
+_one_blas_thread = _BlasLimit(lambda: 1)
+_usable_blas_threads = _BlasLimit(usable_cores)
+
+
+def within_core_quota() -> AbstractContextManager[None]:
+    """BLAS starts a thread for each core that it sees, however little CPU time a container may use."""
+    return _usable_blas_threads if core_quota() else nullcontext()
 
 
 def share(work: Callable[[Piece], Result], pieces: Sequence[Piece], worth_it: bool) -> list[Result]:
