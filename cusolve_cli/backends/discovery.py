@@ -2,8 +2,14 @@
 
 import ctypes
 import functools
+import math
 import sys
 from dataclasses import dataclass
+
+# The driver's numbers for a device's attributes.
+_KILOHERTZ, _MULTIPROCESSORS, _MAJOR, _MINOR, _SINGLE_TO_DOUBLE = 13, 16, 75, 76, 87
+# A multiprocessor has 128 single-precision lanes, except at these compute capabilities.
+_WITH_64_LANES = {(6, 0), (7, 0), (7, 2), (7, 5), (8, 0)}
 
 
 @dataclass(frozen=True)
@@ -11,6 +17,7 @@ class GpuInfo:
     index: int
     name: str
     total_bytes: int
+    capability: tuple[int, int]
 
 
 @functools.cache
@@ -41,8 +48,27 @@ def gpus() -> list[GpuInfo]:
         driver.cuDeviceGet(ctypes.byref(device), index)
         driver.cuDeviceGetName(name, len(name), device)
         driver.cuDeviceTotalMem_v2(ctypes.byref(total), device)
-        found.append(GpuInfo(index, name.value.decode(errors="replace"), total.value))
+        capability = _attribute(index, _MAJOR), _attribute(index, _MINOR)
+        found.append(GpuInfo(index, name.value.decode(errors="replace"), total.value, capability))
     return found
+
+
+@functools.cache
+def peak_flops(index: int, double: bool) -> float:
+    """The card's arithmetic rate without tensor cores, or infinity if the driver does not say."""
+    lanes = 64 if gpus()[index].capability in _WITH_64_LANES else 128
+    # Each lane multiplies and adds once a cycle.
+    single = 2e3 * _attribute(index, _KILOHERTZ) * _attribute(index, _MULTIPROCESSORS) * lanes
+    ratio = _attribute(index, _SINGLE_TO_DOUBLE) if double else 1
+    return single / ratio if single and ratio else math.inf
+
+
+def _attribute(index: int, attribute: int) -> int:
+    """0 if the driver does not say."""
+    driver, device, value = _driver(), ctypes.c_int(), ctypes.c_int()
+    if driver is not None and driver.cuDeviceGet(ctypes.byref(device), index) == 0:
+        driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
+    return value.value
 
 
 def create_context(index: int) -> None:

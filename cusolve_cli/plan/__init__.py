@@ -76,7 +76,13 @@ def _gpu_to_use(facts: Facts, options: Options, machine: Machine) -> tuple[str |
     if all("gpu" not in step.devices for step in steps(facts, options, "gpu")):
         return None, ""
     gpu = machine.gpu(None)
-    return gpu, "" if gpu else "no GPU is usable"
+    if gpu is None:
+        return None, "no GPU is usable"
+    double = facts.dtype.char in "dD" and options.precision != "mixed"
+    arithmetic = costs.gpu_flops(facts, options, first) / machine.peak_flops(gpu, double)
+    if not costs.gpu_repays(seconds, machine.has_started_gpu(), arithmetic):
+        return None, f"{gpu} is too slow in {'double' if double else 'single'} precision to gain"
+    return gpu, ""
 
 
 def _placed(

@@ -39,16 +39,27 @@ def cpu_seconds(facts: Facts, options: Options, step: Step, cores: int) -> float
         return sparse_costs.cpu_seconds(facts, options, step)
     batch, m, n = facts.shape
     size, matrices = min(m, n), batch * facts.count
-    work = 0 if step.variant == "saved" else method_named(options.command, step.method).cpu_work
-    if options.values_only and options.check != "full" and not options.mass:
-        work /= 2
-    flops = (work * size + 6 * facts.second_columns) * m * n
-    flops *= {"f": 0.5, "d": 1, "F": 1.5, "D": 3}[facts.dtype.char]
+    flops = _member_flops(facts, options, step) * (0.5 if facts.dtype.char in "fF" else 1)
     busy_cores = min(cores, matrices * max(1, size / _COLUMNS_A_CORE))
     passes = m * n * facts.dtype.itemsize / _PASSES_BYTES_A_SECOND / min(cores, facts.count)
     return matrices * (flops / (_FLOPS_A_CORE * max(busy_cores, 1)) + passes)
 
 
-def gpu_repays(seconds_on_cpu: float, started: bool) -> bool:
+def gpu_flops(facts: Facts, options: Options, step: Step) -> float:
+    """The whole run's work at a card's peak rate. Sparse work waits for memory, so it counts as none."""
+    return 0 if step.sparse else facts.shape[0] * facts.count * _member_flops(facts, options, step)
+
+
+def gpu_repays(seconds_on_cpu: float, started: bool, arithmetic_seconds: float = 0) -> bool:
+    """Without the time that a known card needs for the arithmetic, this answers for a fast card."""
     overhead = _GPU_JOB_SECONDS + (0 if started else GPU_START_SECONDS)
-    return overhead + seconds_on_cpu / _GPU_SPEEDUP < seconds_on_cpu
+    return overhead + max(seconds_on_cpu / _GPU_SPEEDUP, arithmetic_seconds) < seconds_on_cpu
+
+
+def _member_flops(facts: Facts, options: Options, step: Step) -> float:
+    """The size of a matrix product that takes as long as the method does on one dense matrix."""
+    _, m, n = facts.shape
+    work = 0 if step.variant == "saved" else method_named(options.command, step.method).cpu_work
+    if options.values_only and options.check != "full" and not options.mass:
+        work /= 2
+    return (work * min(m, n) + 6 * facts.second_columns) * m * n * (3 if facts.dtype.kind == "c" else 1)

@@ -48,6 +48,9 @@ class Machine(Protocol):
 
     def has_started_gpu(self) -> bool: ...
 
+    def peak_flops(self, gpu: str, double: bool) -> float:
+        """That card's arithmetic rate, in double or in single precision."""
+
     def free_bytes(self, device: str) -> int: ...
 
 

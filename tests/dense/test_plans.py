@@ -1,6 +1,7 @@
 """Plans for machines that this one is not."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from cusolve_cli.plan.facts import Facts
 from cusolve_cli.problem import Structure
 
 GB = 10**9
+# Flops in single and in double precision.
+H100, T4, RTX_4090 = (67e12, 33.5e12), (8.1e12, 0.25e12), (83e12, 1.3e12)
 HERMITIAN = Structure(hermitian=True, positive_diagonal=True)
 
 
@@ -23,6 +26,7 @@ class Machine:
     started: bool = False
     asked: bool = False
     has_cupy: bool = True
+    rates: tuple[float, float] = H100
 
     def gpu(self, index):
         self.asked = True
@@ -33,6 +37,10 @@ class Machine:
 
     def has_started_gpu(self):
         return self.started
+
+    def peak_flops(self, gpu, double):
+        self.asked = True
+        return self.rates[double]
 
     def free_bytes(self, device):
         return self.host_bytes if device == "cpu" else self.gpu_bytes
@@ -65,6 +73,35 @@ def test_the_gpu_repays_sooner_for_many_inputs_or_once_it_has_started():
     assert ladder(facts(512, 512, count=1000), "svd")[0] == "gram gpu:0"
     assert ladder(facts(512, 512), "svd", Machine(started=True))[0] == "gram gpu:0"
     assert ladder(facts(8, 8, resident="gpu:1"), "svd")[0] == "gram gpu:1"
+
+
+@pytest.mark.parametrize(
+    ("rates", "cores", "dtype", "flags", "device"),
+    [
+        (T4, 16, "float64", {}, "cpu"),
+        (T4, 16, "complex128", {}, "cpu"),
+        (T4, 16, "float32", {}, "gpu:0"),
+        (T4, 16, "float64", {"precision": "mixed"}, "gpu:0"),
+        (T4, 16, "float64", {"device": "gpu"}, "gpu:0"),
+        (T4, 2, "float64", {}, "gpu:0"),
+        (RTX_4090, 16, "float64", {}, "gpu:0"),
+        (RTX_4090, 96, "float64", {}, "cpu"),
+        (H100, 96, "float64", {}, "gpu:0"),
+    ],
+)
+def test_auto_weighs_the_card_s_rate_in_the_job_s_precision(rates, cores, dtype, flags, device):
+    known = facts(40000, 40000, dtype=dtype, second_columns=1)
+    first = plan.attempts(known, Options("solve", **flags), Machine(rates=rates, cores=cores))[0]
+    assert first.device == device
+    assert ("too slow in double precision" in first.reason) == (device == "cpu")
+
+
+@pytest.mark.parametrize("command", ["factor", "solve", "svd", "eig"])
+def test_an_h100_s_rate_never_turns_a_job_away(command):
+    for n, dtype, started in itertools.product(range(128, 8192, 128), "fdFD", (False, True)):
+        known = facts(n, n, dtype=dtype, second_columns=int(command == "solve"))
+        real, ideal = (Machine(started=started, rates=rates) for rates in (H100, (np.inf, np.inf)))
+        assert ladder(known, command, real) == ladder(known, command, ideal)
 
 
 def test_a_method_or_flag_of_one_device_selects_it():

@@ -26,6 +26,9 @@ class Machine:
     def has_started_gpu(self):
         return False
 
+    def peak_flops(self, gpu, double):
+        return 33e12
+
     def free_bytes(self, device):
         return 80 * 10**9
 

@@ -76,6 +76,9 @@ class Session:
     def has_started_gpu(self) -> bool:
         return any(backend.is_gpu for backend in list(self._backends.values()))
 
+    def peak_flops(self, gpu: str, double: bool) -> float:
+        return discovery.peak_flops(int(gpu[4:]), double)
+
     def free_bytes(self, device: str) -> int:
         if device == "cpu":
             return host_free_bytes()
