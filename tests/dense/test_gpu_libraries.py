@@ -14,8 +14,10 @@ from dense import judges
 from dense.matrices import DTYPES, gaussian, matrix, run_ok
 
 from cusolve_cli.backends.gpu import loading, routines, signatures
+from cusolve_cli.backends.gpu.panels import getrf_in_panels
 from cusolve_cli.backends.layout import typed_name
 from cusolve_cli.plan import costs
+from cusolve_cli.products import permutation_of
 
 
 def declarations():
@@ -179,6 +181,64 @@ def test_a_hermitian_ldl_runs_on_the_gpu_where_cusolver_has_one(dtype, stack, mo
         assert {"cusolverDnXhetrf", "cusolverDnXhetrs"} <= set(result.report["routines"])
     else:
         assert result.report["device"] == "cpu" and "lack cusolverDnXhetrf" in str(result.report["warnings"])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("shape", [(1, 70, 70), (1, 33, 33), (1, 70, 40), (1, 40, 70), (3, 50, 50)])
+def test_lu_in_panels_is_a_pivoted_lu_of_the_whole(backend, shape, dtype):
+    a, (_, m, n) = gaussian(shape, dtype), shape
+    packed = backend.copy(backend.upload(a))
+    pivots, info = getrf_in_panels(backend, packed, 16)
+    order, lu = permutation_of(backend.read_vectors(pivots) - 1, m), backend.download(packed)
+    lower, upper = np.tril(lu, -1)[:, :, :m] + np.eye(m, min(m, n)), np.triu(lu)[:, :n]
+    judges.assert_close(lower @ upper, np.take_along_axis(a, order[:, :, None], axis=1), 1e-14)
+    # Complex pivots are chosen by |re| + |im|, so a multiplier can reach √2.
+    assert np.abs(lower).max() <= 2**0.5
+    assert not info.any()
+
+
+def test_lu_in_panels_names_the_first_zero_pivot(backend):
+    a = gaussian((1, 50, 50))
+    a[:, :, [20, 40]] = 0
+    assert getrf_in_panels(backend, backend.copy(backend.upload(a)), 16)[1].tolist() == [21]
+
+
+@pytest.mark.gpu
+def test_an_older_cusolver_pivots_no_more_entries_than_it_can_count(monkeypatch):
+    from cusolve_cli.backends.gpu import factorizations, library
+
+    monkeypatch.setattr(factorizations, "_MOST_PIVOTED_ENTRIES", 100 * 40)
+    monkeypatch.setattr(factorizations, "cusolver_version", lambda: (12, 0, 4))
+    solver, shapes = library.Library.solver, []
+
+    def noting(self, routine, dtype, *arguments, **settings):
+        if routine == "getrf":
+            shapes.append(arguments[:2])
+        return solver(self, routine, dtype, *arguments, **settings)
+
+    monkeypatch.setattr(library.Library, "solver", noting)
+    a, b = gaussian((100, 100)), gaussian((100, 2))
+    judges.judge_solution(a, b, run_ok("solve", a, b, method="lu", device="gpu").arrays["X"])
+    assert shapes == [(100, 40), (60, 40), (20, 20)]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_repeated_factor_is_copied_only_where_zero_strides_are_misread(session, guarded, monkeypatch):
+    backend, strides = session.backend("gpu:0"), []
+    blas = backend.library.blas
+
+    def noting(routine, dtype, *arguments, **settings):
+        strides.extend(item.strides[0] for item in arguments if getattr(item, "ndim", 0) == 3)
+        blas(routine, dtype, *arguments, **settings)
+
+    monkeypatch.setattr(backend, "_misreads_zero_strides", guarded)
+    monkeypatch.setattr(backend.library, "blas", noting)
+    a, b = gaussian((1, 6, 5)), gaussian((4, 5, 3))
+    with backend.active():
+        product = backend.matmul(backend.broadcast(backend.upload(a), 4), backend.upload(b))
+        judges.assert_close(backend.download(product), a @ b, 1e-14)
+    assert (0 not in strides) == guarded
 
 
 @pytest.mark.gpu

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import cupy
 import numpy as np
 from cupy_backends.cuda.libs import cusolver
 
+from cusolve_cli.backends import discovery
 from cusolve_cli.backends.base import BATCHED_JACOBI_UP_TO, Jacobi, TooLargeError, Triplets
 from cusolve_cli.backends.gpu.factorizations import TAIL, GpuFactorizations, cuda_type, uplo
 from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK
@@ -42,6 +44,16 @@ class GpuBackend(GpuFactorizations):
     def free_bytes(self) -> int:
         with cupy.cuda.Device(self.index) as device:
             return int(device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+    @cached_property
+    def _misreads_zero_strides(self) -> bool:
+        """cuBLAS's batched products are reported to read out of bounds on compute capability 12."""
+        return discovery.gpus()[self.index].capability[0] == 12
+
+    def _gemm(self, ops: str, alpha: complex, a: Array, b: Array, beta: complex, out: Array) -> None:
+        if self._misreads_zero_strides and out.shape[0] > 1:
+            a, b = (self.copy(factor) if factor.strides[0] == 0 else factor for factor in (a, b))
+        super()._gemm(ops, alpha, a, b, beta, out)
 
     def gesvd(self, a: Array, vectors: bool, full: bool) -> Triplets:
         _batch, m, n = a.shape

@@ -7,7 +7,8 @@ from cusolve_cli.backends.arrays import adjoint_letter
 from cusolve_cli.backends.base import TooLargeError
 from cusolve_cli.backends.gpu.arrays import LOWER, OPS, UPPER, GpuArrays
 from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK, Pointers
-from cusolve_cli.backends.gpu.loading import require
+from cusolve_cli.backends.gpu.loading import cusolver_version, require
+from cusolve_cli.backends.gpu.panels import getrf_in_panels
 from cusolve_cli.backends.gpu.routines import HERMITIAN_LDL
 from cusolve_cli.backends.layout import Array, DType, Host, leading, real_type, with_leading
 
@@ -17,6 +18,9 @@ _CUDA_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}
 _INT32 = np.dtype(np.int32)
 _PANEL = 32
 _UNBLOCKED_UP_TO = 96
+# Older libraries are reported to overflow in Xgetrf's pivoting past this, and getrf may share that code.
+_MOST_PIVOTED_ENTRIES = 2**31 - 1
+_PIVOTING_MENDED_IN = (12, 4, 2)
 
 
 def uplo(lower: bool) -> int:
@@ -93,6 +97,9 @@ class GpuFactorizations(GpuArrays, base.Backend):
 
     def getrf(self, a: Array) -> tuple[Array, Host]:
         batch, m, n = a.shape
+        width = max(_MOST_PIVOTED_ENTRIES // leading(a), 1)
+        if n > width and cusolver_version() < _PIVOTING_MENDED_IN:
+            return getrf_in_panels(self, a, width)
         pivots = self.vectors(a, _INT32)
         if _lu_is_batched(a):
             info = self.empty((batch, 1, 1), _INT32)
