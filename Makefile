@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# The extra that fits the driver: cuda12, cuda13, or nothing where there is no GPU.
+# The extra that fits the driver and the cards: cuda12, cuda13, or nothing where there is no GPU.
 CUDA_EXTRA = $(shell $(BIN)/python -c 'from cusolve_cli.doctor import cuda_extra; print(cuda_extra() or "")')
 
 .PHONY: demo test lint reference clean

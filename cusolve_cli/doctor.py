@@ -6,9 +6,10 @@ import importlib.util
 import os
 import platform
 import time
+from collections.abc import Sequence
 from typing import Any
 
-from cusolve_cli.backends.discovery import driver_version, gpus
+from cusolve_cli.backends.discovery import GpuInfo, driver_version, gpus
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.memory import host_free_bytes, usable_cores
 from cusolve_cli.version import VERSION
@@ -16,6 +17,22 @@ from cusolve_cli.version import VERSION
 Findings = dict[str, Any]
 
 _CUDA_RELEASES = (13, 12)
+# CUDA 13 compiles for no older card, whatever the driver supports.
+_LEAST_CAPABILITY_OF_CUDA_13 = (7, 5)
+_CUDA_13_WHEELS = [
+    f"nvidia-{name}"
+    for name in (
+        "cublas",
+        "cuda-nvrtc",
+        "cuda-runtime",
+        "cufft",
+        "curand",
+        "cusolver",
+        "cusparse",
+        "nvjitlink",
+    )
+]
+_CUSOLVER_OF_CUDA_13 = "12."
 _LEAST_CUPY = 14
 _OPTIONAL = {
     "matplotlib": "--plot",
@@ -31,6 +48,20 @@ def examine() -> Findings:
     cupy_version, cusolver_version, cupy_error = _cuda_libraries()
     devices = ["cpu", *(f"gpu:{card.index}" for card in cards if cusolver_version)]
     trials = [_trial(device) for device in devices]
+    problems = gpu_problems(
+        driver,
+        len(cards),
+        cupy_version,
+        cupy_error,
+        _cupy_wheels(),
+        capability=_oldest_capability(cards),
+        cusolver_version=cusolver_version,
+        cuda_13_wheels=[name for name in _CUDA_13_WHEELS if _installed(name)],
+    )
+    missing = _missing_routines() if cupy_version else None
+    missing_for = _by_purpose(missing) if missing else []
+    if cusolver_version and not all(item["optional"] for item in missing_for):
+        problems.append(_outdated_libraries(cusolver_version))
     return {
         "version": VERSION,
         "python": platform.python_version(),
@@ -39,11 +70,21 @@ def examine() -> Findings:
         "blas": _blas_libraries(),
         "packages": {name: _installed(name) for name in ("numpy", "scipy", "h5py", *_OPTIONAL)},
         "driver": driver,
-        "gpus": [{"index": card.index, "name": card.name, "total_bytes": card.total_bytes} for card in cards],
+        "gpus": [
+            {
+                "index": card.index,
+                "name": card.name,
+                "total_bytes": card.total_bytes,
+                "capability": _dotted(card.capability),
+            }
+            for card in cards
+        ],
         "cupy": cupy_version,
         "cusolver": cusolver_version,
+        "missing_routines": missing,
+        "missing_for": missing_for,
         "solves": trials,
-        "problems": gpu_problems(driver, len(cards), cupy_version, cupy_error, _cupy_wheels()),
+        "problems": problems,
         "optional": [
             {"name": name, "for": purpose, "install": f"pip install {name}"}
             for name, purpose in _OPTIONAL.items()
@@ -53,20 +94,30 @@ def examine() -> Findings:
 
 
 def cuda_extra() -> str | None:
-    """The extra that fits this machine's driver, or None if there is no GPU that CuPy could use."""
-    release = _cuda_release(driver_version()) if gpus() else None
+    """The extra that fits this machine's driver and cards, or None if there is no GPU that CuPy could use."""
+    release = _cuda_release(driver_version(), _oldest_capability(gpus())) if gpus() else None
     return f"cuda{release}" if release else None
 
 
 def gpu_problems(
-    driver: str | None, gpu_count: int, cupy_version: str | None, cupy_error: str | None, wheels: list[str]
+    driver: str | None,
+    gpu_count: int,
+    cupy_version: str | None,
+    cupy_error: str | None,
+    wheels: list[str],
+    *,
+    capability: tuple[int, int] | None = None,
+    cusolver_version: str | None = None,
+    cuda_13_wheels: Sequence[str] = (),
 ) -> list[dict[str, str | None]]:
     """What keeps cusolve from using a GPU, each with the command that mends it where there is one."""
-    release = _cuda_release(driver)
+    release = _cuda_release(driver, capability)
     wanted = f"cupy-cuda{release or _CUDA_RELEASES[0]}x"
     install = f"pip install --upgrade '{wanted}[ctk]>={_LEAST_CUPY}'"
-    reinstall = f"pip uninstall -y {' '.join(wheels)} && {install}" if wheels else install
-    too_new = [f"cupy-cuda{newer}x" for newer in _CUDA_RELEASES if release and newer > release]
+    # CuPy loads CUDA 13's libraries in preference to CUDA 12's, so they must go too.
+    unwanted = [*wheels, *(cuda_13_wheels if release == 12 else ())]
+    reinstall = f"pip uninstall -y {' '.join(unwanted)} && {install}" if unwanted else install
+    has_cuda_13 = "cupy-cuda13x" in wheels or (cusolver_version or "").startswith(_CUSOLVER_OF_CUDA_13)
     problems: list[tuple[str, str | None]] = []
     if driver is None:
         problems.append(
@@ -82,19 +133,42 @@ def gpu_problems(
         )
     if len(wheels) > 1:
         problems.append((f"{' and '.join(wheels)} are both installed, and break each other.", reinstall))
-    elif set(wheels) & set(too_new):
-        problems.append((f"{wheels[0]} is too new for a driver of CUDA {driver}.", reinstall))
+    elif has_cuda_13 and release == 12:
+        older = f"a driver of CUDA {driver}"
+        if capability and capability < _LEAST_CAPABILITY_OF_CUDA_13:
+            older = f"a card of compute capability {_dotted(capability)}"
+        # Only conda, or a build from source, installs CuPy under its plain name.
+        fix = "conda install -c conda-forge cupy cuda-version=12" if wheels == ["cupy"] else reinstall
+        problems.append((f"CuPy uses CUDA 13, which is too new for {older}.", fix))
     elif cupy_error is not None:
         problems.append((f"CuPy cannot load its CUDA libraries: {cupy_error}", reinstall))
     elif cupy_version is None:
-        problems.append(("CuPy is not installed. A GPU needs it.", install))
+        problems.append(("CuPy is not installed. A GPU needs it.", reinstall))
     elif int(cupy_version.partition(".")[0]) < _LEAST_CUPY:
         problems.append((f"CuPy is {cupy_version}, and cusolve needs {_LEAST_CUPY} or later.", reinstall))
     return [{"problem": problem, "fix": fix} for problem, fix in problems]
 
 
-def _cuda_release(driver: str | None) -> int | None:
+def _outdated_libraries(cusolver_version: str) -> dict[str, str | None]:
+    release = 13 if cusolver_version.startswith(_CUSOLVER_OF_CUDA_13) else 12
+    return {
+        "problem": "The CUDA libraries lack routines that some methods need.",
+        "fix": f"pip install --upgrade 'cuda-toolkit[cublas,cudart,cusolver,cusparse,nvrtc]=={release}.*'",
+    }
+
+
+def _oldest_capability(cards: list[GpuInfo]) -> tuple[int, int] | None:
+    return min((card.capability for card in cards), default=None)
+
+
+def _dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
+def _cuda_release(driver: str | None, capability: tuple[int, int] | None) -> int | None:
     supported = int(driver.partition(".")[0]) if driver else 0
+    if capability and capability < _LEAST_CAPABILITY_OF_CUDA_13:
+        supported = min(supported, 12)
     return next((release for release in _CUDA_RELEASES if release <= supported), None)
 
 
@@ -105,12 +179,29 @@ def _cuda_libraries() -> tuple[str | None, str | None, str | None]:
     cupy_version = None
     try:
         cupy_version = importlib.import_module("cupy").__version__
-        from cupy_backends.cuda.libs import cusolver
+        from cusolve_cli.backends.gpu.loading import cusolver_version
 
-        return cupy_version, ".".join(map(str, cusolver._getVersion())), None
+        return cupy_version, _dotted(cusolver_version()), None
     except Exception as error:  # A broken install fails in many ways, and each is a finding.
         lines = [line for line in str(error).splitlines() if line.strip(" =")]
         return cupy_version, None, lines[0].strip() if lines else type(error).__name__
+
+
+def _missing_routines() -> list[str]:
+    from cusolve_cli.backends.gpu.loading import missing_routines
+
+    return missing_routines()
+
+
+def _by_purpose(missing: list[str]) -> list[Findings]:
+    """What the missing routines are for, and whether cusolve has another way to do that."""
+    from cusolve_cli.backends.gpu.routines import GROUPS
+
+    return [
+        {"for": group.purpose, "optional": group.optional, "routines": lacking}
+        for group in GROUPS
+        if (lacking := [symbol for symbol in group.symbols if symbol in missing])
+    ]
 
 
 def _cupy_wheels() -> list[str]:
@@ -127,10 +218,14 @@ def _installed(name: str) -> str | None:
 def _blas_libraries() -> list[Findings]:
     from threadpoolctl import threadpool_info
 
+    from cusolve_cli.backends.cpu.threads import within_core_quota
+
     importlib.import_module("scipy.linalg")  # Only a loaded library is listed.
+    with within_core_quota():
+        pools = threadpool_info()
     return [
         {"name": pool["internal_api"], "version": pool["version"], "threads": pool["num_threads"]}
-        for pool in threadpool_info()
+        for pool in pools
         if pool["user_api"] == "blas"
     ]
 

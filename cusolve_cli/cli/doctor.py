@@ -19,6 +19,7 @@ EXAMPLES = (
     ),
 )
 _LABEL_WIDTH = 9
+_ROUTINES_SHOWN = 4
 
 
 @click.command("doctor", cls=Command, examples=EXAMPLES)
@@ -27,7 +28,7 @@ def command(as_json: bool) -> None:
     """List the GPUs, the driver and the libraries, and try a small checked solve on each device.
 
     For whatever is missing, it prints the command that installs it. It exits 0 unless a solve fails: a
-    machine with no GPU is fine.
+    machine with no GPU is fine. In JSON, missing_routines is what cusolve calls and the CUDA libraries lack.
     """
     from cusolve_cli.doctor import examine
 
@@ -41,6 +42,7 @@ def _table(findings: dict[str, Any]) -> str:
     sections = {
         f"cusolve {findings['version']}, on Python {findings['python']}": list(_machine_rows(findings)),
         "A small checked solve": [_trial_row(trial) for trial in findings["solves"]],
+        "Routines that the CUDA libraries lack": [_missing_row(item) for item in findings["missing_for"]],
         "To use a GPU": [
             row for item in findings["problems"] for row in _advice("problem", item["problem"], item["fix"])
         ],
@@ -65,12 +67,24 @@ def _machine_rows(findings: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "BLAS", listed(dict.fromkeys(blas)) or "not known"
     yield "packages", listed(f"{name} {version}" for name, version in findings["packages"].items() if version)
     for card in findings["gpus"]:
-        yield f"gpu:{card['index']}", f"{card['name']}, {format_bytes(card['total_bytes'])}"
+        size = format_bytes(card["total_bytes"])
+        yield f"gpu:{card['index']}", f"{card['name']}, {size}, compute capability {card['capability']}"
     if not findings["gpus"]:
         yield "gpu", "none"
     yield "driver", f"supports CUDA {findings['driver']}" if findings["driver"] else "none"
     yield "CuPy", findings["cupy"] or "none"
     yield "cuSOLVER", findings["cusolver"] or "none"
+    if findings["missing_routines"] == []:
+        yield "routines", "none missing"
+
+
+def _missing_row(item: dict[str, Any]) -> tuple[str, str]:
+    names = listed(item["routines"][:_ROUTINES_SHOWN])
+    if more := item["routines"][_ROUTINES_SHOWN:]:
+        names += f" and {len(more)} more"
+    if item["optional"]:
+        return "optional", f"{names}, for {item['for']}. --device auto does without them."
+    return "needed", f"{names}, for {item['for']} on a GPU."
 
 
 def _trial_row(trial: dict[str, Any]) -> tuple[str, str]:
