@@ -59,7 +59,8 @@ def examine() -> Findings:
         cuda_13_wheels=[name for name in _CUDA_13_WHEELS if _installed(name)],
     )
     missing = _missing_routines() if cupy_version else None
-    missing_for = _by_purpose(missing) if missing else []
+    # A cuSOLVER that does not load at all is one problem, and not one for each method.
+    missing_for = _by_purpose(missing) if missing and cusolver_version else []
     if cusolver_version and not all(item["optional"] for item in missing_for):
         problems.append(_outdated_libraries(cusolver_version))
     return {

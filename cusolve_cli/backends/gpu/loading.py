@@ -23,7 +23,6 @@ class MissingRoutineError(UnavailableError):
 
 @functools.cache
 def library(name: str) -> ctypes.CDLL:
-    """Raises `ImportError` if CuPy cannot load it."""
     importlib.import_module("cupy")
     # Asking for the attribute makes CuPy load the library: from a wheel, conda, a toolkit or LD_PRELOAD.
     bindings = getattr(importlib.import_module("cupy_backends.cuda.libs"), name)
@@ -36,10 +35,8 @@ def library(name: str) -> ctypes.CDLL:
 
 
 def has(symbol: str) -> bool:
-    try:
-        return hasattr(_library_of(symbol), symbol)
-    except ImportError:
-        return False
+    name = _library_name(symbol)
+    return _loads(name) and hasattr(library(name), symbol)
 
 
 def routine(symbol: str) -> Any:
@@ -49,7 +46,7 @@ def routine(symbol: str) -> Any:
         raise MissingRoutineError(
             f"The installed CUDA libraries lack {symbol}, which is needed for {group.purpose}. {group.advice}"
         )
-    return _library_of(symbol)[symbol]
+    return library(_library_name(symbol))[symbol]
 
 
 @functools.cache
@@ -79,5 +76,15 @@ def _file_that_holds(function: Any) -> str:
     return os.fsdecode(found[0])
 
 
-def _library_of(symbol: str) -> ctypes.CDLL:
-    return library(next(name for name in _LANDMARKS if symbol.startswith(name)))
+@functools.cache
+def _loads(name: str) -> bool:
+    """Remembered, because a search that fails is slow."""
+    try:
+        library(name)
+    except (ImportError, OSError, RuntimeError):
+        return False
+    return True
+
+
+def _library_name(symbol: str) -> str:
+    return next(name for name in _LANDMARKS if symbol.startswith(name))
