@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cusolve_cli.bench.matrices import work_of
 from cusolve_cli.bench.series import CaseRecord, grouped, series_name, size_text
-from cusolve_cli.report.figures import figure_at
+from cusolve_cli.report.plot import figure_at
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,8 +15,8 @@ from cusolve_cli.bench.settings import (
     OPERATIONS,
     parse_settings,
 )
+from cusolve_cli.cli.exits import second_interrupt_kills
 from cusolve_cli.cli.helptext import Command
-from cusolve_cli.cli.interrupts import second_interrupt_kills
 from cusolve_cli.cli.shared import PATH, REPORTS, completing, flag, valued
 from cusolve_cli.errors import UsageError
 from cusolve_cli.report.text import is_terminal, json_line, print_error, print_warning, write_line
@@ -118,9 +118,8 @@ def command(
 
 def _check_destinations(report: str | None, plot: str | None, spec: str | None, baseline: str | None) -> None:
     from cusolve_cli import files
-    from cusolve_cli.report.destinations import require_not_input
-    from cusolve_cli.report.export import check_report_path
-    from cusolve_cli.report.figures import check_plot_path
+    from cusolve_cli.report.export import check_report_path, require_not_input
+    from cusolve_cli.report.plot import check_plot_path
 
     inputs = [path for path in (spec and files.split_spec(spec)[0], baseline) if path]
     if spec and (report or plot):
@@ -136,7 +135,7 @@ def _measure(
 ) -> list[CaseRecord]:
     from cusolve_cli.bench.table import machine_lines, results_table
     from cusolve_cli.report.export import reporting
-    from cusolve_cli.report.progress import LiveLine, Phases
+    from cusolve_cli.report.text import LiveLine, Phases
 
     records: list[CaseRecord] = []
     errors: list[str | None] = []

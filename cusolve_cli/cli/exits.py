@@ -1,17 +1,19 @@
-"""How the process ends: each error becomes one message and its exit code."""
+"""How the process ends: each error becomes one message and its exit code, and Ctrl-C always works."""
 
 import contextlib
+import ctypes
 import io
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from typing import TextIO
 
 import click
 
 from cusolve_cli.errors import EXIT_CODES, EXIT_INTERRUPTED, CusolveError
-from cusolve_cli.report.text import plain, print_error, print_traceback
-from cusolve_cli.runs.failures import is_debugging, own_fault
+from cusolve_cli.report.text import own_fault, plain, print_error, print_traceback_if_debugging
 
 EXIT_CLOSED_PIPE = 141  # What a shell shows for any Unix tool that SIGPIPE ended.
 
@@ -51,8 +53,8 @@ def clean_exits() -> Iterator[None]:
 
 def _finish(message: str, code: int) -> None:
     with contextlib.suppress(OSError):
-        if is_debugging() and (error := sys.exception()):
-            print_traceback(error)
+        if error := sys.exception():
+            print_traceback_if_debugging(error)
         print_error(message)
     sys.exit(code)
 
@@ -71,3 +73,23 @@ def _discard_unwritable_output() -> None:
         if not _flushes(stream):
             with open(os.devnull, "w") as nowhere:
                 os.dup2(nowhere.fileno(), stream.fileno())
+
+
+@contextlib.contextmanager
+def second_interrupt_kills() -> Iterator[None]:
+    """Python acts on Ctrl-C only after a LAPACK call returns, which can take an hour.
+
+    System V's `signal` keeps Python's handler for the first Ctrl-C, and leaves the second to the kernel.
+    That is as safe as SIGKILL, which results are written to survive.
+    """
+    install_once = getattr(ctypes.CDLL(None), "sysv_signal", None) if sys.platform == "linux" else None
+    ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if install_once is None or not ours or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    current_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    install_once(signal.SIGINT, ctypes.c_void_p(current_handler(signal.SIGINT)))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

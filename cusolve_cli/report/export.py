@@ -1,26 +1,35 @@
-"""`--report FILE`: the records as JSON lines, as one JSON list, or flattened to CSV."""
+"""The file of `--report`, as JSON lines, one JSON list or CSV, and the checks of such a file's path."""
 
 import contextlib
 import csv
+import errno
 import io
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from cusolve_cli.report.destinations import make_parent, require_writable, suffix_of, writing_errors
+from cusolve_cli.errors import UnavailableError, UsageError
+from cusolve_cli.files.names import has_matrix_suffix
 from cusolve_cli.report.text import json_line, plain
 
-SUFFIXES = (".jsonl", ".json", ".csv")
+REPORT_SUFFIXES = (".jsonl", ".json", ".csv")
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _CSV_START = b"schema,version,command,"
 _JSON_END = b"\n]\n"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Add = Callable[[Mapping[str, Any]], None]
+_REMEDIES = {
+    errno.ENOSPC: "Free some space, or write to another disk",
+    errno.EDQUOT: "Free some space, or write to another disk",
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f), or use a file system that has none",
+}
 
 
 def check_report_path(path: str) -> None:
-    suffix_of("--report", path, SUFFIXES)
+    suffix_of("--report", path, REPORT_SUFFIXES)
     require_writable("--report", path)
 
 
@@ -42,7 +51,7 @@ def reporting(path: str | None) -> Iterator[Add]:
     kinds: dict[str, type[_ReportFile]] = {".jsonl": _JsonLines, ".json": _JsonList, ".csv": _Csv}
     with writing_errors(f"--report {path}"):
         make_parent(path)
-        report = kinds[suffix_of("--report", path, SUFFIXES)](path)
+        report = kinds[suffix_of("--report", path, REPORT_SUFFIXES)](path)
 
     def add(record: Mapping[str, Any]) -> None:
         with writing_errors(f"--report {path}"):
@@ -56,7 +65,7 @@ def reporting(path: str | None) -> Iterator[Add]:
 
 
 def _flatten(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """One level, with dotted names. Each check is keyed by its name, and any other list stays whole."""
+    """Flatten to dotted names. Each check is keyed by its name, and any other list stays whole."""
     flat: dict[str, Any] = {}
     for key, value in record.items():
         if key == "checks":
@@ -164,3 +173,70 @@ def _cell(value: Any) -> str:
         return json_line(value)
     # A spreadsheet would run such a cell as a formula.
     return ("'" if value.lstrip().startswith(_FORMULA_STARTS) else "") + plain(value)
+
+
+@contextlib.contextmanager
+def writing_errors(target: str, advice: str = "Give another path") -> Iterator[None]:
+    """Turn an `OSError` into an error that names the target, and the remedy for its cause."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        remedy = _REMEDIES.get(error.errno or 0, advice)
+        raise UnavailableError(f"Cannot write {target}: {cause}. {remedy}.") from error
+
+
+def place_in_file(path: str) -> tuple[str, str] | None:
+    """The file and the group of a path such as `bands.h5:/k1`, unless a folder really has such a name."""
+    for colon in re.finditer(":([^/]*)", path):
+        file = path[: colon.start()]
+        is_file = has_matrix_suffix(file) or (not colon[1] and os.path.isfile(file))
+        if is_file and not os.path.lexists(path[: colon.end()]):
+            return file, path[colon.start() + 1 :]
+    return None
+
+
+def suffix_of(flag: str, path: str, suffixes: Sequence[str]) -> str:
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix not in suffixes:
+        choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        raise UsageError(f"{flag} is {path!r}. Give a file name that ends in {choices}.")
+    if place := place_in_file(path):
+        raise UsageError(f"{flag} {path} names a place inside {place[0]}. Give it a file of its own.")
+    return suffix
+
+
+def require_writable(flag: str, path: str) -> None:
+    """Raise unless the file could be written, with any missing folders. Nothing is created."""
+    if os.path.isdir(path):
+        raise UnavailableError(f"Cannot write {flag} {path}: it is a folder. Give a file's name.")
+    existing = os.path.abspath(path)
+    while not os.path.lexists(existing):
+        existing = os.path.dirname(existing)
+    if existing != os.path.abspath(path) and not os.path.isdir(existing):
+        raise UnavailableError(f"Cannot write {flag} {path}: {existing} is not a folder. Give another path.")
+    if not os.access(existing, os.W_OK):
+        raise UnavailableError(f"Cannot write {flag} {path}: {existing} is read-only. Give another path.")
+
+
+def require_not_input(flag: str, path: str, inputs: Iterable[str]) -> None:
+    """Raise if the path is an input. Files are compared, so that no link or other spelling hides one."""
+    if not os.path.exists(path):
+        return
+    for name in inputs:
+        if os.path.exists(name) and os.path.samefile(path, name):
+            raise UsageError(f"{flag} {path} would overwrite the input {name}. Give another path.")
+
+
+def make_parent(path: str) -> None:
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+
+
+def for_shard(path: str, shard: tuple[int, int] | None) -> str:
+    """Give each shard its own file: expand `{shard}`, or else put the index before the extension."""
+    if "{shard}" in path:
+        return path.replace("{shard}", str(shard[0] if shard else 0))
+    if shard is None:
+        return path
+    stem, suffix = os.path.splitext(path)
+    return f"{stem}.{shard[0]}{suffix}"

@@ -1,18 +1,74 @@
-"""Many inputs, for people: one line each, and a summary at the end."""
+"""Show many inputs: a line for each or a progress bar, and a summary at the end."""
 
 import os
+import sys
 import time
 from collections import Counter
 from typing import TextIO
 
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.report.record import Record
-from cusolve_cli.report.table import input_name, status_text
-from cusolve_cli.report.text import counted, labelled, listed, plain, seconds_text, styled
+from cusolve_cli.report.table import Style, input_name, show_in_full, show_remarks, status_text
+from cusolve_cli.report.text import (
+    LiveLine,
+    counted,
+    labelled,
+    listed,
+    plain,
+    print_warning,
+    seconds_text,
+    styled,
+    write_line,
+)
 
+_MOST_LINES_ON_A_TERMINAL = 40
 _LISTED_FAILURES = 10
 _COLUMNS = "{:<12} {:<11} {:<6} {:>8} {:>8}  {}"
 _STATUS_WIDTH = len("unavailable")
+
+
+class ManyDisplay:
+    """Shows a run of many inputs."""
+
+    def __init__(self, style: Style, summary: "Summary") -> None:
+        self._style = style
+        self._summary = summary
+        self._bar = _Bar(summary.command, summary.count) if style.live else None
+        self._line = LiveLine(self._bar.render if self._bar else None)
+        # Thousands of lines would only push the errors off the screen.
+        fits = summary.count <= _MOST_LINES_ON_A_TERMINAL or not style.stream.isatty()
+        self._one_line_each = fits and not style.quiet
+
+    def phase(self, name: str) -> None:
+        """Report a wait that holds up the whole run. The inputs' own phases are not shown."""
+        with self._line.erased():
+            print_warning(f"The run is {name}.")
+
+    def show(self, record: Record) -> None:
+        style = self._style
+        first = not self._summary.statuses
+        self._summary.add(record)
+        if self._bar is not None:
+            self._bar.advance(record["status"] == "ok")
+        if style.as_json or style.dry_run:
+            with self._line.erased():
+                show_in_full(record, style)
+                show_remarks(record, among_many=True)
+        elif self._one_line_each or record["error"] or record["warnings"]:
+            with self._line.erased():
+                if self._one_line_each and first:
+                    write_line(heading_line(style.stream), style.stream)
+                if self._one_line_each:
+                    write_line(record_line(record, style.stream), style.stream)
+                show_remarks(record, among_many=True)
+
+    def close(self) -> None:
+        """Print the summary. After Ctrl-C it says how far the run came."""
+        self._line.close()
+        style = self._style
+        if not style.quiet and not style.dry_run:
+            stream = sys.stderr if style.as_json else style.stream
+            write_line(("\n" if self._summary.statuses else "") + self._summary.table(stream), stream)
 
 
 def heading_line(stream: TextIO) -> str:
@@ -92,3 +148,34 @@ class Summary:
         if rate < 2:
             return f"{seconds_text(seconds)}, {seconds_text(1 / rate)} an input"
         return f"{seconds_text(seconds)}, {rate:,.{0 if rate >= 10 else 1}f} inputs a second"
+
+
+class _Bar:
+    """Renders the live line of many inputs."""
+
+    def __init__(self, title: str, total: int) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self._console = Console(stderr=True, highlight=False)
+        self._progress = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("left{task.fields[trouble]}", markup=False),
+            console=self._console,
+        )
+        self._task = self._progress.add_task(title, total=total, trouble="")
+        self._troubles = 0
+
+    def advance(self, ok: bool) -> None:
+        self._troubles += not ok
+        trouble = f", {self._troubles:,} not ok" if self._troubles else ""
+        self._progress.update(self._task, advance=1, trouble=trouble)
+
+    def render(self, columns: int) -> str:
+        with self._console.capture() as capture:
+            self._console.print(self._progress.get_renderable(), width=columns)
+        return capture.get().partition("\n")[0]

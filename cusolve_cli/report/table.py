@@ -1,17 +1,95 @@
-"""One record as a compact table for people."""
+"""Show one input: its phase while it runs, and then its record as a table or as JSON."""
 
+import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, TextIO
 
 from cusolve_cli.memory import format_bytes
 from cusolve_cli.report.record import PHASES, InfoRecord, Record, input_shape
-from cusolve_cli.report.text import labelled, listed, plain, seconds_text, shape_text, styled
+from cusolve_cli.report.text import (
+    LiveLine,
+    Phases,
+    is_terminal,
+    json_line,
+    labelled,
+    listed,
+    plain,
+    print_error,
+    print_warning,
+    seconds_text,
+    shape_text,
+    styled,
+    write_line,
+)
 
 Rows = Iterator[tuple[str, str]]
 
 _SHOWN_ITEMS = 4
 _HAVE_OWN_ROWS = ("leading", "notes", "attempts")
 _HOW = {"exact": "exact", "probes": "random probes", "invariants": "invariants only"}
+
+
+@dataclass(frozen=True)
+class Style:
+    """How records are shown, from --json, --quiet and --dry-run."""
+
+    stream: TextIO
+    """For the table or the JSON: standard output, unless the result itself goes there."""
+    as_json: bool
+    quiet: bool
+    dry_run: bool
+
+    @property
+    def live(self) -> bool:
+        return not self.quiet and not self.dry_run and is_terminal(sys.stderr)
+
+
+class OneDisplay:
+    """Shows a run of one input."""
+
+    def __init__(self, style: Style, title: str, typed_input: bool) -> None:
+        self._style = style
+        self._phases = Phases(title)
+        # The live line would erase what the user types.
+        self._line = LiveLine(self._phases.render if style.live and not typed_input else None)
+
+    def phase(self, name: str) -> None:
+        if name == "write" and self._style.stream is not sys.stdout:
+            self._line.close()  # The result is about to be printed.
+        self._phases.phase = name
+        self._line.draw()
+
+    def show(self, record: Record) -> None:
+        self._line.close()
+        show_in_full(record, self._style)
+        show_remarks(record, among_many=False)
+
+    def close(self) -> None:
+        self._line.close()
+
+
+def show_in_full(record: Record, style: Style) -> None:
+    """Print the record's JSON, its plan or its table."""
+    if style.as_json:
+        write_line(json_line(record), style.stream)
+    elif not style.quiet and record["status"] in ("ok", "inaccurate"):
+        write_line((plan_table if style.dry_run else result_table)(record, style.stream), style.stream)
+
+
+def show_remarks(record: Record, among_many: bool) -> None:
+    """Print the record's warnings and its error on standard error."""
+    for warning in record["warnings"]:
+        print_warning(_naming_input(record, warning))
+    if record["error"]:
+        # An error names its own subject, which may be B or the result: among many, that is not enough.
+        print_error(_naming_input(record, record["error"]) if among_many else record["error"])
+
+
+def _naming_input(record: Record, message: str) -> str:
+    path = str(record["input"]["path"])
+    named = ("standard input" if path == "-" else path).lower() in message.lower()
+    return message if named else f"{input_name(record)}: {message}"
 
 
 def status_text(status: str, stream: TextIO, width: int = 0) -> str:

@@ -1,18 +1,29 @@
-"""Text for people: safe names, colour, numbers in words, and labelled rows that fit the terminal.
+"""Text for the terminal: safe names, colour, messages, labelled rows, and a live line at its foot.
 
 Rich is not used here: importing it would add a fifth to the time of a small job.
 """
 
+import contextlib
 import json
 import os
 import sys
 import textwrap
+import threading
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 _STYLES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;33"}
 _LEAST_WIDTH = 40
+_ERASE = "\r\x1b[K"
+_REDRAW_SECONDS = 0.1
+_DOING = {
+    "startup": "starting",
+    "read": "reading",
+    "compute": "computing",
+    "check": "checking",
+    "write": "writing",
+}
 GLUE = "\ue000"
 """A space at which `labelled` does not break a line."""
 
@@ -67,9 +78,22 @@ def print_warning(message: str) -> None:
     _print_remark("Warning:", "yellow", message)
 
 
-def print_traceback(error: BaseException) -> None:
+def print_traceback_if_debugging(error: BaseException) -> None:
+    if not _is_debugging():
+        return
     lines = "".join(traceback.format_exception(error)).rstrip("\n").split("\n")
     write_line("\n".join(map(plain, lines)), sys.stderr)
+
+
+def own_fault(error: Exception) -> str:
+    """The message for an error that nothing was meant to raise."""
+    again = "Run it again with CUSOLVE_DEBUG=1 for the traceback, and please report it."
+    advice = "Please report it." if _is_debugging() else again
+    return f"cusolve met a fault of its own ({type(error).__name__}: {error}). {advice}"
+
+
+def _is_debugging() -> bool:
+    return os.environ.get("CUSOLVE_DEBUG") == "1"
 
 
 def _print_remark(label: str, style: str, message: str) -> None:
@@ -119,3 +143,58 @@ def seconds_text(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+class LiveLine:
+    """Keeps `render(columns)` on standard error, and leaves nothing behind. With no `render` it is silent."""
+
+    def __init__(self, render: Callable[[int], str] | None) -> None:
+        self._render = render
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        if render is not None:
+            self.draw()
+            threading.Thread(target=self._keep_drawing, daemon=True).start()
+
+    def draw(self) -> None:
+        with self._lock:
+            if self._render is not None and not self._closed.is_set():
+                # The last column stays free: some terminals wrap as soon as it is filled.
+                self._write(self._render((width_of(sys.stderr) or 80) - 1))
+
+    @contextlib.contextmanager
+    def erased(self) -> Iterator[None]:
+        """Makes room for lines that stay."""
+        with self._lock:
+            if self._render is not None and not self._closed.is_set():
+                self._write("")
+            yield
+
+    def close(self) -> None:
+        with self.erased():
+            self._closed.set()
+
+    def _keep_drawing(self) -> None:
+        while not self._closed.wait(_REDRAW_SECONDS):
+            self.draw()
+
+    def _write(self, text: str) -> None:
+        # A terminal that went away must not end the run.
+        with contextlib.suppress(OSError):
+            sys.stderr.write(_ERASE + text)
+            sys.stderr.flush()
+
+
+class Phases:
+    """Renders the live line of one job: its title, and the phase that it is in."""
+
+    def __init__(self, title: str) -> None:
+        self.title = title
+        self.phase = "startup"
+
+    def render(self, columns: int) -> str:
+        state = f"{_DOING.get(self.phase, self.phase)}..."
+        title = plain(self.title)
+        # A letter outside ASCII may take two columns.
+        room = (columns - len(state) - 2) // (1 if title.isascii() else 2)
+        return styled(f"{title[: max(room, 0)]}: {state}", "dim", sys.stderr)

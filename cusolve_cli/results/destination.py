@@ -1,12 +1,15 @@
-"""Where a result goes and in what form, from `-o` and `--format`."""
+"""Where a result goes and in what form, from `-o` and `--format`, and what it may replace there."""
 
 import os
 import re
 import shlex
+import stat
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from cusolve_cli.errors import UsageError
+from cusolve_cli import files
+from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
 from cusolve_cli.files import (
     COMPRESSION_SUFFIXES,
     CONTAINER_FORMATS,
@@ -15,13 +18,20 @@ from cusolve_cli.files import (
     suffix_of,
 )
 from cusolve_cli.options import Options
-from cusolve_cli.report import export, figures
-from cusolve_cli.report.destinations import place_in_file
+from cusolve_cli.report.export import PLOT_SUFFIXES, REPORT_SUFFIXES, place_in_file
+from cusolve_cli.results.saved import REPORT_NAME, REPORT_START, Fingerprint, SavedResult, read_saved
 
 Form = Literal["folder", "container", "array", "text"]
 
 _ARRAY_FORMATS = ("npy", "mtx", "csv")
-_OTHER_FILE_SUFFIXES = {*COMPRESSION_SUFFIXES, *export.SUFFIXES, *figures.SUFFIXES}
+_OTHER_FILE_SUFFIXES = {*COMPRESSION_SUFFIXES, *REPORT_SUFFIXES, *PLOT_SUFFIXES}
+Identity = tuple[int, int]
+
+_ARRAY_NAMES = {
+    *("L", "U", "D", "LU", "perm", "col_perm", "piv", "Q", "R", "QhC", "d", "e", "Ph"),
+    *("X", "S", "Vh", "mean", "W", "V"),
+}
+_LOOKS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,3 +125,128 @@ def _way_to_one_array(options: Options) -> str:
     if options.command == "factor":
         return "; only --method cholesky gives one array"
     return "" if options.center or options.full else ", or add --values-only"
+
+
+class InputGuard:
+    """Knows the inputs as files, not as names, so that no link or other spelling hides one."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._inputs: dict[Identity | None, str] = {}
+        folders: dict[str, str] = {}
+        for path in paths:
+            self._inputs[_identity(0 if path == "-" else path)] = path
+            folders[os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)] = path
+        self._folders = {_identity(folder or "."): path for folder, path in folders.items()}
+        for known in (self._inputs, self._folders):
+            known.pop(None, None)
+
+    def require_spared_by(self, path: str) -> None:
+        """Raise `UsageError` if this path is an input, holds one, or is part of one."""
+        identity = _identity(path)
+        if identity is None:
+            return
+        holder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
+        harmed = (
+            self._inputs.get(identity)
+            or self._folders.get(identity)
+            or self._inputs.get(_identity(holder or "."))
+        )
+        if harmed is not None:
+            raise UsageError(f"Writing {path} would overwrite the input {harmed}. Give another path with -o.")
+
+
+def require_replaceable(
+    destination: Destination, matrix: Fingerprint, dataset: str | None, force: bool
+) -> None:
+    """Raise `UnavailableError` unless what lies at the destination, if anything, may go."""
+    path = destination.path
+    for _ in range(_LOOKS):
+        before = _identity(path)
+        if before is None:
+            return
+        try:
+            objection = _objection(destination, matrix, dataset, force)
+        except OSError as error:
+            objection = f"it cannot be read ({error.strerror}). Give another path with -o."
+        except CusolveError as error:
+            objection = str(error).removeprefix(f"{path}: ")
+        if objection is None:
+            return
+        # Another run may have swapped its own result in while we were looking.
+        if _identity(path) == before:
+            break
+    raise UnavailableError(f"Cannot replace {path}: {objection}")
+
+
+def _objection(destination: Destination, matrix: Fingerprint, dataset: str | None, force: bool) -> str | None:
+    path = destination.path
+    mode = os.stat(path).st_mode
+    elsewhere = "Move it away, or give another path with -o."
+    if destination.form == "folder" and not stat.S_ISDIR(mode):
+        return f"it is not a folder. {elsewhere}"
+    if destination.form != "folder" and not stat.S_ISREG(mode):
+        return f"it is not a plain file. {elsewhere}"
+    if not os.access(path, os.W_OK):
+        return f"it is read-only. {elsewhere}"
+    if destination.form == "array":
+        return f"it is a container, whatever its name says. {elsewhere}" if _is_container(path) else None
+    saved = read_saved(path)
+    if saved is None:
+        return None if _is_wreck(path, mode) else f"cusolve did not write it. {elsewhere}"
+    saved.require_known_version()
+    if foreign := saved.foreign_names():
+        return f"it holds {_some(foreign)}, which cusolve did not write. {elsewhere}"
+    if force or destination.named or _is_of_matrix(saved, matrix, dataset):
+        return None
+    owner = saved.section["input"]["path"] or "standard input"
+    if saved.record["input"]["dataset"]:
+        owner += f":{saved.record['input']['dataset']}"
+    return f"it is the result of another matrix, {owner}. Add --force to replace it, or use -o."
+
+
+def _is_of_matrix(saved: SavedResult, matrix: Fingerprint, dataset: str | None) -> bool:
+    if saved.record["input"]["dataset"] != dataset:
+        return False
+    if saved.section["input"]["path"] == matrix["path"]:
+        return True
+    if matrix["path"] is None:
+        return False
+    return _identity(matrix["path"]) in map(_identity, saved.matrix_places())
+
+
+def _is_wreck(path: str, mode: int) -> bool:
+    """Whether it is empty, or what a power cut leaves of a result: our names and a report cut short."""
+    if not stat.S_ISDIR(mode):
+        return os.path.getsize(path) == 0
+    with os.scandir(path) as scan:
+        entries = list(scan)
+    if not entries:
+        return True
+    arrays = [entry.name for entry in entries if entry.name != REPORT_NAME]
+    if len(arrays) == len(entries) or not all(entry.is_file() for entry in entries):
+        return False
+    if not all(files.format_of_suffix(name) and files.stem_of(name) in _ARRAY_NAMES for name in arrays):
+        return False
+    with open(os.path.join(path, REPORT_NAME), "rb") as stream:
+        text = stream.read().rstrip(b"\0")
+    return REPORT_START.startswith(text[: len(REPORT_START)]) and not text.endswith(b"\n}\n")
+
+
+def _is_container(path: str) -> bool:
+    try:
+        return bool(files.array_names(path))
+    except CusolveError:
+        return False
+
+
+def _some(names: Collection[str]) -> str:
+    first = next(iter(names))
+    return first if len(names) == 1 else f"{first} and {len(names) - 1} more"
+
+
+def _identity(path: str | int) -> Identity | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

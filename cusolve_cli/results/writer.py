@@ -15,7 +15,7 @@ from cusolve_cli import files
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.files import atomic, npy
 from cusolve_cli.files.arrays import is_sparse
-from cusolve_cli.report.destinations import writing_errors
+from cusolve_cli.report.export import writing_errors
 from cusolve_cli.results.destination import Destination
 from cusolve_cli.results.saved import REPORT_NAME
 

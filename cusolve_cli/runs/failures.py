@@ -1,11 +1,10 @@
 """Turn whatever ends one input's job into its record, so that the run can go on. Imports no NumPy."""
 
-import os
 from typing import TYPE_CHECKING
 
 from cusolve_cli.errors import CusolveError, FailedError, UnavailableError
 from cusolve_cli.report.record import Record, ended_by, new_record
-from cusolve_cli.report.text import print_traceback
+from cusolve_cli.report.text import own_fault, print_traceback_if_debugging
 
 if TYPE_CHECKING:
     from cusolve_cli.sources import Header
@@ -14,24 +13,12 @@ if TYPE_CHECKING:
 def failure_record(
     error: Exception, command: str, path: str | None, header: "Header | None" = None
 ) -> Record:
-    if is_debugging():
-        print_traceback(error)
+    print_traceback_if_debugging(error)
     if isinstance(error, MemoryError):
         error = UnavailableError(f"{path}: out of memory. {error}".strip())
     if not isinstance(error, CusolveError):
         error = FailedError(f"{path}: {own_fault(error)}")
     return ended_by(error, new_record(command, path, header))
-
-
-def is_debugging() -> bool:
-    return os.environ.get("CUSOLVE_DEBUG") == "1"
-
-
-def own_fault(error: Exception) -> str:
-    """The message for an error that nothing was meant to raise."""
-    again = "Run it again with CUSOLVE_DEBUG=1 for the traceback, and please report it."
-    advice = "Please report it." if is_debugging() else again
-    return f"cusolve met a fault of its own ({type(error).__name__}: {error}). {advice}"
 
 
 def lost_record(command: str, path: str, how: str) -> Record:

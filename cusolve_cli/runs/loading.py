@@ -12,10 +12,16 @@ from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files import CONTAINER_FORMATS
 from cusolve_cli.jobs.compute import Inputs
 from cusolve_cli.report.record import Record
-from cusolve_cli.results.factors import example_matrix, open_factors
-from cusolve_cli.results.fingerprint import Fingerprint, Fingerprinter
-from cusolve_cli.results.replacing import InputGuard, require_replaceable
-from cusolve_cli.results.saved import Provenance, read_saved, saved_options
+from cusolve_cli.results.destination import InputGuard, require_replaceable
+from cusolve_cli.results.saved import (
+    Fingerprint,
+    Fingerprinter,
+    Provenance,
+    example_matrix,
+    open_factors,
+    read_saved,
+    saved_options,
+)
 from cusolve_cli.runs.pairing import ONES
 from cusolve_cli.runs.request import Request
 from cusolve_cli.runs.tasks import Task, linked_paths

@@ -7,7 +7,7 @@ from typing import Any
 
 from cusolve_cli.errors import UsageError
 from cusolve_cli.jobs.compute import Computed, Session, can_gather, preview
-from cusolve_cli.report.destinations import require_writable
+from cusolve_cli.report.export import require_writable
 from cusolve_cli.report.record import PHASES, Record
 from cusolve_cli.results.saved import read_saved, report_text
 from cusolve_cli.results.writer import ResultWriter

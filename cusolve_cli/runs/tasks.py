@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cusolve_cli import files
-from cusolve_cli.results.destination import Destination, destination_in, named_destination
-from cusolve_cli.results.replacing import InputGuard
+from cusolve_cli.results.destination import Destination, InputGuard, destination_in, named_destination
 from cusolve_cli.runs.inputs import Found
 from cusolve_cli.runs.pairing import ONES, is_ones, stem_of_input
 from cusolve_cli.runs.request import Request

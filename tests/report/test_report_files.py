@@ -4,8 +4,7 @@ import json
 import pytest
 
 from cusolve_cli.errors import UnavailableError, UsageError
-from cusolve_cli.report.destinations import for_shard
-from cusolve_cli.report.export import check_report_path, reporting
+from cusolve_cli.report.export import check_report_path, for_shard, reporting
 from cusolve_cli.report.record import new_record
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from job_support import contents, cusolve
 
-from cusolve_cli.results.fingerprint import WHOLE_FILE_BYTES, content_digest
+from cusolve_cli.results.saved import WHOLE_FILE_BYTES, content_digest
 
 WAYS = ["link", "group", "chain", "virtual", "virtual link", "raw", "user block", "large"]
 

@@ -8,9 +8,7 @@ import scipy.io
 import scipy.sparse
 from job_support import cusolve, save
 
-from cusolve_cli.results.factors import open_factors
-from cusolve_cli.results.fingerprint import WHOLE_FILE_BYTES, content_digest
-from cusolve_cli.results.saved import read_saved
+from cusolve_cli.results.saved import WHOLE_FILE_BYTES, content_digest, open_factors, read_saved
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 FORMATS = ["npy", "mtx", "csv", "h5", "npz", "mat"]

@@ -11,9 +11,14 @@ import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, UsageError
-from cusolve_cli.report.destinations import for_shard, require_not_input
-from cusolve_cli.report.export import check_report_path, is_csv_report, reporting
-from cusolve_cli.report.figures import check_plot_path
+from cusolve_cli.report.export import (
+    check_report_path,
+    for_shard,
+    is_csv_report,
+    reporting,
+    require_not_input,
+)
+from cusolve_cli.report.plot import check_plot_path
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import print_warning
 from cusolve_cli.results.saved import read_saved
@@ -21,13 +26,13 @@ from cusolve_cli.runs.request import STANDARD_STREAM, Request
 from cusolve_cli.runs.run import Run
 
 
-class ExtraFiles:
+class ReportAndPlot:
     def __init__(self, request: Request, report: str | None, plot: str | None) -> None:
         self._request = request
         self._report = None if report is None else for_shard(report, request.shard)
         self._plot = None if plot is None else for_shard(plot, request.shard)
 
-    def check(self, run: Run) -> None:
+    def _check(self, run: Run) -> None:
         """Raises unless both can be written without harm to an input or the result."""
         output = self._request.output
         for flag, path, check_path in (
@@ -50,7 +55,7 @@ class ExtraFiles:
             check_path(path)
 
     def report_refusal(self, records: list[Record]) -> None:
-        """For a run that never began. Its inputs are not known, so whatever may be one is left alone."""
+        """Report a run that never began. Its inputs are not known, so whatever may be one is left alone."""
         if self._report is None or _may_be_input(self._report) or _is_in_result(self._report):
             return
         with contextlib.suppress(CusolveError), reporting(self._report) as add:
@@ -58,8 +63,9 @@ class ExtraFiles:
                 add(record)
 
     @contextlib.contextmanager
-    def written(self) -> Iterator[Callable[[Record], None]]:
-        """Yields the function that takes each record."""
+    def written(self, run: Run) -> Iterator[Callable[[Record], None]]:
+        """Check both paths, and yield the function that takes each record."""
+        self._check(run)
         with reporting(self._report) as add_to_report, self._plotting() as add_to_plot:
 
             def add(record: Record) -> None:
@@ -74,7 +80,7 @@ class ExtraFiles:
         if self._plot is None:
             yield lambda record: None
             return
-        from cusolve_cli.report.spectrum import SpectrumPlot
+        from cusolve_cli.report.plot import SpectrumPlot
 
         plot = SpectrumPlot(self._request.options.command)
         screen, printed = sys.stdout, io.StringIO()
