@@ -2,6 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -17,6 +19,8 @@ _KEPT_ENTRIES = 2**18
 _LONGEST = 2.0**1020
 _POWER_STEPS = 3
 _BALANCING_STEPS = 12
+# A rate of 0.03 shrinks a Gaussian vector to this length with a chance of about 1 in 10,000.
+_CLEARLY_INVERTED = 3e-6
 
 
 class Operand(ABC):
@@ -43,6 +47,10 @@ class Operand(ABC):
     @cached_property
     def row_peaks(self) -> Host:
         return self.magnitudes("max", "row")
+
+    @cached_property
+    def column_peaks(self) -> Host:
+        return self.peak[:, None] if self.shape[2] == 1 else self.magnitudes("max", "column")
 
     @cached_property
     def peak(self) -> Host:
@@ -82,7 +90,7 @@ class Operand(ABC):
     @cached_property
     def column_lengths(self) -> Host:
         """For scaling: zero, or held within the range where a length and its inverse are both finite."""
-        scale = unit_scale(self.magnitudes("max", "column"))
+        scale = unit_scale(self.column_peaks)
         lengths = np.sqrt(self.magnitudes("squares", "column", None, scale)) / scale
         return np.asarray(np.where(lengths > 0, lengths.clip(1 / _LONGEST, _LONGEST), lengths))
 
@@ -90,6 +98,12 @@ class Operand(ABC):
     def unit_columns(self) -> Host:
         """The factors that give each column length 1. A zero column has factor 1."""
         return np.asarray(1 / np.where(self.column_lengths > 0, self.column_lengths, 1))
+
+    def scale_for_adjoint(self, sizes: Host) -> Host:
+        """Powers of two for vectors of these sizes, that keep their products with every column in range."""
+        roots = np.sqrt(self.unit_columns)
+        middle = roots.min(axis=1, keepdims=True) * roots.max(axis=1, keepdims=True)
+        return unit_scale(np.fmin(sizes / middle.clip(_LONGEST**-0.5, _LONGEST**0.5), _LONGEST))
 
     @cached_property
     def norm_with_unit_columns(self) -> Host:
@@ -146,6 +160,64 @@ def residual(a: Operand, x: Array, b: Array) -> Array:
     ax = a.times(x)
     out = backend.copy(b, double_type(ax.dtype, b.dtype))
     return backend.copy(ax, into=out, row_scale=-1, add=True)
+
+
+@dataclass(frozen=True)
+class Residual:
+    """x, b and r = b − A·x, each with its columns multiplied by `scale`."""
+
+    x: Array
+    b: Array
+    r: Array
+    scale: Host | float
+
+
+def residual_in_range(a: Operand, x: Array, b: Operand | None) -> Residual:
+    """A residual that underflows would pass a wrong x, and one that overflows would fail a right one."""
+    assert isinstance(b, DenseOperand)
+    backend, double = a.backend, np.dtype(float)
+    if not (is_extreme(a.row_peaks, double) or is_extreme(b.column_peaks, double)):
+        return Residual(x, b.array, residual(a, x, b.array), 1.0)
+    # The largest number of each column's sums goes to 2⁹⁶⁰, which leaves the most room for the smallest.
+    weights = np.maximum(a.column_peaks, 1)
+    near, far = (backend.magnitudes(x, "max", "column", weights * 2.0**shift) for shift in (-64, -1020))
+    scale = unit_scale(np.maximum(near, b.column_peaks * 2.0**-64).clip(2.0**-124)) * 2.0**896
+    scale = np.where(far > 1, unit_scale(far.clip(max=2.0**960)) * 2.0**-60, scale)
+    # The last 64 bits of room are given up where the smallest row needs them.
+    smallest = np.where(a.row_peaks > 0, a.row_peaks, np.inf).min(axis=1, keepdims=True)
+    needed = unit_scale(smallest * 2.0**64 * backend.magnitudes(x, "max", "column")) * 2.0**-896
+    scale = np.maximum(scale, np.minimum(needed, scale * 2.0**64))
+    x, lifted = (backend.copy(part, double_type(part.dtype), column_scale=scale) for part in (x, b.array))
+    return Residual(x, lifted, residual(a, x, lifted), scale)
+
+
+def is_extreme(sizes: Host, dtype: DType) -> bool:
+    """Whether a product of a few such numbers could leave the range."""
+    bound = 2.0 ** (np.finfo(dtype).maxexp // 4)
+    return bool(sizes.max(initial=0) > bound or sizes.min(initial=1, where=sizes > 0) < 1 / bound)
+
+
+def digits_within(errors: Host) -> Host:
+    """The leading digits that these relative errors leave right. NaN leaves none."""
+    return np.asarray(np.nan_to_num(np.floor(-np.log10(errors))).clip(0, 15).astype(int))
+
+
+def refinement_rate(a: Operand, solve: Callable[[Array], Array], columns: Host | None = None) -> Host:
+    """The largest eigenvalue of I − solve·A, by power iteration: near 0 if `solve` inverts A.
+
+    It is at least 1 if A is singular. No scaling changes it, but that of A's columns helps to find it.
+    """
+    backend = a.backend
+    start = random_block(backend, (*a.shape[:2], 1), seed=5)
+    weights = None if columns is None else 1 / columns
+    x, growth = backend.copy(start, double_type(a.dtype), row_scale=columns), []
+    for _ in range(_POWER_STEPS + 1):
+        backend.copy(solve(a.quick_times(x)), into=x, row_scale=-1, add=True)
+        growth.append(backend.lengths(x, weights)[:, 0])
+        if growth[0].max() < _CLEARLY_INVERTED:
+            return np.asarray(growth[0])
+        backend.copy(x, into=x, column_scale=np.where(growth[-1] > 0, 1 / growth[-1], 0)[:, None])
+    return np.asarray(np.where(np.isfinite(sum(growth)), np.sqrt(growth[-1] * growth[-2]), np.inf))
 
 
 def random_block(backend: Backend, shape: tuple[int, int, int], seed: int) -> Array:

@@ -20,7 +20,7 @@ class PreciseOperand:
         self._backend = backend = a.backend
         # The sum of so many products, with two terms each if they are complex, must fit in 53 bits.
         self._bits = (52 - max(a.shape[1:]).bit_length()) // 2
-        self._columns = unit_scale(a.magnitudes("max", "column"))
+        self._columns = unit_scale(a.column_peaks)
         self._rows = unit_scale(a.magnitudes("max", "row", None, self._columns))
         self._slices: Sequence[Operand]
         if isinstance(a, DenseOperand):

@@ -5,13 +5,28 @@ from collections.abc import Callable
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host, epsilon
-from cusolve_cli.backends.operand import Operand, null_vector_probe, residual
+from cusolve_cli.backends.operand import (
+    Operand,
+    digits_within,
+    null_vector_probe,
+    refinement_rate,
+    residual_in_range,
+)
 from cusolve_cli.checks.solve import backward_error, solve_limit
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 _MOST_STEPS = 4
 # The estimate is seldom off by more than 3. It is refined only where it is within this factor of the limit.
 _NEAR_SINGULAR = 100
+_LEAST_SQUARES_ERROR = 4
+"""In units of ε: the backward error of an orthogonal factorization."""
+# With a rate below this, the inverse of the factors is within a factor of about 2 of A's.
+_SLOWEST_RATE = 0.5
+_UNFIT_FACTORS = Fault(
+    "The matrix is so badly scaled that its saved factors have lost its small entries. "
+    "Solve with the matrix itself.",
+    status="inaccurate",
+)
 _NO_DIGIT_LEFT = Fault(
     "The matrix is so badly scaled or conditioned that the rounding in its saved factors leaves no digit "
     "of X. Solve with the matrix itself.",
@@ -26,15 +41,23 @@ def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None
         outcome.probe()
     details = outcome.details
     floor = epsilon(np.dtype(details.get("factor_dtype", problem.dtype)))
-    scales = None
-    if "rcond" not in details and outcome.inverse is not None:
-        details["rcond"], scales = _best_rcond(problem, outcome, outcome.inverse, floor)
+    scales, inverse = None, outcome.inverse
+    if "rcond" not in details and inverse is not None:
+        details["rcond"], scales = _best_rcond(problem, outcome, inverse, floor)
     if "rcond" not in details:
         return
     rcond = details["rcond"]
-    bound = np.maximum(errors, problem.epsilon) / rcond
+    # A and b may each be off by the backward error, rcond errs high, and the check itself rounds.
+    backward = 4 * errors + problem.epsilon
+    a = problem.a
+    # rcond may be that of the balanced matrix, as a method's own is with conjugate gradients.
+    if outcome.cutoff is None and scales is not a.equilibration and _is_uneven(*a.equilibration):
+        found = residual_in_range(a, outcome.arrays["X"], problem.second)
+        balanced = backward_error(problem, found, *(scales or a.balanced_scales))
+        backward = np.maximum(backward, 4 * balanced)
     if outcome.cutoff is not None:
-        bound = problem.epsilon / rcond * (1 + _relative_residual(problem, outcome) / rcond)
+        backward = np.maximum(_LEAST_SQUARES_ERROR * problem.epsilon, errors - outcome.cutoff)
+        backward *= 1 + _relative_residual(problem, outcome) / rcond
 
     def describe(member: int) -> Fault:
         if floor > problem.epsilon:
@@ -44,10 +67,25 @@ def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None
     if outcome.cutoff is None:
         outcome.faults = faults_where(~(rcond >= floor), describe) | outcome.faults
     if problem.uncertainty is not None:
-        uncertainty = problem.uncertainty(*(scales or _least_squares_scales(problem.a)))
-        bound = bound * np.maximum(uncertainty / np.maximum(errors, problem.epsilon), 1)
+        rows, columns = scales or _least_squares_scales(problem.a)
+        underflow = rows.max(axis=1) * np.finfo(problem.dtype).smallest_subnormal * columns.max(axis=1)
+        uncertainty = problem.uncertainty(rows, columns) + underflow
+        backward = backward * np.maximum(uncertainty / np.maximum(errors, problem.epsilon), 1)
         outcome.faults = faults_where(uncertainty > rcond, lambda _: _NO_DIGIT_LEFT) | outcome.faults
-    details["digits"] = np.nan_to_num(np.floor(-np.log10(bound))).clip(0, 15).astype(int)
+    elif problem.variant == "saved" and inverse and scales and _is_uneven(*scales):
+        # Factors that were made without scaling may have lost the small entries, and then so has rcond.
+        unfit = ~(refinement_rate(problem.a, lambda b: inverse(b, False), scales[1]) < _SLOWEST_RATE)
+        outcome.faults |= faults_where(unfit & (rcond >= floor), lambda _: _UNFIT_FACTORS)
+    digits = digits_within(backward / rcond)
+    details["digits"] = np.minimum(digits, details.get("digits", digits))
+    passed = errors <= solve_limit(problem) + (0 if outcome.cutoff is None else outcome.cutoff)
+    for member in np.flatnonzero(passed & (details["digits"] == 0) & (rcond > 0)).tolist():
+        if member not in outcome.faults:
+            outcome.warnings.append((member, "X is so sensitive to rounding that no digit of it is certain."))
+
+
+def _is_uneven(*scales: Host) -> bool:
+    return any((scale.max(axis=1) > 16 * scale.min(axis=1)).any() for scale in scales)
 
 
 def _least_squares_scales(a: Operand) -> tuple[Host, Host]:
@@ -71,9 +109,11 @@ def _best_rcond(
         return rcond, a.equilibration
     # Scaling rows first can make a graded matrix look singular. Another scaling counts if X passes it too.
     rows, columns = a.balanced_scales
-    x = outcome.arrays["X"]
-    errors = backward_error(problem, x, residual(a, x, problem.second_matrix), rows, columns)
-    balanced = np.where(errors <= solve_limit(problem), estimate_rcond(a, inverse, rows, columns, floor), 0)
+    found = residual_in_range(a, outcome.arrays["X"], problem.second)
+    counts = backward_error(problem, found, rows, columns) <= solve_limit(problem)
+    # The factors were made on another scaling, and may not hold what this one brings out.
+    counts &= refinement_rate(a, lambda b: inverse(b, False), columns) < _SLOWEST_RATE
+    balanced = np.where(counts, estimate_rcond(a, inverse, rows, columns, floor), 0)
     better, (first_rows, first_columns) = (balanced > rcond)[:, None], a.equilibration
     scales = np.where(better, rows, first_rows), np.where(better, columns, first_columns)
     return np.asarray(np.maximum(rcond, balanced)), scales
@@ -88,7 +128,9 @@ def estimate_rcond(
 
     def solve(x: Host, adjoint: bool) -> Host:
         first, last = (columns, rows) if adjoint else (rows, columns)
-        return backend.download(inverse(backend.upload(x / first[:, :, None]), adjoint)) / last[:, :, None]
+        room = 2.0**-64 if last.max() > 2.0**900 else 1.0  # For the answer to grow.
+        y = backend.download(inverse(backend.upload(x * (room / first)[:, :, None]), adjoint))
+        return np.asarray(y / (last * room)[:, :, None])
 
     # One column is three times faster than two on the GPU.
     start = null_vector_probe(backend, n)

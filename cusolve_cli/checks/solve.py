@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host, unit_scale
-from cusolve_cli.backends.operand import residual
+from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.operand import Residual, residual_in_range
 from cusolve_cli.checks.measure import Check, relative
 from cusolve_cli.problem import Outcome, Problem
 
@@ -17,37 +17,48 @@ def solve_limit(problem: Problem) -> float:
 
 def check_solution(problem: Problem, outcome: Outcome) -> list[Check]:
     x = outcome.arrays["X"]
-    r = residual(problem.a, x, problem.second_matrix)
-    outcome.details["residual_norm"] = problem.backend.lengths(r)
+    found = residual_in_range(problem.a, x, problem.second)
+    norms = problem.backend.lengths(found.r)
+    outcome.details["residual_norm"] = norms / found.scale
     if outcome.cutoff is None:
-        return [
-            Check(
-                "backward error",
-                backward_error(problem, x, r, *problem.a.equilibration),
-                solve_limit(problem),
-            )
-        ]
-    error = _optimality(problem, x, r, outcome.details["residual_norm"])
-    return [Check("least-squares optimality", error, solve_limit(problem) + outcome.cutoff)]
+        errors = backward_error(problem, found, *problem.a.equilibration)
+        check = Check("backward error", errors, solve_limit(problem))
+    else:
+        errors = _optimality(problem, found, norms)
+        check = Check("least-squares optimality", errors, solve_limit(problem) + outcome.cutoff)
+    if not check.passed.all() and _leaves_the_range(problem, x, ~check.passed):
+        wider = ", or use --precision double" if problem.dtype.char in "fF" else ""
+        outcome.likely_cause = (
+            f"Some entries of X are at or past the end of {problem.dtype}'s range. "
+            f"Scale the columns of A or of B{wider}."
+        )
+    return [check]
 
 
-def backward_error(problem: Problem, x: Array, r: Array, rows: Host, columns: Host) -> Host:
+def backward_error(problem: Problem, found: Residual, rows: Host, columns: Host) -> Host:
     """‖r‖∞ / (‖A‖∞‖x‖∞ + ‖b‖∞) of the scaled system, for the worst column."""
     backend = problem.backend
     norm = problem.a.magnitudes("sum", "row", rows, columns).max(axis=1, keepdims=True)
-    size = norm * backend.magnitudes(x, "max", "column", 1 / columns)
-    size += backend.magnitudes(problem.second_matrix, "max", "column", rows)
-    return np.asarray(relative(backend.magnitudes(r, "max", "column", rows), size).max(axis=1))
+    size = norm * backend.magnitudes(found.x, "max", "column", 1 / columns)
+    size += backend.magnitudes(found.b, "max", "column", rows)
+    return np.asarray(relative(backend.magnitudes(found.r, "max", "column", rows), size).max(axis=1))
 
 
-def _optimality(problem: Problem, x: Array, r: Array, residual_norms: Host) -> Host:
+def _optimality(problem: Problem, found: Residual, residual_norms: Host) -> Host:
     """‖Aᴴr‖ / (‖A‖(‖A‖‖x‖ + ‖b‖)) in the 2-norm, with A's columns scaled to unit length."""
     backend, a = problem.backend, problem.a
-    scale = unit_scale(residual_norms)
-    gradient = (
-        backend.lengths(a.times(backend.copy(r, column_scale=scale), adjoint=True), a.unit_columns) / scale
-    )
+    scale = a.scale_for_adjoint(residual_norms)
+    gradient = a.times(backend.copy(found.r, column_scale=scale), adjoint=True)
     # A norm that errs low can only make the check stricter.
     norm = a.norm_with_unit_columns[:, None]
-    size = norm * (norm * backend.lengths(x, 1 / a.unit_columns) + backend.lengths(problem.second_matrix))
-    return np.asarray(relative(gradient, size).max(axis=1))
+    size = norm * (norm * backend.lengths(found.x, 1 / a.unit_columns) + backend.lengths(found.b))
+    return np.asarray(relative(backend.lengths(gradient, a.unit_columns) / scale, size).max(axis=1))
+
+
+def _leaves_the_range(problem: Problem, x: Array, members: Host) -> bool:
+    """Whether X overflowed, or an entry that carries a full share of b would be subnormal."""
+    backend, limits = problem.backend, np.finfo(problem.dtype)
+    rows, columns = problem.a.equilibration
+    smallest = backend.magnitudes(problem.second_matrix, "max", "column", rows) * columns.min(axis=1)[:, None]
+    underflows = (smallest < limits.tiny) & (backend.magnitudes(problem.second_matrix, "max", "column") > 0)
+    return bool((underflows | ~np.isfinite(backend.magnitudes(x, "max", "column")))[members].any())

@@ -8,12 +8,12 @@ import math
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
-from cusolve_cli.backends.layout import Array, Host, double_type, unit_scale
+from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, unit_scale
 from cusolve_cli.backends.recurrence import Recurrence, start_recurrence
 from cusolve_cli.methods.effort import Effort
 from cusolve_cli.methods.factorization import Factorization, solved
 from cusolve_cli.methods.members import member_by_member
-from cusolve_cli.methods.settling import ScaledSystem, probe_vector, refine_only_above
+from cusolve_cli.methods.settling import ScaledSystem, probe_vector
 from cusolve_cli.problem import Fault, Outcome, Problem
 
 # In units of ε. The check allows 30, and the true residual drifts a little from the recurrence's.
@@ -38,7 +38,8 @@ class ConjugateGradients(Factorization):
         a, tol = problem.a, problem.options.tol
         super().__init__(a.backend, double_type(a.dtype))
         self._a, self._system = a, ScaledSystem(a)
-        self.goal = tol / 2 if tol else _GOAL * problem.epsilon
+        self.goal = max(tol / 2, _GOAL * epsilon(self.dtype)) if tol else _GOAL * problem.epsilon
+        self.good_enough = max(tol / problem.epsilon, _GOAL) if tol else _GOOD_ENOUGH
         self._epsilon = problem.epsilon
         self.iterations = 0
         self.rcond = 1.0
@@ -47,7 +48,7 @@ class ConjugateGradients(Factorization):
         self._most_steps = min(_LEAST_STEPS + _STEPS_A_ROW * a.shape[1], _MOST_STEPS)
         self._effort = Effort(a, _VECTOR_PASSES, a.backend.is_gpu) if problem.variant == "bounded" else None
         diagonal = a.diagonal.real
-        self._weights = 1 / diagonal.astype(float)
+        self._weights = 1 / diagonal.astype(float).clip(np.finfo(float).tiny)
         self._roots = np.sqrt(self._weights)
         if not (diagonal > 0).all():
             entry = int((diagonal[0] > 0).argmin())
@@ -89,9 +90,10 @@ class ConjugateGradients(Factorization):
         target = run.rhos[0] * (reduction or _FIRST_REDUCTION) ** 2
         while self._reach(run, target) and reduction is None:
             error = self._system.backward_errors(run.x, run.r, size).item()
-            if not error > self.goal:
+            target = run.rhos[-1] * max(self.goal / error / 1.5, _FIRST_REDUCTION) ** 2 if error else 0
+            # A lower target forces another step, and the steps are limited.
+            if not (error > self.goal and target < run.rhos[-1]):
                 break
-            target = run.rhos[-1] * max(self.goal / error / 1.5, _FIRST_REDUCTION) ** 2
         self.rcond = min(self.rcond, _ritz_rcond(run))
         backend.copy(run.x, into=column, column_scale=1 / scale)
 
@@ -102,8 +104,7 @@ class ConjugateGradients(Factorization):
                 left = math.sqrt(run.rhos[-1] / run.rhos[0])
                 return self._stop(
                     run,
-                    f"The residual of conjugate gradients was still {left:.1e} of b after {steps} steps. "
-                    "Use --method lu, or a looser --tol.",
+                    f"The residual of conjugate gradients was still {left:.1e} of b after {steps} steps.",
                 )
             run.advance(_STEPS_AT_ONCE, target)
             self.iterations += len(run.curvatures) - steps
@@ -125,7 +126,12 @@ class ConjugateGradients(Factorization):
 
 
 def _not_definite(fact: str) -> str:
-    return f"The matrix is not positive definite: {fact}. Use --method lu."
+    return f"The matrix is not positive definite: {fact}."
+
+
+def _advice(problem: Problem) -> str:
+    """A looser --tol seldom helps, since the run on a random vector must converge all the same."""
+    return "Use --method lu, without --tol." if problem.options.tol else "Use --method lu."
 
 
 def _ritz_rcond(run: Recurrence) -> float:
@@ -150,12 +156,12 @@ def _solve_one(problem: Problem) -> Outcome:
     cg = ConjugateGradients(problem)
     outcome = solved(problem, cg)
     if cg.faults:
-        return Outcome({}, faults=cg.faults)
-    shared = refine_only_above(outcome, problem.options.tol or _GOOD_ENOUGH * problem.epsilon)
+        return Outcome({}, faults={0: Fault(f"{cg.faults[0].message} {_advice(problem)}")})
+    shared, advice = outcome.refine, _advice(problem)
 
     def refine(errors: Host) -> bool:
         cg.last_error = errors.item()
-        stepped = not cg.is_singular and shared(errors)
+        stepped = not cg.is_singular and shared is not None and shared(errors)
         outcome.details["iterations"] = np.array([cg.iterations])
         return stepped
 
@@ -164,8 +170,8 @@ def _solve_one(problem: Problem) -> Outcome:
             return
         cg.probe()
         if cg.faults:
-            fact = cg.faults[0].message.split(". ")[0]
-            message = f"{fact}, when a random b was tried to rule out a singular matrix. Use --method lu."
+            fact = cg.faults[0].message.removesuffix(".")
+            message = f"{fact}, when a random b was tried to rule out a singular matrix. {advice}"
             outcome.faults = {0: Fault(message, status="inaccurate")}
         _judge_rcond(problem, cg, outcome)
 
@@ -173,7 +179,7 @@ def _solve_one(problem: Problem) -> Outcome:
     outcome.details["iterations"] = np.array([cg.iterations])
     outcome.details |= {"preconditioner": "jacobi", "rcond_from": "the Ritz values of conjugate gradients"}
     outcome.details |= problem.phases(solve=problem.backend.name)
-    outcome.likely_cause = "Conjugate gradients can get no closer on this matrix. Use --method lu."
+    outcome.likely_cause = f"Conjugate gradients can get no closer on this matrix. {advice}"
     _judge_rcond(problem, cg, outcome)
     return outcome
 
@@ -184,4 +190,4 @@ def _judge_rcond(problem: Problem, cg: ConjugateGradients, outcome: Outcome) -> 
         outcome.faults = {0: problem.singular_to_rounding(cg.rcond)}
     elif cg.rcond < _NEAR_SINGULAR * min(cg.goal, _GOAL * problem.epsilon):
         message = f"With rcond {cg.rcond:.1e}, the matrix is too near to singular for conjugate gradients."
-        outcome.faults = {0: Fault(f"{message} Use --method lu or svd.", status="inaccurate")}
+        outcome.faults = {0: Fault(f"{message} {_advice(problem)}", status="inaccurate")}

@@ -9,14 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host, double_type
-from cusolve_cli.backends.operand import DenseOperand, Operand, random_block
+from cusolve_cli.backends.operand import DenseOperand, refinement_rate
 from cusolve_cli.methods.factorization import is_well_scaled
 from cusolve_cli.problem import Outcome, Problem
 
-_POWER_STEPS = 4
 _MOST_ERROR = 0.03
-# One Gaussian vector understates the size of G by this factor with a chance of about 1 in 10,000.
-_CLEAR_MARGIN = 1e-4
 _MEANINGLESS = (
     "The matrix is singular to working precision, so log_abs_det and det_sign are mostly rounding error."
 )
@@ -34,12 +31,14 @@ def add_determinant(
     doubtful[list(outcome.faults)] = False
     is_single = len(logs) == 1
     if is_single and doubtful[0]:
-        doubtful = ~_inverts(problem.a, solve)
+        columns = None if is_well_scaled(problem) else problem.a.balanced_scales[1]
+        doubtful = refinement_rate(problem.a, solve, columns) > _MOST_ERROR
     # Pivoting and reflections can lose the small rows of a badly scaled matrix. In a stack, factoring a few
     # members again is cheaper than solving with them all.
     if doubtful.any() and isinstance(problem.a, DenseOperand) and not (is_single and is_well_scaled(problem)):
         members = np.flatnonzero(doubtful)
-        new_logs, new_signs, sound = _by_equilibrated_lu(problem, members)
+        new_logs, new_signs, errors = _by_equilibrated_lu(problem, members)
+        sound = errors <= _MOST_ERROR
         mended = members[sound]
         signs = signs.astype(new_signs.dtype)
         logs[mended], signs[mended], doubtful[mended] = new_logs[sound], new_signs[sound], False
@@ -66,22 +65,8 @@ def _product(pivots: Host, sign: Host | int) -> tuple[Host, Host, Host]:
     return np.log(sizes).sum(axis=0), signs, sizes.min(axis=0)
 
 
-def _inverts(a: Operand, solve: Callable[[Array], Array]) -> Host:
-    """Whether the largest eigenvalue of G is small, by power iteration."""
-    backend = a.backend
-    x = backend.copy(random_block(backend, (a.shape[0], a.shape[1], 1), seed=5), double_type(a.dtype))
-    growth = []
-    for _ in range(_POWER_STEPS):
-        backend.copy(solve(a.quick_times(x)), into=x, row_scale=-1, add=True)
-        growth.append(backend.lengths(x))
-        if growth[0].max() < _CLEAR_MARGIN * _MOST_ERROR:
-            return np.ones(a.shape[0], bool)
-        backend.copy(x, into=x, column_scale=np.where(growth[-1] > 0, 1 / growth[-1], 0))
-    return np.asarray((growth[-1] * growth[-2] < _MOST_ERROR**2) & np.isfinite(sum(growth)))[:, 0]
-
-
 def _by_equilibrated_lu(problem: Problem, members: Host) -> tuple[Host, Host, Host]:
-    """The logarithms and the signs of these members, and which of them are sound."""
+    """The logarithms and the signs of these members, and their errors."""
     backend = problem.backend
     a = DenseOperand(backend, backend.copy(problem.matrix, members=members))
     rows, columns = a.equilibration
@@ -95,4 +80,4 @@ def _by_equilibrated_lu(problem: Problem, members: Host) -> tuple[Host, Host, Ho
         return x
 
     logs, signs, _ = _product(backend.diagonal(packed), sign_of_swaps(backend.read_vectors(swaps) - 1))
-    return logs - np.log(rows).sum(axis=1) - np.log(columns).sum(axis=1), signs, _inverts(a, solve)
+    return logs - np.log(rows).sum(axis=1) - np.log(columns).sum(axis=1), signs, refinement_rate(a, solve)

@@ -6,16 +6,26 @@ from collections.abc import Callable
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, DType, Host, complex_type, epsilon, single_type, unit_scale
-from cusolve_cli.backends.operand import residual
+from cusolve_cli.backends.layout import (
+    Array,
+    DType,
+    Host,
+    complex_type,
+    double_type,
+    epsilon,
+    single_type,
+    unit_scale,
+)
+from cusolve_cli.backends.operand import is_extreme, residual_in_range
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 _STEPS = 5
 _MIXED_STEPS = 30
-# Refinement stops at this many ε: a further step would only trade one rounding error for another.
+# Below this many ε, a further step would only trade one rounding error for another.
 _GOOD_ENOUGH = 4
 # A right-hand side is scaled to this size, which leaves its small entries far from underflow in single.
 _HEADROOM = 2.0**32
+_FAR, _LIFT = 2.0**920, 2.0**900
 
 
 class Factorization(ABC):
@@ -30,6 +40,8 @@ class Factorization(ABC):
         self.columns = columns
         self.faults: dict[int, Fault] = {}
         self.headroom: Host | float = _HEADROOM
+        self.good_enough: float = _GOOD_ENOUGH
+        """The backward error, in units of ε, at which refinement stops."""
 
     @abstractmethod
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:
@@ -59,9 +71,20 @@ class Factorization(ABC):
             return backend.copy(x[:, :, count:], into=out, row_scale=1j, add=True)
         if first is None and last is None and result_type == self.dtype:
             return solve(backend.copy(b, self.dtype))
-        size = unit_scale(backend.magnitudes(b, "max", "column", first) / self.headroom)
+        peaks = backend.magnitudes(b, "max", "column", first)
+        # One factor cannot bring every product of b and `first` into range, and two can.
+        lift = np.where(peaks < 1 / _FAR, _LIFT, np.where(peaks > _FAR, 1 / _LIFT, 1))
+        is_lifted = (lift != 1).any()
+        if is_lifted:
+            b = backend.copy(b, double_type(b.dtype), column_scale=lift)
+            peaks = backend.magnitudes(b, "max", "column", first)
+        size = unit_scale(peaks / self.headroom)
         x = solve(backend.copy(b, self.dtype, row_scale=first, column_scale=size))
-        return backend.copy(x, result_type, row_scale=last, column_scale=1 / size)
+        if last is not None and last.max() > _LIFT:  # `last` alone could overflow.
+            x, size = backend.copy(x, double_type(x.dtype), column_scale=1 / size), np.ones((1, 1))
+        wide_type = double_type(result_type) if is_lifted else result_type
+        x = backend.copy(x, wide_type, row_scale=last, column_scale=1 / size)
+        return backend.copy(x, result_type, column_scale=1 / lift) if is_lifted else x
 
 
 def factor_type(problem: Problem) -> DType:
@@ -87,6 +110,8 @@ def solved(problem: Problem, factors: Factorization, cutoff: Host | None = None)
     if len(factors.faults) == b.shape[0]:
         return Outcome({}, faults=factors.faults)
     dtype = complex_type(problem.dtype) if b.dtype.kind == "c" else problem.dtype
+    if factors.rows is None and problem.second and is_extreme(problem.second.column_peaks, dtype):
+        factors.rows = np.ones((1, 1))  # Any scaling of A brings that of each column of B with it.
     x = factors.solve(b)
     x = x if x.dtype == dtype else backend.copy(x, dtype)
     outcome = Outcome({"X": x}, {"refinements": 0}, dict(factors.faults), cutoff=cutoff)
@@ -103,27 +128,30 @@ class _Refinement:
 
     def __init__(self, problem: Problem, factors: Factorization, x: Array, details: dict[str, int]) -> None:
         self._problem, self._factors, self._x, self._details = problem, factors, x, details
-        self._limit = _MIXED_STEPS if epsilon(factors.dtype) > problem.epsilon else _STEPS
+        self._steps_left = _MIXED_STEPS if epsilon(factors.dtype) > problem.epsilon else _STEPS
         self._errors = np.full(x.shape[0], np.inf)
         self._stepped = np.ones(x.shape[0], bool)
         self._before: Array = None
 
     def __call__(self, errors: Host) -> bool:
         problem, backend, x = self._problem, self._problem.backend, self._x
-        if self._before is None and errors.max() <= _GOOD_ENOUGH * problem.epsilon:
+        good_enough = self._factors.good_enough * problem.epsilon
+        if self._before is None and errors.max() <= good_enough:
             return False
         worse = self._stepped & ~(errors <= self._errors) & (self._before is not None)
         if worse.any():
             backend.copy(x, into=x, row_scale=~worse[:, None])
             backend.copy(self._before, into=x, row_scale=worse[:, None], add=True)
-        gaining = self._stepped & (errors < self._errors / 2) & (errors > _GOOD_ENOUGH * problem.epsilon)
-        self._stepped = gaining & (self._details["refinements"] < self._limit)
+        gaining = self._stepped & (errors < self._errors / 2) & (errors > good_enough)
+        self._stepped = gaining & (self._steps_left > 0)
         self._errors = errors
         if self._stepped.any():
             self._before = backend.copy(x)
-            step = self._factors.correction(problem, residual(problem.a, x, problem.second_matrix))
-            backend.copy(step, into=x, row_scale=self._stepped[:, None], add=True)
+            found = residual_in_range(problem.a, x, problem.second)
+            step = self._factors.correction(problem, found.r)
+            backend.copy(step, into=x, column_scale=self._stepped[:, None] / found.scale, add=True)
             self._details["refinements"] += 1
+            self._steps_left -= 1
         return bool(worse.any() or self._stepped.any())
 
 

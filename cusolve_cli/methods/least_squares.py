@@ -71,10 +71,14 @@ def rank_cutoff(problem: Problem) -> float:
     return max(problem.a.shape[1:]) * problem.epsilon if given is None else given
 
 
-def rank_deficient(rcond: float, cutoff: float) -> Fault:
+def rank_deficient(problem: Problem, rcond: float) -> Fault:
+    advice = "Solve with the matrix itself and --method svd" if problem.from_factors else "Use --method svd"
+    # An rcond near ε is only rounding, and a cutoff below it would give an X of noise.
+    if rcond > 2 * RCOND_MARGIN * problem.epsilon:
+        advice += f", or give --rcond {rcond / 2 / RCOND_MARGIN:.0e} to keep the full rank"
     return Fault(
-        f"The matrix is rank-deficient: its scaled rcond is {rcond:.1e}, and the cutoff is {cutoff:.1e}. "
-        "Use --method svd, or a smaller --rcond."
+        f"The matrix is rank-deficient: its scaled rcond is {rcond:.1e}, "
+        f"and the cutoff is {rank_cutoff(problem):.1e}. {advice}."
     )
 
 
@@ -94,7 +98,7 @@ def solved_if_full_rank(problem: Problem, factors: TallQR) -> Outcome:
     rcond, cutoff = _estimate_rcond(problem.backend, factors.r), rank_cutoff(problem)
 
     margin = RCOND_MARGIN if problem.options.method == "auto" else 1
-    factors.faults = faults_where(~(rcond > margin * cutoff), lambda at: rank_deficient(rcond[at], cutoff))
+    factors.faults = faults_where(~(rcond > margin * cutoff), lambda at: rank_deficient(problem, rcond[at]))
     outcome = fitted(problem, factors, rcond, np.zeros(batch))
     outcome.details["rank"] = np.full(batch, min(m, n))
     return outcome

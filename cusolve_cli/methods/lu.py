@@ -59,7 +59,10 @@ def _unscaled_lu(problem: Problem) -> LU:
     peaks = problem.a.peak
     if problem.dtype.kind != "c" or 2.0**-20 <= peaks.min() <= peaks.max() <= 2.0**20:
         return LU(problem)
-    backend, scale = problem.backend, unit_scale(problem.a.magnitudes("max", "column"))
+    # The large rows go above 1 so that the small ones do not underflow.
+    spread = peaks / np.where(problem.a.row_peaks > 0, problem.a.row_peaks, np.inf).min(axis=1)
+    tops = np.sqrt(spread).clip(1, 2.0 ** (np.finfo(problem.dtype).maxexp // 2 - 8))
+    backend, scale = problem.backend, unit_scale(problem.a.column_peaks / tops[:, None])
     lu = LU(problem, columns=scale)
     packed = backend.copy(lu.packed, part="upper", column_scale=1 / scale)
     backend.copy(lu.packed[:, 1:], into=packed[:, 1:], part="lower", add=True)

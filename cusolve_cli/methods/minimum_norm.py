@@ -6,13 +6,15 @@ unscaled norm lies in the range of D⁻¹·V, where V holds the singular vectors
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host
-from cusolve_cli.backends.operand import random_block
+from cusolve_cli.backends.layout import Array, Host, double_type, unit_scale
+from cusolve_cli.backends.operand import digits_within, product, random_block
 from cusolve_cli.methods.copies import is_wide, tall_copy
 from cusolve_cli.methods.least_squares import rank_cutoff
 from cusolve_cli.methods.polishing import LeastSquares, fitted
 from cusolve_cli.methods.svd import best_svd, not_converged
 from cusolve_cli.problem import Outcome, Problem
+
+_PROBES = 4
 
 
 class Pseudoinverse(LeastSquares):
@@ -34,6 +36,33 @@ class Pseudoinverse(LeastSquares):
 
     def solve_normal(self, gradient: Array) -> Array:
         return self._expand(self.backend.matmul(self._v, gradient, adjoint_a=True), 2)
+
+    def error_of_least_norm(self, problem: Problem, x: Array) -> Host:
+        """How far a change of ε in each column of A moves x, plain or scaled. It can far exceed ε/rcond.
+
+        With E that change, x moves by A⁺Ex + (I − A⁺A)·Eᴴ·A⁺ᴴx. Gaussian vectors stand in for E's products.
+        """
+        backend, lengths = self.backend, problem.a.column_lengths
+        weights = np.where(lengths > 0, lengths / lengths.max(axis=1, keepdims=True), 0)
+        weights[self.scaled_norm_only] = 1
+        plain, dtype = np.where(weights > 0, 1 / weights, 0), double_type(self.dtype)
+        x = backend.copy(x, double_type(x.dtype), row_scale=lengths)
+        backend.copy(x, into=x, column_scale=unit_scale(backend.lengths(x)))
+        y = product(backend, self._back, backend.copy(x, row_scale=plain**2), adjoint=True)
+        probes = random_block(backend, (*problem.a.shape[::2], _PROBES), seed=3)
+        free = backend.copy(probes, dtype, row_scale=weights**2)
+        kept = product(backend, self._back, product(backend, self._v, free, adjoint=True))
+        backend.copy(kept, into=free, row_scale=-1, add=True)
+        fitting = backend.copy(probes[:, : self.kept.shape[1]], dtype, row_scale=self._inverse_values)
+        fitting = product(backend, self._back, fitting)
+        errors = []
+        for scale in (None, plain):
+            reach = backend.lengths(free, scale).max(axis=1, keepdims=True)
+            moved = reach * backend.lengths(y, self._inverse_values)
+            moved += backend.lengths(fitting, scale).max(axis=1, keepdims=True)
+            sizes = backend.lengths(x, scale)
+            errors.append(np.where(sizes > 0, moved / sizes, 0))
+        return np.asarray(problem.epsilon * np.hstack(errors).max(axis=1, initial=0))
 
     def _expand(self, coefficients: Array, power: int) -> Array:
         self.backend.copy(coefficients, into=coefficients, row_scale=self._inverse_values**power)
@@ -80,6 +109,10 @@ def solve(problem: Problem, method: str) -> Outcome:
     rcond = np.where(rank > 0, smallest_kept / factors.values[:, 0], 0)
     outcome = fitted(problem, factors, rcond, np.where(rank < most, max(cutoff, problem.epsilon), 0))
     outcome.details["rank"] = rank
+    has_freedom = rank < problem.a.shape[2]
+    if outcome.arrays and problem.options.check != "none" and has_freedom.any():
+        errors = factors.error_of_least_norm(problem, outcome.arrays["X"])
+        outcome.details["digits"] = digits_within(np.where(has_freedom, errors, 0))
     for member in np.flatnonzero(rank < most):
         message = (
             f"The matrix has rank {rank[member]} of {most} at --rcond {cutoff:.1e}. "

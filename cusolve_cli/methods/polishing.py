@@ -9,16 +9,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host, double_type, unit_scale
+from cusolve_cli.backends.layout import Array, Host, double_type
 from cusolve_cli.backends.operand import DenseOperand, residual
 from cusolve_cli.backends.precise import SLICES, PreciseOperand, precise_difference
 from cusolve_cli.methods.factorization import Factorization, solved
-from cusolve_cli.methods.settling import refine_only_above
 from cusolve_cli.problem import Outcome, Problem
 
 _MOST_STEPS = 12
 _GOOD_ENOUGH = 20
-# The estimated error, in units of ε, from which it is worth the time. A small job has the time for any.
+# The estimated error, in units of ε, from which it is worth the time.
 _WORTHWHILE, _WORTHWHILE_IF_SMALL = 4096, 4
 _SMALL_PRODUCT = 2**16
 
@@ -32,11 +31,13 @@ class LeastSquares(Factorization):
 
     def correction(self, problem: Problem, residuals: Array) -> Array:
         """Aᴴr is formed from A itself, so the rounding in Q does not limit the refinement."""
-        return self.seminormal(residuals, lambda r: problem.a.times(r, adjoint=True))
+        return self.seminormal(problem, residuals, lambda r: problem.a.times(r, adjoint=True))
 
-    def seminormal(self, residuals: Array, adjoint_times: Callable[[Array], Array]) -> Array:
+    def seminormal(
+        self, problem: Problem, residuals: Array, adjoint_times: Callable[[Array], Array]
+    ) -> Array:
         """(AᴴA)⁻¹·Aᴴr."""
-        size = unit_scale(self.backend.magnitudes(residuals, "max", "column"))
+        size = problem.a.scale_for_adjoint(self.backend.magnitudes(residuals, "max", "column"))
         gradient = adjoint_times(self.backend.copy(residuals, column_scale=size))
         step = self.through(self.solve_normal, gradient, self.columns, self.columns)
         return self.backend.copy(step, into=step, column_scale=1 / size)
@@ -51,7 +52,7 @@ def fitted(problem: Problem, factors: LeastSquares, rcond: Host, cutoff: Host) -
         steps = _polish(problem, factors, outcome.arrays["X"], np.where(wanted, rcond, 0))
         outcome.details["refinements"] = steps
         if steps:  # A step in plain double would only put rounding back.
-            outcome.refine = refine_only_above(outcome, _GOOD_ENOUGH * problem.epsilon)
+            factors.good_enough = _GOOD_ENOUGH
     outcome.details["rcond"] = rcond
     return outcome
 
@@ -77,7 +78,9 @@ def _polish(problem: Problem, factors: LeastSquares, x: Array, rcond: Host) -> i
     last = np.full(active.shape, np.inf)
     for step in range(_MOST_STEPS):
         misfit = precise_difference(backend, b, [r, *precise.terms(x)])
-        change = backend.copy(factors.solve(misfit), into=factors.seminormal(r, adjoint_times), add=True)
+        change = backend.copy(
+            factors.solve(misfit), into=factors.seminormal(problem, r, adjoint_times), add=True
+        )
         size = backend.lengths(change, a.column_lengths)
         # The first step may do more for r than for x, so the second need not be the shorter.
         active &= size < (last / 2 if step > 1 else np.inf)
@@ -94,10 +97,10 @@ def _lacks_digits(problem: Problem, x: Array, r: Array, rcond: Host) -> bool:
     """Whether X is off as a whole, or in a coefficient whose share of the fit is far below the others'."""
     backend, lengths, (batch, m, n) = problem.backend, problem.a.column_lengths, problem.a.shape
     sizes = backend.lengths(x, lengths)
-    shares = backend.magnitudes(x, "max", "row", lengths, 1 / sizes)
+    shares = backend.magnitudes(x, "max", "row", lengths, np.where(sizes > 0, 1 / sizes, 0))
     residuals = np.nan_to_num(backend.lengths(r) / sizes).max(axis=1)
     errors = np.where(rcond > 0, (1 + residuals / rcond) / rcond, 0)[:, None]
-    if batch * m * n * x.shape[2] <= _SMALL_PRODUCT:
+    if m > n and batch * m * n * x.shape[2] <= _SMALL_PRODUCT:
         return bool((errors > _WORTHWHILE_IF_SMALL * shares).any())
     # By chance alone the kth smallest share is near k/n^1.5. One that is below its error may well be zero.
     shares = np.sort(shares, axis=1)

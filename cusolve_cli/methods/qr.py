@@ -14,7 +14,7 @@ def factor(problem: Problem, method: str) -> Outcome:
     backend, options = problem.backend, problem.options
     _, m, n = problem.a.shape
     # Scaling columns by powers of two changes no rounding, and keeps their norms from overflowing.
-    scale = unit_scale(problem.a.magnitudes("max", "column"))
+    scale = unit_scale(problem.a.column_peaks)
     packed = backend.copy(problem.matrix, problem.dtype, column_scale=scale)
     tau = backend.geqrf(packed)
     rows = m if options.full else min(m, n)

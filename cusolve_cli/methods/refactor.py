@@ -8,7 +8,7 @@ from scipy import sparse
 from cusolve_cli.backends.arrays import Kind
 from cusolve_cli.backends.cpu import superlu
 from cusolve_cli.backends.layout import Array, Host, double_type
-from cusolve_cli.backends.operand import Operand
+from cusolve_cli.backends.operand import Operand, digits_within
 from cusolve_cli.backends.sparse import (
     Elimination,
     Refactorer,
@@ -19,7 +19,7 @@ from cusolve_cli.backends.sparse import (
 )
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.methods.factorization import Factorization, solved
-from cusolve_cli.methods.settling import probe_vector, refine_only_above
+from cusolve_cli.methods.settling import probe_vector
 from cusolve_cli.methods.sparse_lu import SparseLU, in_mode, sparse_of
 from cusolve_cli.problem import Fault, Outcome, Problem
 
@@ -77,7 +77,7 @@ class Refactored(Factorization):
 
     def __init__(self, a: SparseOperand, refactorer: Refactorer) -> None:
         super().__init__(a.backend, double_type(a.dtype))
-        self._refactorer = refactorer
+        self._refactorer, self.good_enough = refactorer, _GOOD_ENOUGH
         if not refactorer.refactor(a):
             self.faults = {0: Fault("One of the earlier pivots is now exactly zero.")}
 
@@ -122,7 +122,7 @@ def _refactored(problem: Problem, mode: str) -> Outcome:
     outcome = solved(problem, factors)
     if outcome.faults:
         return outcome
-    outcome.refine, outcome.inverse = refine_only_above(outcome, _GOOD_ENOUGH * problem.epsilon), None
+    outcome.inverse = None
     outcome.details |= {"refactored": True} | problem.phases(factor=a.backend.name, solve=a.backend.name)
     outcome.likely_cause = "The earlier pivots do not suit this matrix."
     if (inherited := pivots.rcond) is not None:
@@ -140,6 +140,7 @@ def _test_inherited_rcond(problem: Problem, factors: Refactored, outcome: Outcom
     rcond = min(_rcond_bound(a, pairs, "sum"), inherited)
     lowest = min(_rcond_bound(a, pairs, "max"), rcond)
     outcome.details["rcond"] = np.array([rcond])
+    outcome.details["digits"] = digits_within(4 * problem.epsilon / np.array([lowest]))
     if not (rcond >= inherited / _STALE and lowest >= _NEAR_SINGULAR * problem.epsilon):
         outcome.faults = {0: Fault(f"With rcond down to {lowest:.1e}, it needs a new estimate.")}
 

@@ -1,13 +1,11 @@
-"""For the solves whose every step is dear: the size of their errors, and refinement only where needed."""
+"""For the solves whose every step is dear: the size of their errors, and a vector to probe with."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host, double_type
 from cusolve_cli.backends.operand import Operand, null_vector_probe
-from cusolve_cli.problem import Outcome
 
 
 class ScaledSystem:
@@ -32,9 +30,3 @@ class ScaledSystem:
 def probe_vector(a: Operand, row_scale: Host) -> Array:
     values = a.backend.upload(null_vector_probe(a.backend, a.shape[1]))
     return a.backend.copy(values, double_type(a.dtype), row_scale=row_scale)
-
-
-def refine_only_above(outcome: Outcome, good_enough: float) -> Callable[[Host], bool]:
-    refine = outcome.refine
-    assert refine is not None
-    return lambda errors: not (errors <= good_enough).all() and refine(errors)

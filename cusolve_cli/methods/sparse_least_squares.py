@@ -22,6 +22,7 @@ from cusolve_cli.problem import Outcome, Problem
 _FIRST_ALPHA = 0.1
 # α is lowered, at the cost of new factors, once it is this many times the smallest singular value.
 _TOO_LARGE = 1e4
+_MOST_FACTORIZATIONS = 5
 _POWER_STEPS = 6
 _LEAST_STEPS, _STEPS_A_COLUMN, _MOST_STEPS = 1000, 10, 100_000
 
@@ -38,7 +39,9 @@ class Augmented(LeastSquares):
         start = np.random.default_rng(1).standard_normal((width, 2)).astype(self.dtype)
         largest = _power(lambda x: tall.conj().T @ (tall @ x), start) ** 0.5
         self._alpha, self.rcond = _FIRST_ALPHA, 0.0
-        while self._factor(tall):
+        for _ in range(_MOST_FACTORIZATIONS):
+            if not self._factor(tall):
+                break
             smallest = _power(self._solve_normal, start) ** -0.5
             self.rcond = float(np.nan_to_num(smallest / largest))
             if not (self._alpha > _TOO_LARGE * smallest and self.rcond > rank_cutoff(problem)):
@@ -108,7 +111,7 @@ def solve(problem: Problem, method: str) -> Outcome:
 def _by_factors(problem: Problem) -> Outcome:
     factors, cutoff = Augmented(problem), rank_cutoff(problem)
     if not factors.rcond > RCOND_MARGIN * cutoff:
-        return Outcome({}, faults={0: rank_deficient(factors.rcond, cutoff)})
+        return Outcome({}, faults={0: rank_deficient(problem, factors.rcond)})
     outcome = fitted(problem, factors, np.array([factors.rcond]), np.zeros(1))
     outcome.details["rank"] = min(problem.a.shape[1:])
     return outcome

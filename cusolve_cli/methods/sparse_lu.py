@@ -36,7 +36,7 @@ class SparseLU(Factorization):
 
 
 def _why_singular(a: SparseOperand) -> str:
-    for name, peaks in (("row", a.row_peaks), ("column", a.magnitudes("max", "column"))):
+    for name, peaks in (("row", a.row_peaks), ("column", a.column_peaks)):
         if not peaks.all():
             return f"its {name} {peaks.argmin()} is zero"
     return "a pivot is exactly zero"
