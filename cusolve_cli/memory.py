@@ -25,8 +25,8 @@ def host_free_bytes() -> int:
 
 
 @functools.cache
-def keep_freed_memory(block_bytes: int) -> None:
-    """Call before work that makes many temporaries smaller than this block, which is never touched.
+def keep_freed_memory(block_bytes: int = 16 << 20) -> None:
+    """Tune the allocator for many temporaries smaller than this block. Only our own processes may call it.
 
     glibc maps and faults in each one anew, which takes longer than the arithmetic on it, until it has seen
     a larger block freed. From then on, each thread keeps up to twice the block.

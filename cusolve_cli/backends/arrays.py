@@ -11,14 +11,12 @@ from typing import Any, Literal
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, DType, Host, is_column_major, transposed, unit_scale
-from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.sources import Source
 
 Kind = Literal["max", "sum", "squares"]
 Per = Literal["row", "column", "matrix"]
 Scale = Host | complex | None
 """One factor for all, or (batch or 1, length or 1) of them."""
-_KEPT_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,6 @@ class Arrays(ABC):
     def __init__(self) -> None:
         self.routines: dict[str, None] = {}
         """The library routines called so far, in order of first use."""
-        keep_freed_memory(_KEPT_BYTES)
 
     @abstractmethod
     def empty(self, shape: tuple[int, int, int], dtype: DType) -> Array:

@@ -10,6 +10,7 @@ import click
 from cusolve_cli.cli.exits import clean_exits
 from cusolve_cli.cli.helptext import write_examples
 from cusolve_cli.errors import UnavailableError
+from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.report.text import plain
 from cusolve_cli.version import VERSION
 
@@ -29,6 +30,8 @@ EXAMPLES = (
     ("Every matrix in a directory", "cusolve eig runs/ -o out"),
     ("All the options of a command", "cusolve svd --help"),
 )
+# Each of a reader's threads keeps up to twice this. More would raise its peak, and save no time.
+_READERS_KEEP_BYTES = 8_000_000
 
 
 class LazyGroup(click.Group):
@@ -77,3 +80,7 @@ def main() -> None:
 
     Every result is checked before you see it.
     """
+    if click.get_current_context().invoked_subcommand in ("info", "convert"):
+        keep_freed_memory(_READERS_KEEP_BYTES)
+    else:
+        keep_freed_memory()

@@ -51,7 +51,7 @@ def command(
     """
     from cusolve_cli.files import Reading
     from cusolve_cli.files.conversion import Target, convert
-    from cusolve_cli.runs.inputs import require_dataset_used
+    from cusolve_cli.runs.listing import require_dataset_used
 
     require_dataset_used((input_spec,), dataset)
     target = Target(output, format)

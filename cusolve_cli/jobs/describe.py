@@ -13,7 +13,7 @@ from cusolve_cli.files.arrays import Array, filled, read_or_map
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import InfoRecord, Record, ended_by, json_value, new_record
 from cusolve_cli.results.saved import read_saved
-from cusolve_cli.runs.inputs import Listing
+from cusolve_cli.runs.listing import Listing
 from cusolve_cli.runs.request import Request
 from cusolve_cli.sources import Source
 

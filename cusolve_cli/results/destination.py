@@ -4,9 +4,10 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
@@ -36,6 +37,8 @@ _LOOKS = 4
 
 @dataclass(frozen=True, slots=True)
 class Destination:
+    """Where one result goes."""
+
     path: str
     form: Form
     """A folder of arrays, a container file, a file of one array, or text on standard output."""
@@ -48,12 +51,97 @@ class Destination:
         return self.form in ("folder", "container")
 
 
-def destination_in(folder: str, name: str, format: str | None) -> Destination:
-    """The result called `name`, such as A.svd, in an output folder."""
-    path = os.path.join(folder, name)
+class Located(Protocol):
+    """An input, as much of it as the path of its result depends on."""
+
+    path: str
+    dataset: str | None
+    root: str
+    in_directory: bool
+
+
+def destinations_of(
+    inputs: Sequence[Located], output: str | None, format: str | None, command: str, second: str | None
+) -> list[Destination]:
+    """Give each input a result of its own in an output folder, such as A.svd or, with a second, A.b.solve."""
+    folders = _folders(inputs, output, command, from_common_root=False)
+    names = _names(inputs, folders)
+    if _repeated(folders, names):
+        folders = _folders(inputs, output, command, from_common_root=True)
+        names = _numbered(folders, _names(inputs, folders))
+    ending = command if second is None else f"{stem_of_input(files.split_spec(second)[0])}.{command}"
+    form: Form = "folder"
     if format in CONTAINER_FORMATS:
-        return Destination(f"{path}.{format}", "container", format)
-    return Destination(path, "folder", format or "npy")
+        form, ending = "container", f"{ending}.{format}"
+    return [
+        Destination(os.path.join(folder, f"{name}.{ending}"), form, format or "npy")
+        for folder, name in zip(folders, names, strict=True)
+    ]
+
+
+def stem_of_input(path: str) -> str:
+    if path == "-":
+        return "stdin"
+    return files.stem_of(os.path.abspath(path) if os.path.basename(path) in (".", "..") else path)
+
+
+def _folders(
+    everything: Sequence[Located], output: str | None, command: str, from_common_root: bool
+) -> list[str]:
+    """The output folder of each input. From the common root, inputs of different folders stay apart."""
+    common = None
+    if from_common_root:
+        common = os.path.commonpath([os.path.abspath(found.root) for found in everything])
+    known: dict[tuple[str, str, bool], str] = {}
+    folders = []
+    for found in everything:
+        key = (os.path.dirname(found.path), found.root, found.in_directory)
+        if key not in known:
+            below = os.path.relpath(key[0] or os.curdir, common or found.root or os.curdir)
+            # A glob such as `*/../A.npy` must not lead out of the output folder.
+            parts = [part for part in below.split(os.sep) if part not in (os.curdir, os.pardir)]
+            known[key] = os.path.join(_output_root(found, output, command), *parts)
+        folders.append(known[key])
+    return folders
+
+
+def _output_root(found: Located, output: str | None, command: str) -> str:
+    if output is not None:
+        return output.rstrip("/") or "/"
+    if not found.in_directory:
+        return ""
+    return f"{os.path.basename(os.path.abspath(found.root)) or 'root'}.{command}"
+
+
+def _names(everything: Sequence[Located], folders: list[str]) -> list[str]:
+    """Name each by its stem. Where they collide the extensions stay, and then the datasets are added."""
+    names = [stem_of_input(found.path) for found in everything]
+    # A name that grows can meet another input's stem, so each way is tried twice.
+    for lengthen in (_file_name, _file_name, _file_and_dataset, _file_and_dataset):
+        for position in _repeated(folders, names):
+            names[position] = max(names[position], lengthen(everything[position]), key=len)
+    return names
+
+
+def _file_name(found: Located) -> str:
+    return os.path.basename(found.path)
+
+
+def _file_and_dataset(found: Located) -> str:
+    return ".".join([_file_name(found), *filter(None, (found.dataset or "").split("/"))])
+
+
+def _numbered(folders: list[str], names: list[str]) -> list[str]:
+    while repeated := _repeated(folders, names):
+        for number, position in enumerate(repeated, start=1):
+            names[position] += f"~{number}"
+    return names
+
+
+def _repeated(folders: list[str], names: list[str]) -> list[int]:
+    places = list(zip(folders, names, strict=True))
+    counts = Counter(places)
+    return [position for position, place in enumerate(places) if counts[place] > 1]
 
 
 def named_destination(
@@ -91,7 +179,7 @@ def named_destination(
 
 
 def _require_outside_files(output: str, fitting: list[str]) -> None:
-    """Whoever writes `-o bands.h5:/k1` means a group, and would get a folder called `bands.h5:`."""
+    """Refuse `-o bands.h5:/k1`, which means a group but would make a folder called `bands.h5:`."""
     if (place := place_in_file(output)) is None:
         return
     file, group = place
@@ -105,7 +193,7 @@ def _require_outside_files(output: str, fitting: list[str]) -> None:
 
 
 def _require_folder_name(output: str, fitting: list[str]) -> None:
-    """Whoever writes `-o x.txt` expects a file, and would get a folder of that name."""
+    """Refuse `-o x.txt`, which means a file but would make a folder of that name."""
     suffix = suffix_of(output)
     if (has_matrix_suffix(output) or suffix in _OTHER_FILE_SUFFIXES) and not os.path.isdir(output):
         raise UsageError(
@@ -125,6 +213,10 @@ def _way_to_one_array(options: Options) -> str:
     if options.command == "factor":
         return "; only --method cholesky gives one array"
     return "" if options.center or options.full else ", or add --values-only"
+
+
+class CannotReplaceError(UnavailableError):
+    """Something that must stay lies at a result's path."""
 
 
 class InputGuard:
@@ -158,7 +250,7 @@ class InputGuard:
 def require_replaceable(
     destination: Destination, matrix: Fingerprint, dataset: str | None, force: bool
 ) -> None:
-    """Raise `UnavailableError` unless what lies at the destination, if anything, may go."""
+    """Raise `CannotReplaceError` unless what lies at the destination, if anything, may go."""
     path = destination.path
     for _ in range(_LOOKS):
         before = _identity(path)
@@ -169,13 +261,13 @@ def require_replaceable(
         except OSError as error:
             objection = f"it cannot be read ({error.strerror}). Give another path with -o."
         except CusolveError as error:
-            objection = str(error).removeprefix(f"{path}: ")
+            objection = f"it cannot be read. {error}"
         if objection is None:
             return
         # Another run may have swapped its own result in while we were looking.
         if _identity(path) == before:
             break
-    raise UnavailableError(f"Cannot replace {path}: {objection}")
+    raise CannotReplaceError(f"Cannot replace {path}: {objection}")
 
 
 def _objection(destination: Destination, matrix: Fingerprint, dataset: str | None, force: bool) -> str | None:
@@ -193,7 +285,8 @@ def _objection(destination: Destination, matrix: Fingerprint, dataset: str | Non
     saved = read_saved(path)
     if saved is None:
         return None if _is_wreck(path, mode) else f"cusolve did not write it. {elsewhere}"
-    saved.require_known_version()
+    if not saved.has_known_version:
+        return saved.why_too_new()
     if foreign := saved.foreign_names():
         return f"it holds {_some(foreign)}, which cusolve did not write. {elsewhere}"
     if force or destination.named or _is_of_matrix(saved, matrix, dataset):

@@ -45,6 +45,8 @@ class Provenance:
 
 @dataclass(frozen=True)
 class SavedResult:
+    """A result on disk: its record, and the `saved` section that follows the record in its report."""
+
     path: str
     is_folder: bool
     record: Record
@@ -52,16 +54,14 @@ class SavedResult:
 
     @property
     def has_known_version(self) -> bool:
-        """Nothing else can be asked of a newer result."""
+        """Whether this release knows its format. If not, its other fields must not be read."""
         return bool(self.section["format_version"] <= FORMAT_VERSION)
 
-    def require_known_version(self) -> None:
-        if not self.has_known_version:
-            version = self.section["format_version"]
-            raise InvalidInputError(
-                f"{self.path}: it has result format {version}, from a newer cusolve. This one ({VERSION}) "
-                f"knows formats up to {FORMAT_VERSION}. Upgrade cusolve."
-            )
+    def why_too_new(self) -> str:
+        return (
+            f"it has result format {self.section['format_version']}, from a newer cusolve. This one "
+            f"({VERSION}) knows formats up to {FORMAT_VERSION}. Upgrade cusolve."
+        )
 
     @property
     def arrays(self) -> dict[str, dict[str, Any]]:
@@ -106,7 +106,7 @@ class SavedResult:
 
 
 def saved_options(options: Options) -> dict[str, Any]:
-    """Without the GPU's number, which differs from worker to worker."""
+    """The options as a result keeps them: without the GPU's number, which differs between workers."""
     return {**options.as_dict(), "device": options.device_kind}
 
 
@@ -178,19 +178,20 @@ def _size(path: str) -> int | None:
 
 
 class Fingerprinter:
-    """Remembers each folder's real path, because finding one takes a system call for each of its parts."""
+    """Takes fingerprints, which tell later whether an input is the same file with the same content."""
 
     def __init__(self) -> None:
+        # Finding a real path takes a system call for each of its parts.
         self._real_folders: dict[str, str] = {}
 
     def take(self, path: str, dataset: str | None, read_as: str | None = None) -> Fingerprint:
-        """Take it before the file is read, so that a change during the job shows as a change."""
+        """Fingerprint a file. Do so before it is read, so that a change during the job shows."""
         digest = content_digest(path, dataset)
         fingerprint = {"path": self.absolute(path) if digest else None, "dataset": dataset, "digest": digest}
         return fingerprint | ({"read_as": read_as} if read_as else {})
 
     def seen_from(self, fingerprint: Fingerprint, result: str) -> Fingerprint:
-        """With the way from the result to the file, which still holds after both have moved together."""
+        """Add the path from the result to the file, which still holds after both have moved together."""
         path = fingerprint["path"]
         relative = path and os.path.relpath(path, os.path.dirname(self.absolute(result)))
         return {**fingerprint, "relative": relative}
@@ -203,7 +204,7 @@ class Fingerprinter:
 
 
 def content_digest(path: str, dataset: str | None = None) -> str | None:
-    """Of the file, and of any others that the dataset's values come from.
+    """Hash the file, and any others that the dataset's values come from.
 
     None for what cannot be read twice, or at all: standard input, a pipe, a missing file.
     """
@@ -223,7 +224,7 @@ def content_digest(path: str, dataset: str | None = None) -> str | None:
 
 
 def same_content(saved: object, current: object) -> bool:
-    """Either may also be a word that stands for an input with no file, such as `ones`, or None."""
+    """Compare two fingerprints. For an input with no file, either may be None or a word such as `ones`."""
     if not (isinstance(saved, dict) and isinstance(current, dict)):
         return saved == current
     keys = ("digest", "dataset", "read_as")
@@ -231,7 +232,7 @@ def same_content(saved: object, current: object) -> bool:
 
 
 def _file_digest(path: str, status: os.stat_result) -> tuple[str, bool]:
-    """And whether the file may be HDF5, so that a small one of another format is opened only once."""
+    """Hash one file, and say whether it may be HDF5, so that any other is opened only once."""
     size = status.st_size
     digest = hashlib.sha256()
     descriptor = os.open(path, os.O_RDONLY)
@@ -262,7 +263,7 @@ def _joined(digests: list[str | None]) -> str:
 
 
 def open_factors(saved: SavedResult) -> SavedFactors:
-    """It must be a result of `factor`, in a known format."""
+    """Open a result of `factor`, in a known format, as the input of `solve`."""
     if damaged := saved.damaged_names():
         raise InvalidInputError(
             f"{saved.path}: {damaged[0]} is missing or has changed in size. Run cusolve factor again."
@@ -300,7 +301,7 @@ def _open_array(saved: SavedResult, name: str) -> Source:
 
 
 def _as_written(source: Source, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Source:
-    """Text and MATLAB files keep the digits, but not always a vector's shape or the dtype."""
+    """Restore a vector's shape and the dtype, which text and MATLAB files do not always keep."""
     array = source.read().astype(dtype)
     header = dataclasses.replace(source.header, shape=shape, dtype=dtype, raw=None)
     return ArraySource(array if header.sparse else array.reshape(shape), header)

@@ -31,12 +31,11 @@ _ELSEWHERE = "Give another path with -o"
 
 
 class ResultWriter:
-    """One for each process that writes. Close it, or it leaves a hidden folder for the next run to sweep."""
+    """Writes one process's results through a hidden folder, which `close` removes."""
 
     def __init__(self) -> None:
         self._staging: atomic.Staging | None = None
         self._writable: set[str] = set()
-        self._created: list[str] = []
 
     def require_writable(self, path: str) -> None:
         """Find out now, by trying, whether the folder of this path takes new files."""
@@ -68,18 +67,14 @@ class ResultWriter:
                     return
                 except FileNotFoundError:
                     # Where locks do not reach other hosts, another run may have swept our folder away.
-                    self._close_staging()
+                    self.close()
                     if not tries_left:
                         raise
 
     def close(self) -> None:
-        """Also removes the folders that it made, if no result came to lie in them."""
-        self._close_staging()
-        for folder in reversed(self._created):
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)
-        self._created.clear()
-        self._writable.clear()
+        staging, self._staging = self._staging, None
+        if staging is not None:
+            staging.close()
 
     def _write_aside_and_rename(
         self,
@@ -115,31 +110,19 @@ class ResultWriter:
         folder = folder or os.curdir
         if self._staging is not None and self._staging.folder == folder:
             return self._staging
-        self._close_staging()
+        self.close()
         for tries_left in reversed(range(_TRIES)):
             try:
-                self._make_folders(folder)
+                with contextlib.suppress(FileExistsError):  # It is a file, as the next line will say.
+                    os.makedirs(folder, exist_ok=True)
                 self._staging = atomic.Staging(folder)
                 break
             except FileNotFoundError:
-                # Another writer that made this folder may have just removed it, since it was empty.
+                # Another run that made this folder may have just removed it, since it was empty.
                 if not tries_left:
                     raise
         assert self._staging is not None
         return self._staging
-
-    def _make_folders(self, folder: str) -> None:
-        if not folder or os.path.lexists(folder):
-            return
-        self._make_folders(os.path.dirname(folder))
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(folder)
-            self._created.append(folder)
-
-    def _close_staging(self) -> None:
-        staging, self._staging = self._staging, None
-        if staging is not None:
-            staging.close()
 
 
 def _write_folder(folder: str, format: str, arrays: Arrays, report: Report) -> None:
@@ -164,7 +147,7 @@ def _write_member(path: str, format: str, array: Any) -> int:
 
 
 def _write_bytes(path: str, content: memoryview) -> None:
-    """Three system calls, where Python's file objects make seven."""
+    """Write a new file in three system calls, where Python's file objects make seven."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     try:
         while content:
@@ -176,7 +159,7 @@ def _write_bytes(path: str, content: memoryview) -> None:
 def _publish_folder(
     staging: atomic.Staging, new: str, final: str, require_replaceable: Callable[[], None]
 ) -> None:
-    """The plain rename fails if the name is taken, so it needs no look first. Other runs may be racing."""
+    """Rename the new folder into place. That fails if the name is taken, so it needs no look first."""
     for tries_left in reversed(range(_TRIES)):
         try:
             os.rename(new, final)
@@ -215,5 +198,5 @@ def _only(arrays: Arrays) -> Any:
 
 @functools.cache
 def _dtype_name(dtype: np.dtype[Any]) -> str:
-    """NumPy works the name out in Python each time."""
+    """Cached, because NumPy works the name out in Python each time."""
     return dtype.name

@@ -1,13 +1,17 @@
 """What one command line asks for, checked before anything is read. Imports no NumPy."""
 
+import os
 import re
 from dataclasses import dataclass
 
+from cusolve_cli import files
 from cusolve_cli.errors import UsageError
 from cusolve_cli.options import Options
+from cusolve_cli.report.record import Record
 
 FORMATS = ("npy", "h5", "npz", "mtx", "mat", "csv")
 STANDARD_STREAM = "-"
+ONES = "ones"
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,21 @@ class Request:
         if self.second_is_positional:
             return "B"
         return {"solve": "--rhs", "eig": "--mass"}.get(self.options.command, "--apply")
+
+    @property
+    def second_is_ones(self) -> bool:
+        """Whether the second input is the word for a vector of ones, and not a file of that name."""
+        if self.options.command != "solve" or self.second != ONES:
+            return False
+        return not (self.second_is_positional and os.path.exists(ONES))
+
+    @property
+    def reading(self) -> files.Reading:
+        return files.Reading(self.read_as, self.options.fill, self.options.transpose)
+
+    def stops_at(self, record: Record) -> bool:
+        """Whether --fail-fast ends the run at this record."""
+        return self.fail_fast and record["status"] != "ok"
 
     def _check_inputs(self) -> None:
         if not self.inputs:

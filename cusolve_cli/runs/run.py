@@ -8,23 +8,15 @@ from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.files import atomic
 from cusolve_cli.jobs.compute import Session
 from cusolve_cli.report.record import Record
+from cusolve_cli.results.destination import InputGuard, destinations_of, named_destination
 from cusolve_cli.results.writer import ResultWriter
-from cusolve_cli.runs.inputs import Listing, is_special_file
-from cusolve_cli.runs.pairing import pair
+from cusolve_cli.runs.listing import Listing, is_special_file, pair
 from cusolve_cli.runs.request import Request
-from cusolve_cli.runs.steps import Runner
-from cusolve_cli.runs.tasks import (
-    Task,
-    linked_paths,
-    make_tasks,
-    output_folders,
-    require_inputs_spared,
-    shard_of,
-)
+from cusolve_cli.runs.runner import Runner, Task, linked_paths
 
 
 class Run:
-    """Building it expands the inputs, and raises a `CusolveError` for whatever stops the whole run.
+    """The tasks of one request. Building it raises a `CusolveError` for whatever stops the whole run.
 
     `count` inputs fall to this run, which is one shard if `--shard` is given.
     """
@@ -32,13 +24,13 @@ class Run:
     def __init__(self, request: Request) -> None:
         listing = Listing(request)
         self._request = request
-        self._everything = make_tasks(pair(listing.found, request), request, listing.many)
-        self._tasks = shard_of(self._everything, request.shard)
+        self._everything = _make_tasks(listing, request)
+        self._tasks = _shard_of(self._everything, request.shard)
         self._has_stream = _has_stream(request, self._everything)
         self.many = listing.many
         self.count = len(self._tasks)
         self.passed_over = listing.passed_over
-        self._new_folders = _missing_folders(output_folders(self._tasks))
+        self._new_folders = _missing_folders(_output_folders(self._tasks))
         self._refuse_what_cannot_start()
 
     def input_paths(self) -> Iterator[str]:
@@ -49,8 +41,8 @@ class Run:
         """The files that those take their values from. Finding them opens every input."""
         return linked_paths(self._everything)
 
-    def records(self, on_phase: Callable[[str], None] | None = None) -> Generator[Record, None, None]:
-        """One for each input, failures included. `on_phase` hears a lone input's phases, and any wait."""
+    def records(self, on_phase: Callable[[str], None]) -> Generator[Record, None, None]:
+        """Yield a record for each input, failures too. `on_phase` hears a lone input's phases, and waits."""
         if not self._tasks:
             return
         self._sweep()
@@ -63,35 +55,34 @@ class Run:
         finally:
             if self.many:  # Workers may have been killed.
                 self._sweep()
-                self._remove_empty_new_folders()
+            self._remove_empty_new_folders()
 
-    def _run(self, runner: Runner, on_phase: Callable[[str], None] | None) -> Generator[Record, None, None]:
+    def _run(self, runner: Runner, on_phase: Callable[[str], None]) -> Generator[Record, None, None]:
         if self._request.scheduler is not None and not self._request.dry_run:
             from cusolve_cli.runs.cluster import run_on_cluster
 
             yield from run_on_cluster(self._request, self._tasks, on_phase)
         elif self.many:
-            from cusolve_cli.runs.many import run_here
+            from cusolve_cli.runs.local import run_locally
 
-            yield from run_here(runner, self._tasks, one_at_a_time=self._has_stream)
+            yield from run_locally(runner, self._tasks, one_at_a_time=self._has_stream)
         else:
             yield runner.run_alone(self._tasks[0], on_phase)
 
     def _without_usage_status(self, record: Record) -> Record:
-        """A flag's conflict with saved factors shows only once they are open. Other inputs may suit it."""
+        """Handle a flag's conflict with saved factors, which shows only once they are open."""
         if record["status"] == UsageError.status:
             if not self.many:
                 raise UsageError(record["error"])
-            record["status"] = InvalidInputError.status
+            record["status"] = InvalidInputError.status  # The flag may suit the other inputs.
         return record
 
     def _sweep(self) -> None:
         if not self._request.dry_run:
-            for folder in output_folders(self._tasks):
+            for folder in _output_folders(self._tasks):
                 atomic.sweep(folder or os.curdir)
 
     def _remove_empty_new_folders(self) -> None:
-        """The worker that made one cannot, if another was still using it."""
         if not self._request.dry_run:
             for folder in sorted(self._new_folders, key=len, reverse=True):
                 with contextlib.suppress(OSError):
@@ -99,7 +90,7 @@ class Run:
 
     def _refuse_what_cannot_start(self) -> None:
         request = self._request
-        require_inputs_spared(self._tasks, self._everything)
+        _require_inputs_spared(self._tasks, self._everything)
         if len(request.devices) > 1 and not self.many:
             raise UsageError("A --device list shares many inputs among GPUs, and there is one. Name one GPU.")
         elsewhere = request.scheduler is not None or len(request.devices) > 1 or (request.jobs or 1) > 1
@@ -108,8 +99,55 @@ class Run:
         if request.scheduler is not None and (self._has_stream or request.output == "-"):
             raise UsageError("--scheduler sends paths, so it cannot use a pipe or `-`. Give files.")
         if self.many and self._tasks and not request.dry_run:
-            with contextlib.closing(ResultWriter()) as writer:
-                writer.require_writable(self._tasks[0].destination.path)
+            try:
+                with contextlib.closing(ResultWriter()) as writer:
+                    writer.require_writable(self._tasks[0].destination.path)
+            finally:
+                self._remove_empty_new_folders()
+
+
+def _make_tasks(listing: Listing, request: Request) -> list[Task]:
+    pairs = pair(listing.found, request)
+    named = named_destination(request.output, request.format, request.options, listing.many, request.resume)
+    inputs, ones = [found for found, _ in pairs], request.second_is_ones
+    in_name = request.second if request.second_is_positional else None
+    destinations = (
+        [named]
+        if named
+        else destinations_of(inputs, request.output, request.format, request.options.command, in_name)
+    )
+    return [
+        Task(index, found.path, found.dataset, None if ones else second, ones, destination)
+        for index, ((found, second), destination) in enumerate(zip(pairs, destinations, strict=True))
+    ]
+
+
+def _shard_of(tasks: list[Task], shard: tuple[int, int] | None) -> list[Task]:
+    index, count = shard or (0, 1)
+    return tasks[index * len(tasks) // count : (index + 1) * len(tasks) // count]
+
+
+def _require_inputs_spared(tasks: list[Task], everything: list[Task]) -> None:
+    """Refuse the run if one of these tasks' results would overwrite any task's input."""
+    taken: set[str] = set()
+    for folder in _output_folders(tasks):
+        with contextlib.suppress(OSError):
+            taken.update(os.path.join(folder, name) for name in os.listdir(folder or os.curdir))
+    destinations = (task.destination for task in tasks if task.destination.form != "text")
+    at_risk = [place for place in destinations if place.named or place.path in taken]
+    if not at_risk:
+        return
+    paths = {path for task in everything for path in task.paths}
+    # Finding links opens every input. A result folder holds no HDF5, so there each job checks only its own.
+    if any(place.form != "folder" and os.path.exists(place.path) for place in at_risk):
+        paths.update(linked_paths(everything))
+    guard = InputGuard(paths)
+    for place in at_risk:
+        guard.require_spared_by(place.path)
+
+
+def _output_folders(tasks: list[Task]) -> set[str]:
+    return {os.path.dirname(task.destination.path) for task in tasks if task.destination.form != "text"}
 
 
 def _missing_folders(folders: set[str]) -> set[str]:

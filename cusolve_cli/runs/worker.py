@@ -1,162 +1,228 @@
-"""A worker process: it takes runs of tasks from the main process until it is told to stop.
+"""What runs inside a worker process on this machine.
 
-A helper reads, computes on the CPU and writes. It never starts a GPU: it sends small jobs to the main
+A helper reads, computes on the CPU and writes. It never starts a GPU: it sends small inputs to the main
 process, which owns the one context. A worker with a GPU of its own does everything itself.
 """
 
 import contextlib
 import ctypes
 import dataclasses
+import gc
+import mmap
+import multiprocessing
 import os
+import pickle
 import signal
 import sys
-from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Literal
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from threadpoolctl import threadpool_limits
 
 from cusolve_cli.errors import CusolveError
-from cusolve_cli.jobs.compute import Inputs, Session
+from cusolve_cli.jobs.compute import Computed, Inputs, Session
+from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.report.record import Record
-from cusolve_cli.runs.channel import Channel
-from cusolve_cli.runs.gathering import Outcome
-from cusolve_cli.runs.loading import Job
+from cusolve_cli.runs.batches import load_batches, run_batch
+from cusolve_cli.runs.dispatch import Reply
 from cusolve_cli.runs.request import Request
-from cusolve_cli.runs.steps import SMALL_JOB_BYTES, Loaded, Runner
-from cusolve_cli.runs.tasks import Task
+from cusolve_cli.runs.runner import OpenTask, Runner, Task
 from cusolve_cli.sources import Header
 
-Place = Literal["here", "main process", "later"]
-
+SMALL_INPUT_BYTES = 16 << 20
+# After this long a worker reports, and gives back the tasks that it has not begun.
+_CALL_SECONDS = 0.05
+_MAILBOX_BYTES = 64 << 20  # Pages that are never touched cost nothing.
 _PR_SET_PDEATHSIG = 1
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
-
-@dataclass(frozen=True)
-class Taken:
-    """The worker keeps this many of the tasks that it was offered. The others are for anyone."""
-
-    count: int
-
-
-@dataclass(frozen=True)
-class ToCompute:
-    """Answered with one outcome for each."""
-
-    inputs: list[Inputs]
-
-
-@dataclass(frozen=True)
-class Finished:
-    records: dict[int, Record]
-    """By task index."""
-    put_off: list[int]
-    """Tasks for the main process to run afterwards: they need the GPU or the memory to themselves."""
+_worker: "Worker"
+"""This process's worker. An executor can call only a module's functions."""
 
 
 @dataclass(frozen=True)
 class Role:
+    """A worker's share of the machine."""
+
     threads: int
     most_bytes: int
-    """The largest job that it may compute on the CPU while the other workers do the same."""
+    """The largest input that it may compute on the CPU while the other workers do the same."""
     count: int
     """The inputs over which a device repays its start."""
     gpu: str | None = None
     """A GPU of its own."""
 
+    @property
+    def forks(self) -> bool:
+        """CUDA cannot be used in a fork of a process that has touched it."""
+        return self.gpu is None and can_fork()
+
+
+@dataclass
+class LocalReply(Reply):
+    """A reply that may leave work to the main process."""
+
+    for_gpu: list[Inputs] = field(default_factory=list)
+    """The inputs of the tasks that await the GPU, in order."""
+    put_off: set[int] = field(default_factory=set)
+    """Tasks to run after all the others, since they need the GPU or the memory to themselves."""
+
+
+class Mailbox:
+    """Passes one message at a time through memory that a forked worker shares with the main process.
+
+    An executor's pipe moves 64 kB for each system call, and hangs if the worker is killed in mid-message.
+    """
+
+    def __init__(self, shared: bool) -> None:
+        self._memory = mmap.mmap(-1, _MAILBOX_BYTES) if shared else None
+
+    def put(self, message: Any) -> bytes | None:
+        """Return what to send through the executor: None, unless the message does not fit."""
+        if self._memory is not None:
+            self._memory.seek(0)
+            with contextlib.suppress(ValueError):  # The memory is full.
+                pickle.dump(message, self._memory, protocol=5)
+                return None
+        return pickle.dumps(message, protocol=5)
+
+    def get(self, sent: Any) -> Any:
+        if sent is not None:
+            return pickle.loads(sent)
+        assert self._memory is not None
+        self._memory.seek(0)
+        return pickle.load(self._memory)
+
 
 def can_fork() -> bool:
-    """On macOS a fork that uses the system's libraries, Accelerate among them, can crash."""
+    """Whether forking is safe. On macOS a fork that uses the system's libraries can crash."""
     return sys.platform == "linux"
 
 
-def work(channel: Channel, request: Request, role: Role, parent: int) -> None:
-    _die_with(parent)
-    # The main process hears Ctrl-C too, and ends the workers.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def start(request: Request, role: Role, mailbox: Mailbox) -> None:
+    """Set up a new process as a worker."""
+    global _worker
+    gc.freeze()  # Collecting a parent's objects would copy their pages, and could free its GPU arrays.
+    _die_with_parent()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The main process hears Ctrl-C too, and ends the workers.
     signal.set_wakeup_fd(-1)
+    keep_freed_memory()
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(role.threads)))
-    if role.gpu is not None or not can_fork():  # A fork's loaded libraries were limited by its parent.
+    if not role.forks:  # The libraries that a fork has loaded were limited by its parent.
         threadpool_limits(role.threads)
-    if role.gpu is not None:
-        request = dataclasses.replace(request, options=dataclasses.replace(request.options, device=role.gpu))
-    runner = Runner(request, Session() if role.gpu else _HelperSession())
-    worker = _Worker(channel, runner, role)
-    with contextlib.closing(runner), contextlib.suppress(EOFError, ConnectionError):
-        while tasks := channel.receive():
-            worker.take(tasks)
+    _worker = Worker(request, role, mailbox)
 
 
-class _HelperSession(Session):
-    """A plan is made again once a matrix is read. In a helper, that must not lead to a second context."""
+def call(step: Callable[["Worker", Any], LocalReply], sent: bytes | None) -> bytes | None:
+    """Run one of `Worker`'s steps on a message from the main process."""
+    with contextlib.closing(_worker.runner):
+        return _worker.mailbox.put(step(_worker, _worker.mailbox.get(sent)))
 
-    def gpu(self, index: int | None) -> None:
-        return None
 
+class Worker:
+    """Runs calls of a few tasks each. `take` is followed by `store` if any await the main process's GPU."""
 
-class _Worker:
-    def __init__(self, channel: Channel, runner: Runner, role: Role) -> None:
-        self._channel = channel
-        self._runner = runner
+    def __init__(self, request: Request, role: Role, mailbox: Mailbox) -> None:
+        if role.gpu is not None:
+            request = dataclasses.replace(
+                request, options=dataclasses.replace(request.options, device=role.gpu)
+            )
+        self.runner = Runner(request, Session() if role.gpu else _HelperSession())
+        self.mailbox = mailbox
         self._role = role
+        self._awaiting_gpu: list[OpenTask] = []
         self._devices: dict[Hashable, str | None] = {}
         self._planner = Session()
-        for session in (self._planner, runner.session):
+        for session in (self._planner, self.runner.session):
             session.expect(role.count)
 
-    def take(self, tasks: list[Task]) -> None:
-        batch = next(self._runner.load_batches(tasks, SMALL_JOB_BYTES))
-        if len(batch) < len(tasks):
-            self._channel.send(Taken(len(batch)))
-        kept: dict[int, Loaded] = {}
-        put_off = []
-        for task, loaded in zip(tasks, batch, strict=False):
-            if isinstance(loaded, Job) and self._place_of(loaded) == "later":
-                put_off.append(task.index)
-            else:
-                kept[task.index] = loaded
-        records = self._runner.run_batch(list(kept.values()), self._compute)
-        self._channel.send_in_bulk(Finished(dict(zip(kept, records, strict=False)), put_off))
+    def take(self, tasks: list[Task]) -> LocalReply:
+        reply = LocalReply(taken=0)
+        deadline = time.monotonic() + _CALL_SECONDS
+        for batch in load_batches(self.runner, tasks, SMALL_INPUT_BYTES):
+            # A large input ends its batch. It gets a call of its own, so that no other waits behind it.
+            gives_back = len(tasks) > 1 and _is_large(batch[-1])
+            here = {}
+            for loaded in batch[:-1] if gives_back else batch:
+                index = tasks[reply.taken].index
+                reply.taken += 1
+                place = self._place_of(loaded) if isinstance(loaded, OpenTask) else "here"
+                if place == "later":
+                    reply.put_off.add(index)
+                elif place == "here" or not isinstance(loaded := self.runner.admit(loaded), OpenTask):
+                    here[index] = loaded
+                else:
+                    self._awaiting_gpu.append(loaded)
+                    reply.awaiting_gpu.add(index)
+                    reply.for_gpu.append(loaded.inputs)
+            stopped = self._collect(reply, here, run_batch(self.runner, list(here.values())))
+            if stopped or gives_back or reply.for_gpu or time.monotonic() > deadline:
+                break
+        return reply
 
-    def _compute(self, jobs: list[Job]) -> list[Outcome]:
-        are_here = [self._place_of(job) == "here" for job in jobs]
-        away = [job.inputs for job, is_here in zip(jobs, are_here, strict=True) if not is_here]
-        if away:
-            self._channel.send_in_bulk(ToCompute(away))
-        ours = iter(
-            self._runner.compute([job for job, is_here in zip(jobs, are_here, strict=True) if is_here])
+    def store(self, results: list[Computed | Record]) -> LocalReply:
+        awaiting, self._awaiting_gpu = self._awaiting_gpu, []
+        reply = LocalReply(taken=len(awaiting))
+        self._collect(
+            reply, [opened.task.index for opened in awaiting], map(self.runner.store, awaiting, results)
         )
-        theirs = iter(self._channel.receive() if away else ())
-        return [next(ours if is_here else theirs) for is_here in are_here]
+        return reply
 
-    def _place_of(self, job: Job) -> Place:
+    def _collect(self, reply: LocalReply, indices: Iterable[int], records: Iterable[Record]) -> bool:
+        """Add the records to the reply, and return whether --fail-fast stopped at one."""
+        for index, record in zip(indices, records, strict=True):
+            reply.records[index] = record
+            if self.runner.request.stops_at(record):
+                return True
+        return False
+
+    def _place_of(self, opened: OpenTask) -> Literal["here", "main process", "later"]:
         if self._role.gpu is not None:
             return "here"
-        header = job.header
-        if self._runner.request.options.device == "cpu":
+        header = opened.header
+        if self.runner.request.options.device == "cpu":
             device: str | None = "cpu"
         else:
             device = None if header is None else self._device_for(header)
         if device == "cpu":
-            return "here" if job.nbytes <= self._role.most_bytes else "later"
-        travels = device and header and not header.sparse and job.nbytes <= SMALL_JOB_BYTES
+            return "here" if opened.nbytes <= self._role.most_bytes else "later"
+        travels = device and header and not header.sparse and not _is_large(opened)
         return "main process" if travels else "later"
 
     def _device_for(self, header: Header) -> str | None:
-        """None if it cannot run. The main process will then find out why, for the record."""
+        """Where such an input would run. None if nowhere: the main process then finds out why."""
         kind = (header.shape, header.dtype, header.entries, header.symmetry)
         if kind not in self._devices:
             try:
-                self._devices[kind] = self._planner.device_for(header, self._runner.request.options)
+                self._devices[kind] = self._planner.device_for(header, self.runner.request.options)
             except CusolveError:
                 self._devices[kind] = None
         return self._devices[kind]
 
 
-def _die_with(parent: int) -> None:
-    """Elsewhere than on Linux, a worker ends when it next finds its channel closed."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != parent:
+class _HelperSession(Session):
+    """Sees no GPU, so that the plan that is made once a matrix is read cannot start a second context."""
+
+    def gpu(self, index: int | None) -> None:
+        return None
+
+
+def _is_large(loaded: OpenTask | Record) -> bool:
+    return isinstance(loaded, OpenTask) and loaded.nbytes > SMALL_INPUT_BYTES
+
+
+def _die_with_parent() -> None:
+    """An executor's worker would wait for ever after its parent was killed."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        parent.join()
         os._exit(1)
+
+    if sys.platform == "linux":  # The kernel's way works even during a call that holds the GIL.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    threading.Thread(target=watch, daemon=True).start()

@@ -8,7 +8,6 @@ import pytest
 from job_support import assert_is_svd, contents, cusolve, finish, names_in, save, save_many, start
 
 from cusolve_cli.files import atomic
-from cusolve_cli.results.writer import ResultWriter
 
 # Sends a signal just before the Nth call that changes the file system, with no one-step swap to hand.
 SIGNAL_AT_CALL = """
@@ -30,8 +29,8 @@ for name in ("mkdir", "write", "rename", "unlink", "rmdir"):
 # Root may write anywhere.
 AS_A_USER_WHO_MUST_NOT_COMPUTE = """
 import os
-from cusolve_cli.runs import gathering
-gathering.compute = lambda *arguments: os._exit(98)
+from cusolve_cli.runs import runner
+runner.compute = lambda *arguments: os._exit(98)
 if os.geteuid() == 0:
     os.setuid(65534)
 """
@@ -129,10 +128,9 @@ def test_replacing_never_renames_over_a_pipe():
     assert Path("pipe").is_fifo()
 
 
-def test_a_batch_with_no_result_leaves_no_folder_even_if_its_writers_could_not_remove_it(monkeypatch):
-    # As when the worker that made the folder ends before another one that is using it.
-    monkeypatch.setattr(ResultWriter, "close", ResultWriter._close_staging)
+@pytest.mark.parametrize("inputs", ["runs", "runs --jobs 2", "runs/m0.npy"])
+def test_a_run_with_no_result_leaves_no_folder(inputs):
     save_many("runs", 2)
     os.mkdir("old")
-    assert cusolve("factor runs --method cholesky -o old/new/deeper").code == 4
+    assert cusolve(f"factor {inputs} --method cholesky -o old/new/deeper").code == 4
     assert (names_in(), names_in("old")) == (["old", "runs"], [])

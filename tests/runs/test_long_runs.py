@@ -19,7 +19,7 @@ from job_support import (
     wait_until,
 )
 
-from cusolve_cli.runs import ordering
+from cusolve_cli.runs import dispatch
 
 # Runs a statement in whichever process is about to write the result of m7.
 BEFORE_WRITING_M7 = """
@@ -212,18 +212,45 @@ def test_workers_share_the_cores():
 
 def test_a_job_too_large_to_run_beside_others_runs_afterwards(monkeypatch):
     matrices = save_many("runs", 6) | {"large": save("runs/large.npy", shape=(50, 50))}
-    monkeypatch.setattr("cusolve_cli.runs.many.host_free_bytes", lambda: 100_000)
+    monkeypatch.setattr("cusolve_cli.runs.local.host_free_bytes", lambda: 100_000)
     records = cusolve("svd runs -o out --jobs 2").records
     assert (len(records), records[-1]["input"]["path"]) == (7, "runs/large.npy")
     assert_are_svds("out", matrices)
 
 
 def test_a_record_waits_for_earlier_ones_but_not_for_long(monkeypatch):
-    order = ordering.Ordering([0, 1, 2, 3])
+    order = dispatch.Ordering([0, 1, 2, 3])
     order.add(1, "second")
     assert list(order.due()) == []
     order.add(0, "first")
-    assert list(order.due()) == ["first", "second"]
-    monkeypatch.setattr(ordering, "_HOLD_SECONDS", 0)
+    assert list(order.due()) == [(0, "first"), (1, "second")]
+    monkeypatch.setattr(dispatch, "_HOLD_SECONDS", 0)
     order.add(3, "fourth")
-    assert list(order.due()) == ["fourth"]
+    assert list(order.due()) == [(3, "fourth")]
+
+
+@pytest.mark.parametrize(("fault", "shows"), [(KeyError("planted"), True), (MemoryError(), False)])
+def test_a_bug_in_the_stacking_shows_and_costs_no_result(fault, shows, monkeypatch):
+    def fail(*arguments):
+        raise fault
+
+    monkeypatch.setattr("cusolve_cli.runs.batches.compute_together", fail)
+    matrices = save_many("runs", 4)
+    assert ("fault of its own (KeyError: 'planted')" in cusolve("svd runs -o out").stderr) == shows
+    assert_are_svds("out", matrices)
+
+
+def test_inputs_that_a_worker_gives_back_are_each_run_once(monkeypatch):
+    monkeypatch.setattr("cusolve_cli.runs.worker._CALL_SECONDS", 0)
+    monkeypatch.setattr("cusolve_cli.runs.worker.SMALL_INPUT_BYTES", 200)
+    matrices = {f"m{n}": save(f"runs/m{n}.npy", n, (9, 9) if n % 7 < 2 else (3, 3)) for n in range(30)}
+    records = cusolve("svd runs -o out --jobs 2").records
+    assert sorted(Path(record["input"]["path"]).stem for record in records) == sorted(matrices)
+    assert_are_svds("out", matrices)
+
+
+def test_more_workers_may_run_than_the_soft_limit_on_open_files_allows_for():
+    matrices = save_many("runs", 12)
+    few_files = "import resource as r; r.setrlimit(r.RLIMIT_NOFILE, (40, r.getrlimit(r.RLIMIT_NOFILE)[1]))"
+    assert finish(start("svd runs -o out --jobs 6", few_files)).code == 0
+    assert_are_svds("out", matrices)

@@ -1,25 +1,30 @@
-"""Expand the command line's files, directories and globs into a sorted list of inputs."""
+"""Expand files, directories and globs into a sorted list of inputs, and pair each with its second file."""
 
 import fnmatch
 import glob
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.files import CONTAINER_FORMATS
 from cusolve_cli.report.export import is_csv_report
+from cusolve_cli.results.destination import stem_of_input
 from cusolve_cli.results.saved import REPORT_NAME, read_saved
 from cusolve_cli.runs.request import Request
 
 _WILDCARD = re.compile(r"[*?[]")
 _DIGITS = re.compile(r"([0-9]+)")
+_FIELD = re.compile(r"\{(stem|dir|match)\}")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Found:
+    """One input, and where the listing came upon it."""
+
     path: str
     dataset: str | None
     root: str
@@ -149,7 +154,7 @@ class Listing:
         return self._request.pattern is None or fnmatch.fnmatchcase(name, self._request.pattern)
 
     def _is_in_result(self, path: str, pattern: str) -> bool:
-        """`**/*.npy` would reach into earlier results, where `out/*/S.npy` means to."""
+        """Whether a glob such as `**/*.npy` strayed into a result. `out/*/S.npy` goes there on purpose."""
         if not (_WILDCARD.search(os.path.dirname(pattern)) and _WILDCARD.search(os.path.basename(pattern))):
             return False
         folder = os.path.dirname(path)
@@ -177,7 +182,7 @@ class Listing:
 
 
 def require_dataset_used(specs: tuple[str, ...], dataset: str | None) -> None:
-    """--dataset is for the inputs that name no array, so it conflicts if each names another."""
+    """Raise if --dataset has no effect, because each input names another array."""
     if dataset is None:
         return
     named = [(files.split_spec(spec)[1] or dataset).strip("/") for spec in specs]
@@ -186,7 +191,7 @@ def require_dataset_used(specs: tuple[str, ...], dataset: str | None) -> None:
 
 
 def is_special_file(path: str) -> bool:
-    """A pipe, a socket or a device."""
+    """Whether it is a pipe, a socket or a device."""
     return not os.path.isfile(path) and not os.path.isdir(path) and os.path.exists(path)
 
 
@@ -209,8 +214,64 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_own_file(path: str) -> bool:
-    """A result in a container, or a `--report` table."""
+    """Whether it is a result in a container, or a `--report` table."""
     format = files.format_of_suffix(path)
     if format in CONTAINER_FORMATS:
         return read_saved(path) is not None
     return format == "csv" and os.path.isfile(path) and is_csv_report(path)
+
+
+def pair(everything: list[Found], request: Request) -> Sequence[tuple[Found, str | None]]:
+    """Give each input its right-hand side, mass or C. A file that serves as one is not an input."""
+    template = request.second
+    if template is None or request.second_is_ones:
+        return [(found, template) for found in everything]
+    expands = not request.second_is_positional
+    pairs = [(found, _expand(template, found.path, request) if expands else template) for found in everything]
+    if len(pairs) == 1:
+        return pairs
+    shared = files.split_spec(template)[0]
+    if pairs[0][1] == template and shared != "-" and not os.path.exists(shared):
+        raise InvalidInputError(f"{shared}: no such file. Check the path of {request.second_flag}.")
+    paired = _paired_paths(pairs)
+    inputs = [(found, second) for found, second in pairs if found.path not in paired]
+    if not inputs:
+        raise InvalidInputError(f"Every input is also a {request.second_flag} file. Check {template}.")
+    return inputs
+
+
+def _expand(template: str, path: str, request: Request) -> str:
+    def value(field: re.Match[str]) -> str:
+        if field[1] == "stem":
+            return stem_of_input(path)
+        if field[1] == "dir":
+            return os.path.dirname(path) or os.curdir
+        return _star_match(request.pattern or "*", os.path.basename(path))
+
+    return _FIELD.sub(value, template)
+
+
+def _star_match(pattern: str, name: str) -> str:
+    """What the pattern's first * stands for in this name: the longest part that fits."""
+    before, _, after = pattern.partition("*")
+    for start in range(len(name) + 1):
+        if fnmatch.fnmatchcase(name[:start], before):
+            for stop in range(len(name), start - 1, -1):
+                if fnmatch.fnmatchcase(name[stop:], after):
+                    return name[start:stop]
+    return name
+
+
+def _paired_paths(pairs: list[tuple[Found, str]]) -> set[str]:
+    """The inputs that serve as some other input's second. One file may hold both A and its b."""
+    real_folders: dict[str, str] = {}
+
+    def real(path: str) -> tuple[str, str]:
+        folder, name = os.path.split(path)
+        if folder not in real_folders:
+            real_folders[folder] = os.path.realpath(folder)
+        return real_folders[folder], name
+
+    own_seconds = {found.path: files.split_spec(second)[0] for found, second in pairs}
+    seconds = {real(second) for path, second in own_seconds.items() if real(second) != real(path)}
+    return {found.path for found, _ in pairs if real(found.path) in seconds}

@@ -1,0 +1,238 @@
+"""Run many tasks on this machine: in this process, with helper processes, or with a worker on each GPU."""
+
+import contextlib
+import math
+import multiprocessing
+import os
+import resource
+import signal
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from cusolve_cli.errors import CusolveError, UnavailableError
+from cusolve_cli.files.arrays import on_host
+from cusolve_cli.jobs.compute import Computed, Inputs
+from cusolve_cli.memory import host_free_bytes, usable_cores
+from cusolve_cli.report.record import Record
+from cusolve_cli.runs import worker
+from cusolve_cli.runs.batches import batch_size, compute_all, run_in_order, start_early, typical_header
+from cusolve_cli.runs.dispatch import Death, Dispatcher, Reply, Workers
+from cusolve_cli.runs.request import Request
+from cusolve_cli.runs.runner import Runner, Task, bytes_of
+from cusolve_cli.runs.worker import SMALL_INPUT_BYTES, LocalReply, Mailbox, Role, Worker, can_fork
+from cusolve_cli.sources import Header
+
+# A worker is worth its start for this many files, or for this many bytes of them.
+_FILES_A_WORKER = 16
+_BYTES_A_WORKER = 1 << 20
+_FORKS_A_FRESH_START = 16
+_MOST_GPU_HELPERS = 12
+# What a job takes on the CPU, as a multiple of its input. Sparse factors fill in, by as much or more.
+_DENSE_COPIES = 10
+_SPARSE_COPIES = 100
+_MOST_IN_A_CALL = 128
+_MOST_IN_ONE_STACK = 512
+_DESCRIPTORS_A_WORKER = 8
+
+
+def run_locally(runner: Runner, tasks: list[Task], one_at_a_time: bool) -> Iterator[Record]:
+    request, session = runner.request, runner.session
+    session.expect(len(tasks))
+    typical = None if one_at_a_time else typical_header(request, tasks)
+    device = "cpu" if typical is None and request.options.device_kind != "gpu" else None
+    if typical is not None:
+        with contextlib.suppress(CusolveError):  # Each input will get that error for its record.
+            device = session.device_for(typical, request.options)
+    roles = [] if one_at_a_time or request.dry_run else _roles(request, len(tasks), typical, device)
+    early_device = device if _is_sure_to_compute(request, tasks) else None
+    if not roles:
+        jobs_unused = (request.jobs or 1) > 1 and device not in (None, "cpu") and len(tasks) > 1
+        for position, record in enumerate(run_in_order(runner, tasks, early_device)):
+            if jobs_unused and position == 0 and not request.dry_run:
+                record["warnings"].append("--jobs is not used: large or sparse inputs take the GPU in turn.")
+            yield record
+        return
+    if early_device == "cpu":  # Once before the fork, and not in each worker.
+        start_early(session, early_device)
+    # Two calls each at least, so that one worker's writing overlaps another's computing.
+    call_size = min(_MOST_IN_A_CALL, batch_size(typical), math.ceil(len(tasks) / (2 * len(roles))))
+    with contextlib.closing(_LocalWorkers(runner, roles)) as workers:
+        dispatcher = Dispatcher(request, workers, tasks, call_size)
+        dispatcher.hand_out()  # So that the workers read their first files while a GPU starts.
+        start_early(session, early_device)
+        yield from (record for _, record in dispatcher.records())
+    if workers.put_off and not dispatcher.stopped:
+        yield from run_in_order(runner, [task for task in tasks if task.index in workers.put_off])
+
+
+class _Lane:
+    """One worker process, in an executor of its own: in a shared one, its death would fail every call."""
+
+    def __init__(self, request: Request, role: Role) -> None:
+        self.role = role
+        self.mailbox = Mailbox(shared=role.forks)
+        self.tasks: list[Task] = []
+        self.process: multiprocessing.process.BaseProcess | None = None
+        context = multiprocessing.get_context("fork" if role.forks else "spawn")
+        try:
+            self.executor = ProcessPoolExecutor(1, context, worker.start, (request, role, self.mailbox))
+        except (OSError, NotImplementedError) as error:
+            raise UnavailableError(f"Worker processes cannot be started ({error}). Give --jobs 1.") from error
+
+    def call(self, step: Callable[[Worker, Any], LocalReply], message: Any) -> Future[object]:
+        # The process starts with the first call. An executor has no public way to name it, or to kill it.
+        others = None if self.process else set(multiprocessing.active_children())
+        try:
+            call: Future[object] = self.executor.submit(worker.call, step, self.mailbox.put(message))
+        except BrokenProcessPool as error:  # It died while it was idle.
+            call = Future()
+            call.set_exception(error)
+        if others is not None:
+            self.process = next(iter(set(multiprocessing.active_children()) - others), None)
+        return call
+
+    def kill(self) -> None:
+        if self.process is not None:
+            self.process.kill()
+
+    def cause_of_death(self) -> str:
+        self.executor.shutdown()
+        code = self.process.exitcode if self.process else None
+        return (
+            f"exit status {code}"
+            if code is None or code >= 0
+            else signal.strsignal(-code) or f"signal {-code}"
+        )
+
+
+class _LocalWorkers(Workers):
+    """Worker processes with one call each at a time. This process computes on the GPU for the helpers."""
+
+    def __init__(self, runner: Runner, roles: list[Role]) -> None:
+        self._runner = runner
+        self._libraries = ThreadpoolController()
+        allowed = min(
+            (library["num_threads"] for library in self._libraries.info()), default=roles[0].threads
+        )
+        _allow_more_open_files(_DESCRIPTORS_A_WORKER * len(roles))
+        self._lanes = [
+            _Lane(runner.request, replace(role, threads=min(role.threads, allowed))) for role in roles
+        ]
+        self._idle = deque(self._lanes)
+        self._busy: dict[Future[object], _Lane] = {}
+        self._requests: deque[tuple[_Lane, list[Inputs]]] = deque()
+        self.put_off: set[int] = set()
+
+    def has_room(self) -> bool:
+        return bool(self._idle)
+
+    def submit(self, tasks: list[Task]) -> Future[object]:
+        lane = self._idle.popleft()
+        lane.tasks = tasks
+        with contextlib.ExitStack() as starting:
+            if lane.process is None:
+                # Set before the fork, since a child that sets it would first start all its BLAS threads.
+                starting.enter_context(self._libraries.limit(limits=lane.role.threads))
+                # The other threads draw the progress bar and serve executors. A child needs none's locks.
+                starting.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", "This process.*is multi-threaded", DeprecationWarning)
+            call = lane.call(Worker.take, tasks)
+        self._busy[call] = lane
+        return call
+
+    def reply_to(self, call: Future[object]) -> Reply | Death:
+        lane = self._busy.pop(call)
+        try:
+            reply: LocalReply = lane.mailbox.get(call.result())
+        except BrokenProcessPool:
+            death = Death(lane.cause_of_death())
+            self._lanes[self._lanes.index(lane)] = successor = _Lane(self._runner.request, lane.role)
+            self._idle.append(successor)
+            return death
+        self.put_off |= reply.put_off
+        if reply.for_gpu:
+            lane.tasks = [task for task in lane.tasks if task.index in reply.awaiting_gpu]
+            self._requests.append((lane, reply.for_gpu))
+            self.has_requests = True
+        else:
+            self._idle.append(lane)
+        return reply
+
+    def serve(self) -> dict[Future[object], list[Task]]:
+        """Compute the requests that have come by now as one stack, and send the helpers their results."""
+        asking: list[_Lane] = []
+        everything: list[Inputs] = []
+        while self._requests and len(everything) < _MOST_IN_ONE_STACK:
+            lane, inputs = self._requests.popleft()
+            asking.append(lane)
+            everything += inputs
+            if len(inputs) == 1:  # It is not small, and its result should not wait for others.
+                break
+        self.has_requests = bool(self._requests)
+        results = map(_on_host, compute_all(self._runner, everything))
+        calls = {lane.call(Worker.store, [next(results) for _ in lane.tasks]): lane for lane in asking}
+        self._busy |= calls
+        return {call: lane.tasks for call, lane in calls.items()}
+
+    def close(self) -> None:
+        """Kill the workers. An idle one holds nothing, and results are written to survive a kill."""
+        for lane in self._lanes:
+            lane.kill()
+        for lane in self._lanes:
+            lane.executor.shutdown()
+
+
+def _roles(request: Request, count: int, typical: Header | None, device: str | None) -> list[Role]:
+    """Share the machine among workers. With no roles, the tasks run in this process."""
+    cores = usable_cores()
+    if len(request.devices) > 1:
+        gpus = request.devices[:count]
+        share = max(count // len(gpus), 1)
+        return [Role(max(cores // len(gpus), 1), most_bytes=0, count=share, gpu=gpu) for gpu in gpus]
+    if device is None or request.options.method == "refactor":
+        return []
+    size = bytes_of(typical) if typical else 0
+    sparse = typical is not None and typical.sparse
+    worthwhile = max(count // _FILES_A_WORKER, count * size // _BYTES_A_WORKER)
+    if not can_fork():
+        worthwhile //= _FORKS_A_FRESH_START
+    copies = _SPARSE_COPIES if sparse else _DENSE_COPIES
+    free = host_free_bytes()
+    if device == "cpu":
+        workers = request.jobs or min(cores, worthwhile, free // max(copies * size, 1))
+    elif sparse or size > SMALL_INPUT_BYTES:
+        # A sequence of sparse matrices keeps its state in one session, and large files stream to the GPU.
+        return []
+    else:
+        workers = request.jobs or min(cores, worthwhile, _MOST_GPU_HELPERS)
+    workers = min(workers, count)
+    if workers < 2:
+        return []
+    most_bytes = max(free // (copies * workers), size)
+    return [Role(max(cores // workers, 1), most_bytes, count)] * workers
+
+
+def _is_sure_to_compute(request: Request, tasks: list[Task]) -> bool:
+    """Whether this process or its forks will need a device, so that it can be started early."""
+    may_be_done = request.resume and os.path.exists(tasks[-1].destination.path)
+    return not (may_be_done or request.dry_run or len(request.devices) > 1)
+
+
+def _allow_more_open_files(count: int) -> None:
+    """The usual soft limit of 1,024 would not do for a worker on each of 128 cores."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # The hard limit is lower.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft + count, hard))
+
+
+def _on_host(result: Computed | Record) -> Computed | Record:
+    if not isinstance(result, Computed):
+        return result
+    return Computed({name: on_host(array) for name, array in result.arrays.items()}, result.record)

@@ -1,0 +1,404 @@
+"""Take one task through its three steps in this process: load, compute, store."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from cusolve_cli import files
+from cusolve_cli.errors import CusolveError, FailedError, InvalidInputError, UnavailableError, UsageError
+from cusolve_cli.files import CONTAINER_FORMATS
+from cusolve_cli.jobs.compute import Computed, Inputs, Session, compute, preview
+from cusolve_cli.report.export import require_writable
+from cusolve_cli.report.record import PHASES, Record, ended_by, new_record
+from cusolve_cli.report.text import own_fault, print_traceback_if_debugging
+from cusolve_cli.results.destination import CannotReplaceError, Destination, InputGuard, require_replaceable
+from cusolve_cli.results.saved import (
+    Fingerprint,
+    Fingerprinter,
+    Provenance,
+    example_matrix,
+    open_factors,
+    read_saved,
+    report_text,
+    saved_options,
+)
+from cusolve_cli.results.writer import ResultWriter
+from cusolve_cli.runs.request import ONES, Request
+from cusolve_cli.sources import ArraySource, Header, SavedFactors, Source
+
+_READ_AHEAD_BYTES = 1 << 30
+_LONE_FACTOR = (
+    "A file of one array has no report, so solve takes it as a plain triangular matrix. "
+    "To solve with the factorization later, save it as a folder or as .h5, .npz or .mat."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One input of a run: its files, and a result path that no other input has."""
+
+    index: int
+    path: str
+    dataset: str | None
+    second: str | None
+    """The second input's file. None also for a right-hand side of ones."""
+    ones: bool
+    destination: Destination
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that it reads."""
+        return [self.path] if self.second is None else [self.path, files.split_spec(self.second)[0]]
+
+
+@dataclass
+class OpenTask:
+    """A task whose files are open."""
+
+    task: Task
+    inputs: Inputs
+    provenance: Provenance
+    read_seconds: float
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def header(self) -> Header | None:
+        """A's header. Saved factors have none."""
+        return None if isinstance(self.inputs.a, SavedFactors) else self.inputs.a.header
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A's shape, or that of the matrix that was factored."""
+        a = self.inputs.a
+        return a.shape if isinstance(a, SavedFactors) else a.header.shape
+
+    @property
+    def nbytes(self) -> int:
+        a, second = self.inputs.a, self.inputs.second
+        sources = list(a.arrays.values()) if isinstance(a, SavedFactors) else [a]
+        return sum(bytes_of(source.header) for source in (*sources, second) if source is not None)
+
+
+class Runner:
+    """Each step returns a record in place of its product if the task ends there, so a run can go on.
+
+    `load` may run in another thread than the other steps, which share one.
+    """
+
+    def __init__(self, request: Request, session: Session) -> None:
+        self.request = request
+        self.session = session
+        self._loader = _Loader(request)
+        self._writer = ResultWriter()
+
+    def close(self) -> None:
+        """Remove the hidden folder in which results are written. The runner can be used again."""
+        self._writer.close()
+
+    def run_alone(self, task: Task, on_phase: Callable[[str], None]) -> Record:
+        """Run a lone task. The core reads its values, and may stream them to a GPU."""
+        started = time.perf_counter()
+        on_phase("read")
+        opened = self.admit(self.load(task))
+        if not isinstance(opened, OpenTask):
+            return opened
+        computed = self.compute(opened.inputs, on_phase)
+        on_phase("write")
+        return self.store(opened, computed, started)
+
+    def load(self, task: Task, read_bytes: int | None = None) -> OpenTask | Record:
+        """Open the task's files, unless it is resumed. Up to `read_bytes`, their values are read too."""
+        opened = None
+        try:
+            provenance = self._loader.provenance_of(task)
+            if self.request.resume and (record := self._loader.resumed(task, provenance)):
+                return record
+            opened = self._loader.open(task, provenance)
+            if read_bytes is not None and not self.request.dry_run:
+                self._loader.read_early(opened, read_bytes)
+        except Exception as error:
+            return self._failure(error, task, opened)
+        return opened
+
+    def admit(self, opened: OpenTask | Record) -> OpenTask | Record:
+        """Make sure that the result has somewhere to go. A dry run ends here."""
+        if not isinstance(opened, OpenTask):
+            return opened
+        destination = opened.task.destination
+        try:
+            if self.request.dry_run:
+                return self._preview(opened)
+            if destination.form != "text":
+                self._writer.require_writable(destination.path)
+        except Exception as error:
+            return self._failure(error, opened.task, opened)
+        return opened
+
+    def compute(self, inputs: Inputs, on_phase: Callable[[str], None] | None = None) -> Computed | Record:
+        try:
+            return compute(inputs, self.request.options, self.session, on_phase)
+        except Exception as error:
+            path = inputs.a.path if isinstance(inputs.a, SavedFactors) else inputs.a.header.path
+            return _failure_record(error, new_record(self.request.options.command, path))
+
+    def store(self, opened: OpenTask, computed: Computed | Record, started: float | None = None) -> Record:
+        """Write the result and finish its record. The total time counts from `started`, if that is given."""
+        record = computed.record if isinstance(computed, Computed) else computed
+        record["warnings"] = [*opened.warnings, *record["warnings"]]
+        seconds = record["seconds"] = dict(record["seconds"])
+        seconds["read"] += opened.read_seconds
+        destination = opened.task.destination
+        writing = time.perf_counter()
+
+        def stop_clock() -> None:
+            now = time.perf_counter()
+            seconds["write"] = now - writing if isinstance(computed, Computed) else 0.0
+            seconds["total"] = sum(seconds[phase] for phase in PHASES if phase != "total")
+            if started is not None:
+                seconds["total"] = max(seconds["total"], now - started)
+
+        def report(arrays: dict[str, Any]) -> str:
+            stop_clock()
+            return report_text(record, opened.provenance, destination.format, arrays)
+
+        if not isinstance(computed, Computed):
+            stop_clock()
+            return _with_earlier_result(record, destination)
+        record["output"] = destination.path
+        if record["command"] == "factor" and not destination.has_report:
+            record["details"]["notes"] = [*record["details"].get("notes", []), _LONE_FACTOR]
+        try:
+            self._writer.write(
+                destination, computed.arrays, report, lambda: self._loader.require_replaceable(opened)
+            )
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            failure = self._failure(error, opened.task, opened)
+            record["status"], record["error"], record["output"] = failure["status"], failure["error"], None
+        if record["output"] is None or not destination.has_report:
+            stop_clock()
+        return record
+
+    def _preview(self, opened: OpenTask) -> Record:
+        destination = opened.task.destination
+        if destination.form != "text" and not os.path.lexists(destination.path):
+            require_writable("the result", destination.path)
+        record = preview(opened.inputs, self.request.options, self.session)
+        record["warnings"] = [*opened.warnings, *record["warnings"]]
+        record["details"]["would_write"] = destination.path
+        return record
+
+    def _failure(self, error: Exception, task: Task, opened: OpenTask | None) -> Record:
+        record = new_record(self.request.options.command, task.path, opened.header if opened else None)
+        record = _failure_record(error, record)
+        return (
+            record
+            if isinstance(error, CannotReplaceError)
+            else _with_earlier_result(record, task.destination)
+        )
+
+
+class _Loader:
+    """Opens tasks' files, and finds out whether there is anything to compute."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._options = saved_options(request.options)
+        self._reading = request.reading
+        self._second_reading = self._reading if request.options.mass else files.Reading()
+        self._fingerprinter = Fingerprinter()
+        self._last_second: tuple[str, Fingerprint] | None = None
+        self._last_second_source: Source | None = None
+
+    def provenance_of(self, task: Task) -> Provenance:
+        matrix = self._fingerprinter.take(task.path, task.dataset, self._reading.read_as)
+        matrix = self._fingerprinter.seen_from(matrix, task.destination.path)
+        if task.second is None:
+            return Provenance(self._options, matrix, ONES if task.ones else None)
+        # One file often serves every task. It is fingerprinted and read once.
+        if self._last_second is None or self._last_second[0] != task.second:
+            taken = self._fingerprinter.take(*files.split_spec(task.second), self._second_reading.read_as)
+            self._last_second = task.second, taken
+            self._last_second_source = None
+        second = self._fingerprinter.seen_from(self._last_second[1], task.destination.path)
+        return Provenance(self._options, matrix, second)
+
+    def resumed(self, task: Task, provenance: Provenance) -> Record | None:
+        """The record of the task's result, if that is whole and was made from the same things."""
+        destination = task.destination
+        saved = read_saved(destination.path) if os.path.exists(destination.path) else None
+        if saved is None or not saved.has_known_version:
+            return None
+        if not saved.is_made_from(provenance, destination.format) or saved.damaged_names():
+            return None
+        record = saved.record
+        record["input"]["path"] = task.path
+        return {**record, "output": destination.path, "resumed": True}
+
+    def open(self, task: Task, provenance: Provenance) -> OpenTask:
+        """Open the task's files. Call it right after `provenance_of`, for the same task."""
+        started = time.perf_counter()
+        a = self._open_a(task)
+        opened = OpenTask(
+            task, Inputs(a, self._open_second(task, a)), provenance, time.perf_counter() - started
+        )
+        if self._request.second_is_positional and _is_same_square(opened.shape, opened.inputs.second):
+            opened.warnings.append(
+                f"{task.second} is square, with A's shape, and was taken as the right-hand sides. If a shell "
+                "glob put it there, quote the glob; if it is meant, --rhs says so without this warning."
+            )
+        self._require_format_holds(opened)
+        if task.destination.form != "text":
+            self._require_unnamed_inputs_spared(opened)
+            self.require_replaceable(opened)
+        return opened
+
+    def read_early(self, opened: OpenTask, most_bytes: int) -> None:
+        """Read a small job's files now, so that it can travel, and have the system fetch a larger one's."""
+        a, second = opened.inputs.a, opened.inputs.second
+        if isinstance(a, SavedFactors):
+            return
+        if opened.nbytes > most_bytes:
+            _prefetch(opened.task.path)
+            return
+        started = time.perf_counter()
+        second = None if second is None else _in_memory(second)
+        if (
+            opened.task.second is not None and not self._second_reading.read_as
+        ):  # That one is fitted to each A.
+            self._last_second_source = second
+        opened.inputs = Inputs(_in_memory(a), second)
+        opened.read_seconds += time.perf_counter() - started
+
+    def require_replaceable(self, opened: OpenTask) -> None:
+        dataset = opened.header.dataset if opened.header else None
+        require_replaceable(opened.task.destination, opened.provenance.input, dataset, self._request.force)
+
+    def _open_a(self, task: Task) -> Source | SavedFactors:
+        """Open A. A matrix is the common case, so saved factors are looked for only where they could be."""
+        try:
+            source = files.open_matrix(task.path, task.dataset, self._reading)
+        except InvalidInputError as error:
+            if os.path.isdir(task.path) and not os.access(task.path, os.R_OK | os.X_OK):
+                raise InvalidInputError(f"{task.path}: no permission to look in this folder.") from error
+            if (factors := self._saved_factors(task)) is None:
+                raise
+            return factors
+        if self._request.options.command == "solve" and source.header.format in CONTAINER_FORMATS:
+            return self._saved_factors(task) or source
+        return source
+
+    def _saved_factors(self, task: Task) -> SavedFactors | None:
+        saved = read_saved(task.path) if task.path != "-" else None
+        if saved is None or (task.dataset is not None and not saved.is_folder):
+            return None
+        if not saved.has_known_version:
+            raise InvalidInputError(f"{task.path}: {saved.why_too_new()}")
+        command, made_by = self._request.options.command, saved.record["command"]
+        if (command, made_by) == ("solve", "factor") and task.dataset is None:
+            return open_factors(saved)
+        takes = "a matrix or a whole result of factor" if command == "solve" else "a matrix"
+        example = example_matrix(saved)
+        advice = f"To use one of its arrays, name it: {example}." if example else "It holds no matrix."
+        raise InvalidInputError(
+            f"{task.path}: it is a result of {made_by}, and {command} takes {takes}. {advice}"
+        )
+
+    def _open_second(self, task: Task, a: Source | SavedFactors) -> Source | None:
+        if task.second is not None:
+            second = self._last_second_source or files.open_matrix(task.second, None, self._second_reading)
+            self._last_second_source = second
+            return second.aligned_with(a) if isinstance(a, Source) else second
+        if task.ones or self._request.options.command != "solve":
+            return None
+        matrix = a.original if isinstance(a, SavedFactors) else a
+        own = None if matrix is None else matrix.right_hand_side()
+        if own is None:
+            raise InvalidInputError(
+                f"{task.path}: it holds no right-hand side of its own. Give B, --rhs FILE or --rhs ones."
+            )
+        return own
+
+    def _require_format_holds(self, opened: OpenTask) -> None:
+        shape, second, options = opened.shape, opened.inputs.second, self._request.options
+        if len(shape) <= 2:
+            return
+        vectors = options.command == "solve" and (second is None or len(second.header.shape) < len(shape))
+        if len(shape) > 3 or not (options.values_only or vectors):
+            files.require_holds(opened.task.destination.format, shape)
+
+    def _require_unnamed_inputs_spared(self, opened: OpenTask) -> None:
+        """Raise if the result would replace the matrix behind saved factors, or a file that HDF5 links to."""
+        a, destination = opened.inputs.a, opened.task.destination.path
+        paths: list[str] = []
+        if isinstance(a, SavedFactors) and a.original is not None and (path := a.original.header.path):
+            paths += [path, *files.linked_files(path, a.original.header.dataset)]
+        sources = (source for source in (a, opened.inputs.second) if isinstance(source, Source))
+        if any(source.header.format in ("h5", "mat") for source in sources) and os.path.exists(destination):
+            paths += linked_paths([opened.task])
+        if paths:
+            InputGuard(paths).require_spared_by(destination)
+
+
+def linked_paths(tasks: Iterable[Task]) -> Iterator[str]:
+    """The files that these tasks read without naming them."""
+    named: set[tuple[str, str | None]] = set()
+    for task in tasks:
+        named.add((task.path, task.dataset))
+        if task.second is not None:
+            named.add(files.split_spec(task.second))
+    for path, dataset in named:
+        yield from files.linked_files(path, dataset)
+
+
+def bytes_of(header: Header) -> int:
+    """About how many bytes the input takes in memory, in double precision."""
+    itemsize = 16 if header.dtype.kind == "c" else 8
+    if header.entries is None:
+        return math.prod(header.shape) * itemsize
+    return header.entries * (itemsize + 8) + max(header.shape) * 8
+
+
+def _in_memory(source: Source) -> Source:
+    if type(source) is ArraySource and source.header.raw is None:
+        return source
+    loaded = ArraySource(source.read(), dataclasses.replace(source.header, raw=None))
+    loaded.warnings = source.warnings
+    return loaded
+
+
+def _prefetch(path: str) -> None:
+    if hasattr(os, "posix_fadvise") and os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, _READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
+
+
+def _is_same_square(shape: tuple[int, ...], b: Source | None) -> bool:
+    return b is not None and b.header.shape == shape and len(shape) >= 2 and shape[-2] == shape[-1] > 1
+
+
+def _failure_record(error: Exception, record: Record) -> Record:
+    """Turn whatever ended a task into its record. An error that nothing meant to raise is named as a bug."""
+    print_traceback_if_debugging(error)
+    path = record["input"]["path"]
+    if isinstance(error, MemoryError):
+        error = UnavailableError(f"{path}: out of memory. {error}".strip())
+    if not isinstance(error, CusolveError):
+        error = FailedError(f"{path}: {own_fault(error)}")
+    return ended_by(error, record)
+
+
+def _with_earlier_result(record: Record, destination: Destination) -> Record:
+    """Add to an error that an earlier result stays, so that nobody takes it for this run's."""
+    if destination.form == "text" or record["status"] == UsageError.status:
+        return record
+    stays = os.path.isfile(destination.path) if destination.form == "array" else read_saved(destination.path)
+    if stays:
+        record["error"] = f"{record['error']} The earlier result, {destination.path}, is unchanged."
+    return record
