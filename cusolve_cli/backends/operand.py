@@ -113,7 +113,7 @@ class Operand(ABC):
         for _ in range(_POWER_STEPS):
             image = self.times(backend.copy(x, row_scale=scale, column_scale=1 / backend.lengths(x)))
             x = backend.copy(self.times(image, adjoint=True), row_scale=scale)
-        return np.asarray(np.fmax(np.sqrt(backend.lengths(x)[:, 0]), 1))
+        return np.asarray(np.fmax(np.sqrt(np.nan_to_num(backend.lengths(x)[:, 0], posinf=1)), 1))
 
 
 class DenseOperand(Operand):
@@ -194,7 +194,9 @@ def residual_in_range(a: Operand, x: Array, b: Operand | None) -> Residual:
 def is_extreme(sizes: Host, dtype: DType) -> bool:
     """Whether a product of a few such numbers could leave the range."""
     bound = 2.0 ** (np.finfo(dtype).maxexp // 4)
-    return bool(sizes.max(initial=0) > bound or sizes.min(initial=1, where=sizes > 0) < 1 / bound)
+    if sizes.min(initial=1) < 1 / bound and sizes[sizes < 1 / bound].any():
+        return True
+    return bool(sizes.max(initial=0) > bound)
 
 
 def digits_within(errors: Host) -> Host:

@@ -8,23 +8,25 @@ from cusolve_cli.backends.layout import Array, Host, epsilon
 from cusolve_cli.backends.operand import (
     Operand,
     digits_within,
+    is_extreme,
     null_vector_probe,
     refinement_rate,
     residual_in_range,
 )
+from cusolve_cli.checks.measure import relative
 from cusolve_cli.checks.solve import backward_error, solve_limit
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 _MOST_STEPS = 4
 # The estimate is seldom off by more than 3. It is refined only where it is within this factor of the limit.
 _NEAR_SINGULAR = 100
-_LEAST_SQUARES_ERROR = 4
-"""In units of ε: the backward error of an orthogonal factorization."""
+# A and b may each be off by the backward error, and the estimate of rcond errs high.
+_MARGIN = 4
 # With a rate below this, the inverse of the factors is within a factor of about 2 of A's.
 _SLOWEST_RATE = 0.5
 _UNFIT_FACTORS = Fault(
-    "The matrix is so badly scaled that its saved factors have lost its small entries. "
-    "Solve with the matrix itself.",
+    "The matrix is so badly scaled that these factors have lost its small entries. "
+    "Solve with the matrix itself and --method qr.",
     status="inaccurate",
 )
 _NO_DIGIT_LEFT = Fault(
@@ -47,17 +49,7 @@ def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None
     if "rcond" not in details:
         return
     rcond = details["rcond"]
-    # A and b may each be off by the backward error, rcond errs high, and the check itself rounds.
-    backward = 4 * errors + problem.epsilon
-    a = problem.a
-    # rcond may be that of the balanced matrix, as a method's own is with conjugate gradients.
-    if outcome.cutoff is None and scales is not a.equilibration and _is_uneven(*a.equilibration):
-        found = residual_in_range(a, outcome.arrays["X"], problem.second)
-        balanced = backward_error(problem, found, *(scales or a.balanced_scales))
-        backward = np.maximum(backward, 4 * balanced)
-    if outcome.cutoff is not None:
-        backward = np.maximum(_LEAST_SQUARES_ERROR * problem.epsilon, errors - outcome.cutoff)
-        backward *= 1 + _relative_residual(problem, outcome) / rcond
+    backward = _backward_bound(problem, outcome, errors, scales)
 
     def describe(member: int) -> Fault:
         if floor > problem.epsilon:
@@ -72,7 +64,7 @@ def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None
         uncertainty = problem.uncertainty(rows, columns) + underflow
         backward = backward * np.maximum(uncertainty / np.maximum(errors, problem.epsilon), 1)
         outcome.faults = faults_where(uncertainty > rcond, lambda _: _NO_DIGIT_LEFT) | outcome.faults
-    elif problem.variant == "saved" and inverse and scales and _is_uneven(*scales):
+    elif inverse and scales and _may_lack_scaling(problem, scales):
         # Factors that were made without scaling may have lost the small entries, and then so has rcond.
         unfit = ~(refinement_rate(problem.a, lambda b: inverse(b, False), scales[1]) < _SLOWEST_RATE)
         outcome.faults |= faults_where(unfit & (rcond >= floor), lambda _: _UNFIT_FACTORS)
@@ -82,6 +74,26 @@ def judge_conditioning(problem: Problem, outcome: Outcome, errors: Host) -> None
     for member in np.flatnonzero(passed & (details["digits"] == 0) & (rcond > 0)).tolist():
         if member not in outcome.faults:
             outcome.warnings.append((member, "X is so sensitive to rounding that no digit of it is certain."))
+
+
+def _backward_bound(
+    problem: Problem, outcome: Outcome, errors: Host, scales: tuple[Host, Host] | None
+) -> Host:
+    """X's relative error is at most this over rcond. `scales` are those of rcond, if they are known."""
+    a, details = problem.a, outcome.details
+    if outcome.cutoff is not None:
+        errors = np.maximum(_MARGIN * problem.epsilon, errors - outcome.cutoff)
+        return np.asarray(errors * (1 + _relative_residual(problem, outcome) / details["rcond"]))
+    # Conjugate gradients, too, give the rcond of the balanced matrix.
+    if scales is not a.equilibration and "digits" not in details and _is_uneven(*a.equilibration):
+        found = residual_in_range(a, outcome.arrays["X"], problem.second)
+        errors = np.maximum(errors, backward_error(problem, found, *(scales or a.balanced_scales)))
+    return np.asarray(_MARGIN * errors + problem.epsilon)
+
+
+def _may_lack_scaling(problem: Problem, scales: tuple[Host, Host]) -> bool:
+    """Saved factors are never scaled, and others are not where only the columns differ."""
+    return _is_uneven(*scales) if problem.variant == "saved" else is_extreme(scales[1], problem.dtype)
 
 
 def _is_uneven(*scales: Host) -> bool:
@@ -96,7 +108,7 @@ def _least_squares_scales(a: Operand) -> tuple[Host, Host]:
 def _relative_residual(problem: Problem, outcome: Outcome) -> Host:
     """‖r‖/‖x‖ on unit columns: the term that makes the error of least squares grow with cond²."""
     sizes = problem.backend.lengths(outcome.arrays["X"], 1 / problem.a.unit_columns)
-    return np.asarray(np.where(sizes > 0, outcome.details["residual_norm"] / sizes, 0).max(axis=1))
+    return np.asarray(relative(outcome.details["residual_norm"], sizes).max(axis=1))
 
 
 def _best_rcond(

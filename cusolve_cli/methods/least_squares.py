@@ -7,7 +7,7 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, unit_scale
-from cusolve_cli.backends.operand import random_block
+from cusolve_cli.backends.operand import is_extreme, random_block
 from cusolve_cli.methods.copies import is_wide, tall_copy
 from cusolve_cli.methods.factorization import is_well_scaled, solved
 from cusolve_cli.methods.polishing import LeastSquares, fitted
@@ -105,8 +105,9 @@ def solved_if_full_rank(problem: Problem, factors: TallQR) -> Outcome:
 
 
 def _solve_square(problem: Problem) -> Outcome:
-    rows, columns = (None, None) if is_well_scaled(problem) else problem.a.equilibration
-    factors = Householder(problem, rows, columns)
+    # Even rows can hold a subnormal column, which the libraries mishandle. LU then gives way to this.
+    is_plain = is_well_scaled(problem) and not is_extreme(problem.a.equilibration[1], problem.dtype)
+    factors = Householder(problem, *((None, None) if is_plain else problem.a.equilibration))
     zeros = problem.backend.diagonal(factors.r) == 0
 
     def describe(member: int) -> Fault:

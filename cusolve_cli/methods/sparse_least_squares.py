@@ -12,6 +12,7 @@ from scipy.sparse.linalg import lsmr
 
 from cusolve_cli.backends.cpu import superlu
 from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, unit_scale
+from cusolve_cli.backends.operand import digits_within
 from cusolve_cli.backends.sparse import Csr, canonical, scaled
 from cusolve_cli.methods.factorization import Factorization, solved
 from cusolve_cli.methods.least_squares import RCOND_MARGIN, rank_cutoff, rank_deficient
@@ -114,6 +115,10 @@ def _by_factors(problem: Problem) -> Outcome:
         return Outcome({}, faults={0: rank_deficient(problem, factors.rcond)})
     outcome = fitted(problem, factors, np.array([factors.rcond]), np.zeros(1))
     outcome.details["rank"] = min(problem.a.shape[1:])
+    if problem.a.shape[1] < problem.a.shape[2] and problem.options.check != "none":
+        # Elimination grows by 1/α, and no residual shows what that adds to the null space.
+        error = 4 * problem.epsilon / _FIRST_ALPHA / factors.rcond
+        outcome.details["digits"] = digits_within(np.array([error]))
     return outcome
 
 

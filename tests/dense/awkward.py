@@ -39,6 +39,10 @@ WAYS = {
     "saved bidiagonal": ("general", {"method": "bidiagonal"}),
     "saved tall": ("tall", {}),
     "saved sparse lu": ("general", {"method": "lu"}),
+    "stack": ("general", {}),
+    "stack cg": ("definite", {"method": "cg"}),
+    "stack tall": ("tall", {}),
+    "stack wide svd": ("wide", {"method": "svd"}),
 }
 TROUBLES = ["none", "rows", "columns", "both", "penalty", "nearly symmetric", "one end", "whole range"]
 
@@ -112,6 +116,8 @@ def solve_by(way, a, b, device, seed):
         a, b = wide(a), wide(b)
     if way == "sparse refactor":
         run("solve", sparse.csr_array(((a != 0) + len(b) * np.eye(len(b))).astype(a.dtype)), b, **options)
+    if "stack" in way:
+        a, b = np.stack([a, np.eye(*a.shape, dtype=a.dtype)]), np.stack([b, np.ones_like(b)])
     if "saved" not in way:
         return run("solve", a, b, **options)
     result = run("factor", a, **options)

@@ -11,6 +11,8 @@ from cusolve_cli.errors import FailedError, InvalidInputError
 
 # Seeds on which a wider search once found digits that X lacked.
 CAUGHT = {
+    "auto": [2406],
+    "tall": [2023],
     "auto hermitian": [62],
     "triangular": [111],
     "qr": [18, 42],
@@ -18,6 +20,7 @@ CAUGHT = {
     "cg": [6, 43, 283],
     "wide": [10, 18, 19],
     "wide svd": [2, 56],
+    "sparse wide": [3114],
     "sparse triangular": [33],
     "saved lu": [46, 270],
     "saved tridiagonal": [6, 33, 119],
@@ -101,6 +104,13 @@ def test_a_matrix_that_spans_the_whole_range(device, diagonal):
     np.testing.assert_allclose(run_ok("solve", a, a.sum(axis=1), device=device).arrays["X"], 1, rtol=1e-13)
     result = run("solve", a, a.sum(axis=1), method="cg", device=device)
     assert (result.report["status"] == "ok") == np.allclose(result.arrays["X"], 1, rtol=1e-13, atol=0)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 1e-40), ("float64", 1e-310)])
+def test_one_subnormal_column(device, dtype, size):
+    a = ((np.eye(4) + 0.25) * [1, size, 1, 1]).astype(dtype)
+    b = (wide(a) @ [[1e-3], [1e-3 / size], [2e-3], [3e-3]]).astype(dtype)
+    assert_has_its_digits(a, b, run_ok("solve", a, b, device=device))
 
 
 def test_twin_columns_of_great_size_cost_the_least_norm_its_digits(device):

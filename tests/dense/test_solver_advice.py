@@ -81,7 +81,8 @@ def test_saved_factors_that_cannot_serve_send_the_user_to_the_matrix(device):
     saved = run_ok("factor", graded, method="qr", device=device)
     alone = dataclasses.replace(saved, factors=dataclasses.replace(saved.factors, original=None))
     assert "matrix itself" in complaint("solve", alone, b, device=device)
-    run_ok("solve", graded, b, device=device)
+    for method in ("auto", "qr"):
+        run_ok("solve", graded, b, method=method, device=device)
 
 
 def test_a_tolerance_below_rounding_is_met_as_far_as_it_can_be(device):
