@@ -65,7 +65,7 @@ class LazyGroup(click.Group):
 
 
 def _refuse_windows(**flags: Any) -> None:
-    """Results are written safely only with POSIX locks and renames."""
+    """Refuse to run, since results are written safely only with POSIX locks and renames."""
     raise UnavailableError("On Windows, cusolve's commands need WSL (the Windows Subsystem for Linux).")
 
 

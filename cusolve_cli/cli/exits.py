@@ -20,6 +20,7 @@ EXIT_CLOSED_PIPE = 141  # What a shell shows for any Unix tool that SIGPIPE ende
 
 @contextlib.contextmanager
 def clean_exits() -> Iterator[None]:
+    """Turn any error inside into one message and its exit code."""
     # A stream that the caller closed, as `>&-` does, is None.
     sys.stdout = sys.stdout or io.StringIO()
     sys.stderr = sys.stderr or io.StringIO()
@@ -77,8 +78,9 @@ def _discard_unwritable_output() -> None:
 
 @contextlib.contextmanager
 def second_interrupt_kills() -> Iterator[None]:
-    """Python acts on Ctrl-C only after a LAPACK call returns, which can take an hour.
+    """Let a second Ctrl-C end the process at once.
 
+    Python acts on Ctrl-C only after a LAPACK call returns, which can take an hour.
     System V's `signal` keeps Python's handler for the first Ctrl-C, and leaves the second to the kernel.
     That is as safe as SIGKILL, which results are written to survive.
     """

@@ -27,13 +27,15 @@ from cusolve_cli.runs.run import Run
 
 
 class ReportAndPlot:
+    """Feeds a run's records to its report and its plot. Either path may be None."""
+
     def __init__(self, request: Request, report: str | None, plot: str | None) -> None:
         self._request = request
         self._report = None if report is None else for_shard(report, request.shard)
         self._plot = None if plot is None else for_shard(plot, request.shard)
 
     def _check(self, run: Run) -> None:
-        """Raises unless both can be written without harm to an input or the result."""
+        """Raise unless both can be written without harm to an input or the result."""
         output = self._request.output
         for flag, path, check_path in (
             ("--report", self._report, check_report_path),
@@ -76,7 +78,7 @@ class ReportAndPlot:
 
     @contextlib.contextmanager
     def _plotting(self) -> Iterator[Callable[[Record], None]]:
-        """The values are read back from where they went: a worker or an earlier run may have made them."""
+        """Plot the values as they are read back, since a worker or an earlier run may have made them."""
         if self._plot is None:
             yield lambda record: None
             return
@@ -114,7 +116,7 @@ def _is_in_result(path: str) -> bool:
 
 
 def _factored_matrices(run: Run) -> Iterator[str]:
-    """Saved factors lead `solve` to the matrix that they came from, which is then an input too."""
+    """Yield the matrices that saved factors came from, which are read too."""
     for saved in map(read_saved, run.input_paths()):
         if saved is not None and saved.has_known_version:
             for path in saved.matrix_places():

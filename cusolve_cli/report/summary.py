@@ -77,7 +77,7 @@ def heading_line(stream: TextIO) -> str:
 
 
 def record_line(record: Record, stream: TextIO) -> str:
-    """The name comes last, so that a long one leaves the columns in place."""
+    """Format one input's line. The name comes last, so that a long one leaves the columns in place."""
     shape, residual = record["input"]["shape"], record["residual"]
     columns = _COLUMNS.format(
         "x".join(map(str, shape)) if shape else "-",

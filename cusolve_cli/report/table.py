@@ -224,7 +224,7 @@ def _detail_text(value: Any, digits: int = 4) -> str:
 
 
 def _list_text(values: list[Any], digits: int) -> str:
-    """A stack has a value for each matrix, and B one for each column. Many are shown as their range."""
+    """Show a value for each matrix of a stack, or for each column of B. Many are shown as their range."""
     values = [item[0] if isinstance(item, list) and len(item) == 1 else item for item in values]
     known = [value for value in values if value is not None]
     if len(values) == 1 or (len(values) > _SHOWN_ITEMS and known and known.count(known[0]) == len(known)):

@@ -41,7 +41,7 @@ def is_terminal(stream: TextIO) -> bool:
 
 
 def styled(text: str, style: str, stream: TextIO) -> str:
-    """The style is bold, dim, red, green or yellow. It applies on a terminal, unless NO_COLOR is set."""
+    """Make the text bold, dim, red, green or yellow, if this is a terminal and NO_COLOR is not set."""
     if os.environ.get("NO_COLOR") or not is_terminal(stream):
         return text
     return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
@@ -102,7 +102,7 @@ def _print_remark(label: str, style: str, message: str) -> None:
 
 
 def _wrapped(text: str, width: int | None, indent: str = "") -> list[str]:
-    """A word, such as a path, is never broken."""
+    """Wrap the text without breaking any word, such as a path."""
     if width is None:
         return [text]
     settings: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
@@ -123,7 +123,7 @@ def labelled(rows: Iterable[tuple[str, str]], stream: TextIO, label_width: int =
 
 
 def listed(items: Iterable[str]) -> str:
-    """Items for `labelled`, which then breaks the line only between them."""
+    """Join items for `labelled`, which then breaks the line only between them."""
     return ", ".join(item.replace(" ", GLUE) for item in items)
 
 
@@ -164,7 +164,7 @@ class LiveLine:
 
     @contextlib.contextmanager
     def erased(self) -> Iterator[None]:
-        """Makes room for lines that stay."""
+        """Erase the live line while lines that stay are printed."""
         with self._lock:
             if self._render is not None and not self._closed.is_set():
                 self._write("")

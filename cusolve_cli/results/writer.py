@@ -1,19 +1,19 @@
-"""Write results whole or not at all, with few system calls for each."""
+"""Write results whole or not at all: aside in a hidden folder first, and then renamed into place."""
 
 import contextlib
 import errno
 import functools
-import io
 import os
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.files import atomic, npy
+from cusolve_cli.files import atomic
 from cusolve_cli.files.arrays import is_sparse
 from cusolve_cli.report.export import writing_errors
 from cusolve_cli.results.destination import Destination
@@ -23,7 +23,6 @@ Arrays = Mapping[str, Any]
 Report = Callable[[dict[str, Any]], str]
 """Given a description of the arrays once they are written, it returns the report's text."""
 
-_ONE_CALL_BYTES = 1 << 20
 _ALWAYS_SHORT_NAME_BYTES = 128
 _TRIES = 8
 _TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
@@ -131,29 +130,10 @@ def _write_folder(folder: str, format: str, arrays: Arrays, report: Report) -> N
     for name, array in arrays.items():
         own_format = "npz" if is_sparse(array) and format != "mtx" else format
         file = f"{name}.{own_format}"
-        size = _write_member(f"{folder}/{file}", own_format, array)
-        entries[name] = {**_entry(array), "file": file, "bytes": size}
-    _write_bytes(f"{folder}/{REPORT_NAME}", memoryview(report(entries).encode()))
-
-
-def _write_member(path: str, format: str, array: Any) -> int:
-    if format == "npy" and isinstance(array, np.ndarray) and array.nbytes <= _ONE_CALL_BYTES:
-        content = io.BytesIO()
-        npy.write_stream(content, array)
-        _write_bytes(path, content.getbuffer())
-        return content.tell()
-    files.write_array(path, format, array)
-    return os.path.getsize(path)
-
-
-def _write_bytes(path: str, content: memoryview) -> None:
-    """Write a new file in three system calls, where Python's file objects make seven."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-    try:
-        while content:
-            content = content[os.write(descriptor, content) :]
-    finally:
-        os.close(descriptor)
+        path = os.path.join(folder, file)
+        files.write_array(path, own_format, array)
+        entries[name] = {**_entry(array), "file": file, "bytes": os.path.getsize(path)}
+    Path(folder, REPORT_NAME).write_bytes(report(entries).encode())
 
 
 def _publish_folder(

@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from cusolve_cli.errors import UnavailableError
@@ -86,10 +87,11 @@ class _DaskWorkers(Workers):
         except KilledWorker:
             return Death("on the Dask cluster", repeated=True)
         except Exception as error:
+            lost = isinstance(error, CancelledError)
+            cause = "the scheduler dropped it" if lost else f"{type(error).__name__}: {error}"
             raise UnavailableError(
-                f"The Dask cluster at {self._request.scheduler} could not run the job "
-                f"({type(error).__name__}: {error}). Check that the scheduler is up, and that it and every "
-                f"worker have cusolve {VERSION}; then add --resume."
+                f"The Dask cluster at {self._request.scheduler} could not run the job ({cause}). Check that "
+                f"the scheduler is up, and that it and each worker have cusolve {VERSION}; then add --resume."
             ) from error
         return reply
 
@@ -114,6 +116,8 @@ def _connect(request: Request) -> Any:
         import distributed
     except ImportError as error:
         raise UnavailableError("--scheduler needs Dask. Install it with: pip install distributed") from error
+    # Its client logs tracebacks for a lost connection, which we report in a sentence.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     connect: Callable[..., Any] = distributed.Client
     try:
         return connect(request.scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)

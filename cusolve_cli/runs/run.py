@@ -38,7 +38,7 @@ class Run:
         return (path for task in self._everything for path in task.paths)
 
     def linked_paths(self) -> Iterator[str]:
-        """The files that those take their values from. Finding them opens every input."""
+        """The files that the inputs take their values from. Finding them opens every input."""
         return linked_paths(self._everything)
 
     def records(self, on_phase: Callable[[str], None]) -> Generator[Record, None, None]:
@@ -110,12 +110,11 @@ def _make_tasks(listing: Listing, request: Request) -> list[Task]:
     pairs = pair(listing.found, request)
     named = named_destination(request.output, request.format, request.options, listing.many, request.resume)
     inputs, ones = [found for found, _ in pairs], request.second_is_ones
-    in_name = request.second if request.second_is_positional else None
-    destinations = (
-        [named]
-        if named
-        else destinations_of(inputs, request.output, request.format, request.options.command, in_name)
-    )
+    if named:
+        destinations = [named]
+    else:
+        b = request.second if request.second_is_positional else None
+        destinations = destinations_of(inputs, request.output, request.format, request.options.command, b)
     return [
         Task(index, found.path, found.dataset, None if ones else second, ones, destination)
         for index, ((found, second), destination) in enumerate(zip(pairs, destinations, strict=True))
@@ -138,7 +137,7 @@ def _require_inputs_spared(tasks: list[Task], everything: list[Task]) -> None:
     if not at_risk:
         return
     paths = {path for task in everything for path in task.paths}
-    # Finding links opens every input. A result folder holds no HDF5, so there each job checks only its own.
+    # Finding links opens every input. A result folder holds no HDF5, so there each task checks only its own.
     if any(place.form != "folder" and os.path.exists(place.path) for place in at_risk):
         paths.update(linked_paths(everything))
     guard = InputGuard(paths)
@@ -151,7 +150,7 @@ def _output_folders(tasks: list[Task]) -> set[str]:
 
 
 def _missing_folders(folders: set[str]) -> set[str]:
-    """Those of these, and of the folders above them, that are not there."""
+    """Find which of these folders, and of those above them, do not exist."""
     missing = {folder for folder in folders if folder and not os.path.lexists(folder)}
     return missing | _missing_folders(set(map(os.path.dirname, missing))) if missing else missing
 

@@ -197,11 +197,9 @@ class Runner:
     def _failure(self, error: Exception, task: Task, opened: OpenTask | None) -> Record:
         record = new_record(self.request.options.command, task.path, opened.header if opened else None)
         record = _failure_record(error, record)
-        return (
-            record
-            if isinstance(error, CannotReplaceError)
-            else _with_earlier_result(record, task.destination)
-        )
+        if isinstance(error, CannotReplaceError):  # It already says what lies there.
+            return record
+        return _with_earlier_result(record, task.destination)
 
 
 class _Loader:
@@ -245,9 +243,8 @@ class _Loader:
         """Open the task's files. Call it right after `provenance_of`, for the same task."""
         started = time.perf_counter()
         a = self._open_a(task)
-        opened = OpenTask(
-            task, Inputs(a, self._open_second(task, a)), provenance, time.perf_counter() - started
-        )
+        inputs = Inputs(a, self._open_second(task, a))
+        opened = OpenTask(task, inputs, provenance, time.perf_counter() - started)
         if self._request.second_is_positional and _is_same_square(opened.shape, opened.inputs.second):
             opened.warnings.append(
                 f"{task.second} is square, with A's shape, and was taken as the right-hand sides. If a shell "
@@ -260,7 +257,7 @@ class _Loader:
         return opened
 
     def read_early(self, opened: OpenTask, most_bytes: int) -> None:
-        """Read a small job's files now, so that it can travel, and have the system fetch a larger one's."""
+        """Read small files now, so that their values can travel. Have the system prefetch a larger one."""
         a, second = opened.inputs.a, opened.inputs.second
         if isinstance(a, SavedFactors):
             return
@@ -269,9 +266,8 @@ class _Loader:
             return
         started = time.perf_counter()
         second = None if second is None else _in_memory(second)
-        if (
-            opened.task.second is not None and not self._second_reading.read_as
-        ):  # That one is fitted to each A.
+        # A second that is read with --read-as is fitted to each A, so it cannot be kept.
+        if opened.task.second is not None and not self._second_reading.read_as:
             self._last_second_source = second
         opened.inputs = Inputs(_in_memory(a), second)
         opened.read_seconds += time.perf_counter() - started

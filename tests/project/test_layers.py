@@ -1,6 +1,7 @@
 """Imports run one way. Lazy imports and those for type checking count too."""
 
 import ast
+import graphlib
 
 from command_line import ROOT
 
@@ -27,6 +28,13 @@ MAY_IMPORT = {
     "files": set(),
     "backends": set(),
 }
+# Imports that still close a circle. Add none.
+STILL_CIRCULAR = [
+    ("backends.sparse", "backends.cpu.sparse"),
+    ("backends.sparse", "backends.gpu.sparse"),
+    ("backends.recurrence", "backends.gpu.recurrence"),
+    ("files.origin", "files.compression"),
+]
 
 
 def imported_names(source):
@@ -67,3 +75,22 @@ def test_the_allowed_imports_form_no_cycle():
 
 def test_only_the_command_line_knows_click():
     assert {layer for _, layer, name in imports() if name[0] == "click"} == {"cli"}
+
+
+def modules_imported_by_each():
+    """Importing a package's module also runs its `__init__`, but that is no dependence on it."""
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    graph = {}
+    for module, path in paths.items():
+        names = imported_names(path.read_text(encoding="utf-8"))
+        graph[module] = {name if name in paths else name.rpartition(".")[0] for name in names} & paths.keys()
+    return graph
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = modules_imported_by_each()
+    assert "cusolve_cli.runs.local" in graph["cusolve_cli.runs.run"], "Lazy imports count."
+    for module, imported in STILL_CIRCULAR:
+        graph.get(f"cusolve_cli.{module}", set()).discard(f"cusolve_cli.{imported}")
+    graphlib.TopologicalSorter(graph).prepare()  # Raises CycleError, which lists the circle.

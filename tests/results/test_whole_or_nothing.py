@@ -11,20 +11,21 @@ from cusolve_cli.files import atomic
 
 # Sends a signal just before the Nth call that changes the file system, with no one-step swap to hand.
 SIGNAL_AT_CALL = """
-import os
+import io, os
 from cusolve_cli.files import atomic
 atomic._exchange = lambda first, second: False
 calls = 0
 def counted(function):
-    def call(*arguments):
+    def call(*arguments, **keywords):
         global calls
         calls += 1
         if calls == {call}:
             os.kill(os.getpid(), {signal})
-        return function(*arguments)
+        return function(*arguments, **keywords)
     return call
-for name in ("mkdir", "write", "rename", "unlink", "rmdir"):
+for name in ("mkdir", "rename", "unlink", "rmdir"):
     setattr(os, name, counted(getattr(os, name)))
+io.open = counted(io.open)
 """
 # Root may write anywhere.
 AS_A_USER_WHO_MUST_NOT_COMPUTE = """
