@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import errno
 import io
 import os
 import re
@@ -10,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from cusolve_cli.errors import UnavailableError, UsageError
+from cusolve_cli.errors import UnavailableError, UsageError, writing_errors
 from cusolve_cli.files.names import has_matrix_suffix
 from cusolve_cli.report.text import json_line, plain
 
@@ -21,11 +20,6 @@ _JSON_END = b"\n]\n"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Add = Callable[[Mapping[str, Any]], None]
-_REMEDIES = {
-    errno.ENOSPC: "Free some space, or write to another disk",
-    errno.EDQUOT: "Free some space, or write to another disk",
-    errno.EFBIG: "Raise the limit on a file's size (ulimit -f), or use a file system that has none",
-}
 
 
 def check_report_path(path: str) -> None:
@@ -173,17 +167,6 @@ def _cell(value: Any) -> str:
         return json_line(value)
     # A spreadsheet would run such a cell as a formula.
     return ("'" if value.lstrip().startswith(_FORMULA_STARTS) else "") + plain(value)
-
-
-@contextlib.contextmanager
-def writing_errors(target: str, advice: str = "Give another path") -> Iterator[None]:
-    """Turn an `OSError` into an error that names the target, and the remedy for its cause."""
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        remedy = _REMEDIES.get(error.errno or 0, advice)
-        raise UnavailableError(f"Cannot write {target}: {cause}. {remedy}.") from error
 
 
 def place_in_file(path: str) -> tuple[str, str] | None:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cusolve_cli.errors import UnavailableError
+from cusolve_cli.errors import UnavailableError, writing_errors
 from cusolve_cli.files import atomic
-from cusolve_cli.report.export import PLOT_SUFFIXES, make_parent, require_writable, suffix_of, writing_errors
+from cusolve_cli.report.export import PLOT_SUFFIXES, make_parent, require_writable, suffix_of
 from cusolve_cli.report.record import Record, input_shape
 from cusolve_cli.report.table import input_name
 from cusolve_cli.report.text import plain

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli import files
-from cusolve_cli.errors import UnavailableError
+from cusolve_cli.errors import UnavailableError, writing_errors
 from cusolve_cli.files import atomic
 from cusolve_cli.files.arrays import is_sparse
-from cusolve_cli.report.export import writing_errors
 from cusolve_cli.results.destination import Destination
 from cusolve_cli.results.saved import REPORT_NAME
 
