@@ -87,16 +87,29 @@ class _Lane:
             raise UnavailableError(f"Worker processes cannot be started ({error}). Give --jobs 1.") from error
 
     def call(self, step: Callable[[Worker, Any], LocalReply], message: Any) -> Future[object]:
-        # The process starts with the first call. An executor has no public way to name it, or to kill it.
-        others = None if self.process else set(multiprocessing.active_children())
         try:
-            call: Future[object] = self.executor.submit(worker.call, step, self.mailbox.put(message))
+            with contextlib.nullcontext() if self.process else self._starting():
+                return self.executor.submit(worker.call, step, self.mailbox.put(message))
         except BrokenProcessPool as error:  # It died while it was idle.
-            call = Future()
-            call.set_exception(error)
-        if others is not None:
+            failed: Future[object] = Future()
+            failed.set_exception(error)
+            return failed
+
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[None]:
+        """Surround the first call, with which the executor starts its process."""
+        others = set(multiprocessing.active_children())
+        # The child inherits this mask, so Ctrl-C cannot interrupt it before it ignores that.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            with warnings.catch_warnings():
+                # The other threads draw the progress bar and serve executors. A child needs none of them.
+                warnings.filterwarnings("ignore", "This process.*is multi-threaded", DeprecationWarning)
+                yield
+        finally:
+            # An executor has no public way to name its process, or to kill it.
             self.process = next(iter(set(multiprocessing.active_children()) - others), None)
-        return call
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def kill(self) -> None:
         if self.process is not None:
@@ -105,11 +118,9 @@ class _Lane:
     def cause_of_death(self) -> str:
         self.executor.shutdown()
         code = self.process.exitcode if self.process else None
-        return (
-            f"exit status {code}"
-            if code is None or code >= 0
-            else signal.strsignal(-code) or f"signal {-code}"
-        )
+        if code is not None and code < 0:
+            return signal.strsignal(-code) or f"signal {-code}"
+        return f"exit status {code}"
 
 
 class _LocalWorkers(Workers):
@@ -117,14 +128,13 @@ class _LocalWorkers(Workers):
 
     def __init__(self, runner: Runner, roles: list[Role]) -> None:
         self._runner = runner
-        self._libraries = ThreadpoolController()
-        allowed = min(
-            (library["num_threads"] for library in self._libraries.info()), default=roles[0].threads
-        )
+        libraries = ThreadpoolController()
+        # The user's environment may allow fewer threads than a role.
+        threads = min([roles[0].threads, *(library["num_threads"] for library in libraries.info())])
         _allow_more_open_files(_DESCRIPTORS_A_WORKER * len(roles))
-        self._lanes = [
-            _Lane(runner.request, replace(role, threads=min(role.threads, allowed))) for role in roles
-        ]
+        self._lanes = [_Lane(runner.request, replace(role, threads=threads)) for role in roles]
+        # Set once, for all forks to inherit: after a fork, setting it starts a whole pool of BLAS threads.
+        self._thread_limit = libraries.limit(limits=threads)
         self._idle = deque(self._lanes)
         self._busy: dict[Future[object], _Lane] = {}
         self._requests: deque[tuple[_Lane, list[Inputs]]] = deque()
@@ -136,14 +146,7 @@ class _LocalWorkers(Workers):
     def submit(self, tasks: list[Task]) -> Future[object]:
         lane = self._idle.popleft()
         lane.tasks = tasks
-        with contextlib.ExitStack() as starting:
-            if lane.process is None:
-                # Set before the fork, since a child that sets it would first start all its BLAS threads.
-                starting.enter_context(self._libraries.limit(limits=lane.role.threads))
-                # The other threads draw the progress bar and serve executors. A child needs none's locks.
-                starting.enter_context(warnings.catch_warnings())
-                warnings.filterwarnings("ignore", "This process.*is multi-threaded", DeprecationWarning)
-            call = lane.call(Worker.take, tasks)
+        call = lane.call(Worker.take, tasks)
         self._busy[call] = lane
         return call
 
@@ -153,7 +156,8 @@ class _LocalWorkers(Workers):
             reply: LocalReply = lane.mailbox.get(call.result())
         except BrokenProcessPool:
             death = Death(lane.cause_of_death())
-            self._lanes[self._lanes.index(lane)] = successor = _Lane(self._runner.request, lane.role)
+            successor = _Lane(self._runner.request, lane.role)
+            self._lanes[self._lanes.index(lane)] = successor
             self._idle.append(successor)
             return death
         self.put_off |= reply.put_off
@@ -187,6 +191,7 @@ class _LocalWorkers(Workers):
             lane.kill()
         for lane in self._lanes:
             lane.executor.shutdown()
+        self._thread_limit.restore_original_limits()
 
 
 def _roles(request: Request, count: int, typical: Header | None, device: str | None) -> list[Role]:
