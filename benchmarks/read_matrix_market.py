@@ -24,7 +24,7 @@ from scipy import sparse
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-import cusolve_cli.files.matrix_market.reader  # noqa: F401  (its import is not to be timed)
+import cusolve_cli.files.matrix_market  # noqa: F401  (its import is not to be timed)
 from cusolve_cli.files import open_matrix
 from cusolve_cli.memory import usable_cores
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -54,6 +54,7 @@ class Source(ABC):
     def __init__(self, header: Header) -> None:
         self.header = header
         self.warnings: list[str] = []
+        self.find_right_hand_side: Callable[[], Source | None] | None = None
 
     @abstractmethod
     def read(self) -> Any:
@@ -65,11 +66,18 @@ class Source(ABC):
 
     def read_members(self, start: int, stop: int) -> Any:
         """Matrices start to stop of a stack, counted in C order, as (stop - start, m, n)."""
-        return self.read().reshape(self.header.members, *self.header.shape[-2:])[start:stop]
+        return members_of(self.read(), start, stop)
+
+    def read_rows(self, start: int, stop: int) -> Any:
+        """Rows start to stop of a vector, of a matrix, or of each matrix of a stack, as `read` has them.
+
+        This default reads the whole input. A format that can read a part overrides it.
+        """
+        return rows_of(self.read(), start, stop)
 
     def right_hand_side(self) -> "Source | None":
         """The right-hand side that the file itself pairs with this matrix."""
-        return None
+        return self.find_right_hand_side() if self.find_right_hand_side else None
 
     def aligned_with(self, matrix: "Source") -> "Source":
         """This mass on the rows of that matrix, where both files label their rows."""
@@ -130,3 +138,15 @@ class DeviceArray(Protocol):
 
     def write_into(self, path: str, offset: int) -> None:
         """Stream the values, in C order, into an existing file. Raises `OSError` as a write would."""
+
+
+def members_of(stack: Any, start: int, stop: int) -> Any:
+    """Matrices start to stop in C order. A reshape would copy all of a stack that is in column order."""
+    members = math.prod(stack.shape[:-2])
+    if stack.flags.c_contiguous or stack.ndim <= 3:
+        return stack.reshape(members, *stack.shape[-2:])[start:stop]
+    return stack[np.unravel_index(np.arange(members)[start:stop], stack.shape[:-2])]
+
+
+def rows_of(array: Any, start: int, stop: int) -> Any:
+    return array[start:stop] if array.ndim <= 2 else array[..., start:stop, :]

@@ -1,20 +1,37 @@
-"""Whatever holds an array (an input, SciPy sparse or a GPU result) as the array that a writer takes."""
+"""Arrays on their way from a reader, or to a writer: deferred, mapped, mirrored, dense or in double."""
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cusolve_cli.errors import InvalidInputError, UnavailableError
-from cusolve_cli.files.messages import shape_text
-from cusolve_cli.files.names import Reading
+from cusolve_cli.files.origin import Origin, Reading, shape_text
 from cusolve_cli.memory import format_bytes, host_free_bytes
-from cusolve_cli.sources import ArraySource, Source
+from cusolve_cli.sources import ArraySource, Header, Source
 
 Array = np.ndarray[Any, Any]
 _MAPPED_BYTES = 1 << 28
 _REAL_TO = 1e-5
+
+
+class DeferredSource(Source):
+    """An input whose values are costly to parse, so they are parsed when first asked for, and kept."""
+
+    def __init__(self, origin: Origin, header: Header, load: Callable[[list[str]], Any]) -> None:
+        """`load` returns the values, and adds its warnings to the list that it is given."""
+        super().__init__(header)
+        self.origin = origin
+        self.load = load
+        self.values: Any = None
+
+    def read(self) -> Any:
+        if self.values is None:
+            with self.origin.naming_errors():
+                self.values = self.load(self.warnings)
+        return self.values
 
 
 def read_or_map(source: Source) -> Any:
@@ -53,14 +70,6 @@ def filled(source: Source, reading: Reading) -> Source:
     result = ArraySource(whole, dataclasses.replace(header, raw=None, entries=getattr(whole, "nnz", None)))
     result.warnings = warnings
     return result
-
-
-def members_of(stack: Array, start: int, stop: int) -> Array:
-    """Matrices start to stop in C order. A reshape would copy all of a stack that is in column order."""
-    members = math.prod(stack.shape[:-2])
-    if stack.flags.c_contiguous or stack.ndim <= 3:
-        return stack.reshape(members, *stack.shape[-2:])[start:stop]
-    return stack[np.unravel_index(np.arange(members)[start:stop], stack.shape[:-2])]
 
 
 def is_sparse(array: Any) -> bool:

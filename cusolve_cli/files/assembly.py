@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cusolve_cli.files import row_bands
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.messages import shape_text
-from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.origin import Origin, shape_text
 
 # A diagonal that is real but for rounding is left as the file has it.
 _ROUNDING = 1e-12
@@ -88,12 +86,9 @@ def from_entries(
     symmetry: str | None,
     warnings: list[str],
 ) -> Any:
-    """From (rows, columns, values) within the shape, which it may reorder. Adds the declared mirror."""
+    """From (rows, columns, values) within the shape. Adds the declared mirror."""
     rows, columns, values = entries if symmetry is None else _with_mirror(origin, shape, entries, symmetry)
-    if row_bands.pays(rows, columns):
-        matrix = row_bands.to_csr(shape, (rows, columns, values), index_dtype(*shape, values.size))
-    else:
-        matrix = canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
+    matrix = canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
     _require_sums_fit(origin, matrix, (rows, columns, values))
     if matrix.nnz < values.size:
         warnings.append(f"{origin.label}: entries that are given more than once were added together.")

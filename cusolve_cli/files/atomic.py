@@ -8,6 +8,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 
@@ -115,18 +116,11 @@ def sweep(folder: str) -> None:
 
 def remove(path: str, quietly: bool = False) -> None:
     """Delete a file or a folder, if it is there."""
-    try:
+    with contextlib.suppress(OSError if quietly else FileNotFoundError):
         if stat.S_ISDIR(os.lstat(path).st_mode):
-            for name in os.listdir(path):
-                remove(os.path.join(path, name), quietly)
-            os.rmdir(path)
+            shutil.rmtree(path, ignore_errors=quietly)
         else:
             os.unlink(path)
-    except FileNotFoundError:
-        pass
-    except OSError:
-        if not quietly:
-            raise
 
 
 def _sweep_one(path: str, folder: str) -> None:

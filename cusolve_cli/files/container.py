@@ -1,28 +1,38 @@
-"""What the formats that hold several named arrays share: finding the one that is meant."""
+"""What the formats with several named arrays share: finding the one that is meant, and sparse parts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.files.deferred import PairedSource
-from cusolve_cli.files.messages import shape_text
-from cusolve_cli.files.origin import Origin
-from cusolve_cli.sources import Source
+from cusolve_cli.files.arrays import DeferredSource
+from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.sources import Header, Source
 
 REPORT_NAME = "report"
 _LISTED = 12
+_PART_SETS = (
+    {"data", "indices", "indptr"},
+    {"data", "row", "col"},
+    {"data", "coords"},
+    {"data", "offsets"},
+)
+PART_NAMES = frozenset().union(*_PART_SETS)
 
 
 @dataclass(frozen=True)
-class BrokenLink:
-    """It may have led to a matrix, so it is never passed over."""
+class Unreadable:
+    """An item that may be the matrix that is meant, such as a broken link. It is never passed over."""
 
-    target: str
-    fault: str
+    cause: str
+    """What follows its name in a message."""
+    remedy: str
 
 
-Item = Source | BrokenLink | str
+Item = Source | Unreadable | str
 """A numeric array, or what the item holds instead."""
 
 
@@ -36,9 +46,9 @@ class Container(ABC):
     def items(self) -> Iterator[tuple[str, Item]]:
         """Everything in the file, at any depth, from its headers alone."""
 
-    @abstractmethod
     def report(self) -> str | None:
         """The text that is stored under `REPORT_NAME`."""
+        return None
 
     def find(self, name: str) -> Item | None:
         wanted = name.strip("/").replace("/", self.separator)
@@ -58,14 +68,14 @@ class Container(ABC):
     def open(self, name: str | None) -> Source:
         source = self._only_matrix() if name is None else self._named(name)
         if source.header.dataset == "Problem.A":
-            return PairedSource(source, self._problem_b)
+            source.find_right_hand_side = self._problem_b
         return source
 
     def open_all(self) -> list[Source | InvalidInputError]:
-        """Each numeric array, and the error of each broken link."""
+        """Each numeric array, and the error of each item that is unreadable."""
         items = dict(self.items())
         found: list[Source | InvalidInputError] = [*_sources(items)]
-        found += [self._broken(name, item) for name, item in items.items() if isinstance(item, BrokenLink)]
+        found += [self._refusal(name, item) for name, item in items.items() if isinstance(item, Unreadable)]
         if not found:
             raise self._nothing_numeric(items)
         return found
@@ -76,8 +86,8 @@ class Container(ABC):
             item = self.find("Problem.A")
         if isinstance(item, Source):
             return item
-        if isinstance(item, BrokenLink):
-            raise self._broken(name, item)
+        if isinstance(item, Unreadable):
+            raise self._refusal(name, item)
         if item is not None:
             raise self.origin.invalid(f"{name!r} holds {item}.")
         held = _listing(_sources(dict(self.items()))) or "no numeric array"
@@ -89,9 +99,8 @@ class Container(ABC):
         if isinstance(problem := items.get("Problem.A"), Source):
             return problem
         for name, item in items.items():
-            if isinstance(item, BrokenLink):
-                advice = f" Mend the link, or name another array with --dataset: {_listing(sources)}."
-                raise self._broken(name, item, advice if sources else "")
+            if isinstance(item, Unreadable):
+                raise self._refusal(name, item, _listing(sources))
         if not sources:
             raise self._nothing_numeric(items)
         # Files often keep sizes, times and tolerances beside their one matrix.
@@ -112,12 +121,13 @@ class Container(ABC):
 
     def _problem_b(self) -> Source | None:
         item = self.find("Problem.b")
-        if isinstance(item, BrokenLink):
-            raise self._broken("Problem.b", item)
+        if isinstance(item, Unreadable):
+            raise self._refusal("Problem.b", item)
         return item if isinstance(item, Source) else None
 
-    def _broken(self, name: str, link: BrokenLink, advice: str = "") -> InvalidInputError:
-        return self.origin.invalid(f"{name or '/'!r} links to {link.target!r}, which {link.fault}.{advice}")
+    def _refusal(self, name: str, item: Unreadable, others: str = "") -> InvalidInputError:
+        choice = f", or name another array with --dataset: {others}" if others else ""
+        return self.origin.invalid(f"{name or '/'!r} {item.cause}. {item.remedy}{choice}.")
 
     def _nothing_numeric(self, items: dict[str, Item]) -> InvalidInputError:
         held = "; ".join(f"{name!r} holds {item}" for name, item in list(items.items())[:3])
@@ -142,3 +152,67 @@ def _listing(sources: list[Source]) -> str:
 
 def _printable(name: str | None) -> str:
     return name if name and name.isprintable() else repr(name)
+
+
+def has_sparse_parts(names: Collection[str]) -> bool:
+    return any(all(part in names for part in parts) for parts in _PART_SETS)
+
+
+def parts_of(matrix: Any) -> dict[str, Any]:
+    matrix = matrix.tocsr()
+    return {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
+
+
+def sparse_source(
+    origin: Origin, format: str, name: str, parts: Mapping[str, Source], size: Any, layout: str | None
+) -> Source | str:
+    """The matrix, or why these parts make none. `layout` is SciPy's name for it, if the file has one."""
+    from cusolve_cli.files.assembly import sparse_dtype
+
+    size = np.ravel(size)
+    if size.shape != (2,) or size.dtype.kind not in "iu" or size.min() < 0:
+        return "the parts of a sparse matrix, but no shape of two sizes"
+    shape = (int(size[0]), int(size[1]))
+    if not has_sparse_parts(parts):
+        return "the parts of a sparse matrix, but not as numbers"
+    if "indptr" not in parts or "indices" not in parts:
+        layout = "dia" if "offsets" in parts else "coo"
+    elif layout not in ("csr", "csc", "bsr"):
+        if shape[0] == shape[1]:
+            return (
+                "a square sparse matrix that does not say whether it is stored by rows or by columns. "
+                "Give it a `format` of csr or csc"
+            )
+        layout = "csr" if parts["indptr"].header.shape == (shape[0] + 1,) else "csc"
+    data = parts["data"].header
+    entries = int(np.prod(data.shape, dtype=object))
+    header = Header(origin.name, format, shape, sparse_dtype(data.dtype), name or None, entries)
+    return DeferredSource(origin, header, lambda warnings: _assemble(origin, header, parts, layout, warnings))
+
+
+def _assemble(
+    origin: Origin, header: Header, parts: Mapping[str, Source], layout: str, warnings: list[str]
+) -> Any:
+    from scipy import sparse
+
+    from cusolve_cli.files import assembly
+
+    shape = header.shape
+    assembly.require_room(origin, shape, header.entries or 0, header.dtype)
+    arrays = {name: part.read() for name, part in parts.items()}
+    warnings += [warning for name in sorted(parts) for warning in parts[name].warnings]
+    values = arrays["data"].astype(header.dtype, copy=False)
+    if layout in ("csr", "csc"):
+        if values.size != arrays["indices"].size:
+            raise origin.invalid(f"it holds {arrays['indices'].size} indices for {values.size} values.")
+        return assembly.from_compressed(origin, layout, shape, arrays["indptr"], arrays["indices"], values)
+    with origin.naming_errors(f"sparse {shape_text(shape)}", (ValueError, TypeError, ZeroDivisionError)):
+        if layout == "coo":
+            rows, columns = arrays["coords"] if "coords" in arrays else (arrays["row"], arrays["col"])
+            return assembly.from_coordinates(origin, shape, rows, columns, values)
+        if layout == "dia":
+            return assembly.canonical(sparse.dia_array((values, arrays["offsets"]), shape=shape))
+        blocks = sparse.bsr_array((values, arrays["indices"], arrays["indptr"]), shape=shape)
+        blocks.check_format(full_check=True)
+        by_row = blocks.tocsr()
+        return assembly.from_compressed(origin, "csr", shape, by_row.indptr, by_row.indices, by_row.data)

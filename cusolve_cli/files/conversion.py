@@ -9,26 +9,25 @@ from typing import Any, NamedTuple
 
 from cusolve_cli.errors import UnavailableError, UsageError
 from cusolve_cli.files import atomic
-from cusolve_cli.files.arrays import filled, is_sparse, read_or_map
-from cusolve_cli.files.compression import pack
-from cusolve_cli.files.names import (
-    COMPRESSION_SUFFIXES,
-    Reading,
-    format_of_suffix,
-    split_spec,
-    suffix_of,
-    without_compression,
-)
-from cusolve_cli.files.reading import linked_files, open_matrix
-from cusolve_cli.files.writing import (
-    CONTAINER_FORMATS,
+from cusolve_cli.files.access import (
+    linked_files,
+    open_matrix,
     require_holds,
     write_array,
     write_container,
     write_text,
 )
-
-_DENSE_FORMATS = ("npy", "csv", None)
+from cusolve_cli.files.arrays import filled, is_sparse, read_or_map
+from cusolve_cli.files.formats import (
+    COMPRESSION_SUFFIXES,
+    CONTAINER_FORMATS,
+    WRITTEN,
+    format_of_suffix,
+    split_spec,
+    suffix_of,
+    without_compression,
+)
+from cusolve_cli.files.origin import Reading, open_compressed
 
 
 class Written(NamedTuple):
@@ -87,7 +86,9 @@ def convert(spec: str, target: Target, dataset: str | None, reading: Reading, fo
         where = "to standard output" if target.path == "-" else target.path
         cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
         raise UnavailableError(f"Cannot write {where}: {cause or error}. Give another output.") from error
-    return Written(array.shape, is_sparse(array) and target.format not in _DENSE_FORMATS, source.warnings)
+    return Written(
+        array.shape, is_sparse(array) and WRITTEN[target.format or "csv"].holds_sparse, source.warnings
+    )
 
 
 def _require_replaceable(input_path: str, dataset: str | None, path: str, force: bool) -> None:
@@ -124,6 +125,5 @@ def _write(target: Target, path: str | None, array: Any) -> None:
         target.write(plain.name, array)
         stream = sys.stdout.buffer if path is None else stack.enter_context(open(path, "wb"))
         if target.compression:
-            pack(plain.name, stream, target.compression)
-        else:
-            shutil.copyfileobj(plain, stream)
+            stream = stack.enter_context(open_compressed(target.compression, stream, "wb"))
+        shutil.copyfileobj(plain, stream)

@@ -10,15 +10,11 @@ from scipy import sparse
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files import assembly
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.cut_number import cut_number_warnings
-from cusolve_cli.files.delimited.cells import is_comment, is_number, is_whole, split_cells
-from cusolve_cli.files.delimited.layout import Layout, Row
-from cusolve_cli.files.delimited.reader import read_table
-from cusolve_cli.files.delimited.sample import choose_delimiter, sample_lines
-from cusolve_cli.files.messages import quoted, shape_text
-from cusolve_cli.files.names import Reading
-from cusolve_cli.files.origin import Origin
-from cusolve_cli.files.text import text_lines
+from cusolve_cli.files.delimited.cells import is_label, is_number, is_whole, split_cells, trimmed
+from cusolve_cli.files.delimited.layout import Layout, Row, choose_delimiter, sample_lines, skipped_heading
+from cusolve_cli.files.delimited.rows import read_table, table_rows
+from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
+from cusolve_cli.files.text import cut_number_warnings
 from cusolve_cli.sources import ArraySource, Header, Source
 
 _LARGEST_INDEX = 2**53
@@ -50,7 +46,7 @@ class AbaqusSource(ArraySource):
         return aligned
 
 
-def open_triplets(origin: Origin, reading: Reading) -> Source:
+def read_triplets(origin: Origin, reading: Reading) -> Source:
     lines = _Lines(origin, (3, 4), "`row column value` or `row column re im`")
     places = lines.indices([0, 1], least=0)
     values = lines.cells[:, 2].copy()
@@ -78,7 +74,7 @@ def open_triplets(origin: Origin, reading: Reading) -> Source:
     return source
 
 
-def open_abaqus(origin: Origin, reading: Reading) -> Source:
+def read_abaqus(origin: Origin, reading: Reading) -> Source:
     lines = _Lines(origin, (5,), "`node, dof, node, dof, value`")
     # Abaqus gives its internal nodes negative numbers.
     nodes = lines.indices([0, 2], least=-_LARGEST_INDEX)
@@ -107,30 +103,28 @@ class _Lines:
 
     def __init__(self, origin: Origin, widths: tuple[int, ...], form: str) -> None:
         self.origin, self.form = origin, form
-        sample = sample_lines(text_lines(origin))
+        sample = sample_lines(origin)
         if not sample:
             raise origin.invalid("it holds no numbers: every line is blank or a comment.")
-        self.delimiter, _ = choose_delimiter([text for _, text in sample])
-        rows = [Row(line, text, split_cells(text, self.delimiter)) for line, text in sample]
-        headings = list(itertools.takewhile(lambda row: not any(map(is_number, row.cells[:2])), rows))
+        delimiter, _ = choose_delimiter([text for _, text in sample])
+        rows = [Row(line, text, split_cells(text, delimiter)) for line, text in sample]
+        headings = list(itertools.takewhile(lambda row: _is_heading(row.cells), rows))
         rows = rows[len(headings) :] or rows[-1:]
-        self.warnings = [
-            f"{origin.label}: skipped line {row.line}, a title or a header: {quoted(row.text.strip())}."
-            for row in headings
-        ]
+        self.warnings = [f"{origin.label}: {skipped_heading(row)}" for row in headings]
         self.sizes: list[int] = []
         top, *below = (list(filter(None, row.cells)) for row in rows[:2])
         if below and 1 < len(top) < len(below[0]) < 5 and all(map(is_whole, top)):
             self.sizes = list(map(int, top))
             self.warnings.append(f"{origin.label}: skipped line {rows.pop(0).line}, which gives the size.")
         self.first = first = rows[0]
-        width = max((at for at, cell in enumerate(first.cells, 1) if cell), default=0)
+        width = len(trimmed(first.cells))
         # pandas and R write an index under an empty heading.
         self.start = int(bool(headings) and headings[-1].cells[0] == "" and width - 1 in widths)
         if width - self.start not in widths:
             raise origin.invalid(f"{quoted(first.text.strip())} is not {form}.", first.line)
-        self.cells = read_table(origin, Layout(self.delimiter, first, self.start, width, width)).values()
-        self.cells = self.cells.astype(np.result_type(self.cells, float), copy=False)
+        self.layout = Layout(delimiter, first, self.start, width, width)
+        cells, _ = read_table(origin, self.layout)
+        self.cells = cells.astype(np.result_type(cells, float), copy=False)
         self.warnings += cut_number_warnings(origin)
 
     def indices(self, columns: list[int], least: int, most: int = _LARGEST_INDEX) -> Array:
@@ -138,7 +132,7 @@ class _Lines:
         wrong = (cells != np.floor(cells.real)) | (cells.real < least) | (cells.real > most)
         if wrong.any():
             row, at = np.argwhere(wrong)[0]
-            line, cells_of_line = self._row(row)
+            line, _, cells_of_line = next(itertools.islice(table_rows(self.origin, self.layout), row, None))
             column = self.start + columns[at]
             raise self.origin.invalid(
                 f"column {column + 1} holds {quoted(cells_of_line[column])}, which is not an index. "
@@ -147,10 +141,10 @@ class _Lines:
             )
         return np.asarray(cells.real, np.int64)
 
-    def _row(self, row: int) -> tuple[int, list[str]]:
-        lines = itertools.islice(enumerate(text_lines(self.origin), 1), self.first.line - 1, None)
-        rows = ((line, split_cells(text, self.delimiter)) for line, text in lines if not is_comment(text))
-        return next(itertools.islice((found for found in rows if any(found[1])), row, None))
+
+def _is_heading(cells: list[str]) -> bool:
+    """Words, and so no entry with one mistake in it."""
+    return not any(map(is_number, cells)) or sum(map(is_label, cells)) > 1
 
 
 def _starts_with_sizes(lines: _Lines, places: Array) -> bool:

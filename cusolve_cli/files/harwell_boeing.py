@@ -1,23 +1,26 @@
-"""Harwell-Boeing and Rutherford-Boeing: assembled matrices, and their right-hand sides."""
+"""Harwell-Boeing and Rutherford-Boeing: assembled matrices and right-hand sides, in Fortran's fields."""
 
 import functools
 import itertools
 import re
+from array import array
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cusolve_cli.files import assembly
-from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.cut_number import cut_number_warnings
-from cusolve_cli.files.deferred import DeferredSource, PairedSource
-from cusolve_cli.files.fortran_fields import FieldFormat, FieldReader, parse_format
-from cusolve_cli.files.messages import quoted, shape_text
-from cusolve_cli.files.origin import Origin
-from cusolve_cli.files.text import text_lines
+from cusolve_cli.files.arrays import Array, DeferredSource
+from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
+from cusolve_cli.files.text import cut_number_warnings, numbered_lines, parse_real
 from cusolve_cli.sources import Header, Source
 
+_FORMAT = re.compile(
+    r"\((?:(?P<scale>[+-]?\d)P,?)?(?P<repeat>\d{0,4})\(?(?:(?P<gap>\d)X,?)?(?:(?P<inner_scale>[+-]?\d)P,?)?"
+    r"(?P<letter>I|ES|EN|[EDFG])(?P<width>\d{1,3})(?:\.(?P<decimals>\d{1,3})(?:E\d)?)?(?:,(?P<tail>\d)X)?\)?\)",
+    re.A,
+)
+_NOT_PLAIN = re.compile(r"[^0-9eE+\-. ]")
 _TYPE_LINE = re.compile(r"\s*([rcpiq][suhzr][ae])\s+(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})(?:\s+\d+)?\s*", re.I)
 _RIGHT_SIDE_LINE = re.compile(r"\s*([fm])[a-z ]{0,2}\s*(\d{1,18})(?:\s+(\d{1,18}))?\s*", re.I)
 _FORMATS = re.compile(r"\((?:[^()]|\([^()]*\))*\)")
@@ -25,10 +28,105 @@ _FORMAT_ROLES = ("pointers", "indices", "values", "right-hand side")
 _SYMMETRIES = {"s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
 
 
+class FieldFormat(NamedTuple):
+    text: str
+    per_line: int
+    width: int
+    letter: str
+    decimals: int
+    scale: int
+
+
+def parse_format(text: str) -> FieldFormat | None:
+    match = _FORMAT.fullmatch(text.upper().replace(" ", ""))
+    if match is None:
+        return None
+    number = {name: int(value or 0) for name, value in match.groupdict().items() if name != "letter"}
+    width = number["gap"] + number["width"] + number["tail"]
+    scale = number["scale"] or number["inner_scale"]
+    return FieldFormat(text, number["repeat"] or 1, width, match["letter"], number["decimals"], scale)
+
+
+class FieldReader:
+    def __init__(self, origin: Origin, lines: Iterator[tuple[int, str]], warnings: list[str]) -> None:
+        self.origin = origin
+        self.lines = lines
+        self.warnings = warnings
+        self.doubted = False
+
+    def read(self, layout: FieldFormat, count: int, what: str) -> Array:
+        """The next `count` numbers, which start on a new line."""
+        numbers: array[Any] = array("q" if layout.letter == "I" else "d")
+        while len(numbers) < count:
+            line, text = next(self.lines, (0, ""))
+            if not line:
+                raise self.origin.invalid(
+                    f"it is cut short: {count} {what} are declared, {len(numbers)} found."
+                )
+            wanted = min(layout.per_line, count - len(numbers))
+            numbers.extend(
+                _plain_words(text, layout, wanted) or self._fields(text, layout, wanted, line, what)
+            )
+        return np.array(numbers)
+
+    def _fields(self, text: str, layout: FieldFormat, wanted: int, line: int, what: str) -> list[Any]:
+        # Many writers ignore the widths that they declare, so spaces count first.
+        words = text.split()
+        numbers = [_number(word, layout) for word in words]
+        if len(words) != wanted or None in numbers:
+            words = [text[n * layout.width : (n + 1) * layout.width].strip() for n in range(wanted)]
+            numbers = [_number(word, layout) for word in words]
+        if None in numbers:
+            word = words[numbers.index(None)]
+            found = f"{quoted(word)} is not a number" if word else f"field {numbers.index(None) + 1} is blank"
+            raise self.origin.invalid(f"{found}, among the {what} in the format {layout.text}.", line)
+        if layout.letter != "I" and not self.doubted:
+            self._doubt_implied_scale(words, numbers, layout, line)
+        return numbers
+
+    def _doubt_implied_scale(
+        self, words: list[str], numbers: list[Any], layout: FieldFormat, line: int
+    ) -> None:
+        """Fortran would rescale these, and C readers would not. Their writers nearly always meant C's way."""
+        for word, number in zip(words, numbers, strict=True):
+            no_point = layout.decimals and "." not in word
+            no_exponent = layout.scale and layout.letter != "F" and not re.search(r"[\d.][a-zA-Z+-]", word)
+            if number and np.isfinite(number) and (no_point or no_exponent):
+                self.doubted = True
+                self.warnings.append(
+                    f"{self.origin.label}, line {line}: {quoted(word)} and its like are read as written, "
+                    f"though under {layout.text} Fortran would move the decimal point."
+                )
+                return
+
+
+def _plain_words(text: str, layout: FieldFormat, wanted: int) -> list[Any] | None:
+    """The quick way, for a line of ordinary numbers with spaces between them."""
+    words = text.replace("D", "E").split()
+    if len(words) != wanted or layout.scale or _NOT_PLAIN.search(" ".join(words)):
+        return None
+    try:
+        if layout.letter == "I":
+            return list(map(int, words)) if max(map(len, words)) < 19 else None
+        return list(map(float, words)) if text.count(".") == wanted else None
+    except ValueError:
+        return None
+
+
+def _number(word: str, layout: FieldFormat) -> float | None:
+    if layout.letter == "I":
+        return int(word) if re.fullmatch(r"[+-]?[0-9]{1,18}", word) else None
+    # Old compilers wrote a blank for an exponent's plus sign.
+    word = re.sub(r"(?<=[EeDd]) (?=\d)", "+", word)
+    if layout.letter == "F" and layout.scale and not re.search("[a-zA-Z]", word):
+        word += f"e{-layout.scale}"
+    return parse_real(word)
+
+
 class _File:
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
-        lines = list(itertools.islice(self._lines(), 5))
+        lines = list(itertools.islice(numbered_lines(self.origin), 5))
         # The title may be blank, so the type is on the second or third line that holds anything.
         at = next((at for at, (_, text) in enumerate(lines[:3]) if _TYPE_LINE.fullmatch(text)), None)
         if at is None or at + 1 == len(lines):
@@ -78,7 +176,7 @@ class _File:
         shape = (self.shape[0], int(self.right_side[2]))
         stored = int(self.right_side[3] or 0) if self.right_side[1] in "mM" else None
         header = Header(self.origin.name, "hb", shape, np.result_type(self.dtype, float), "rhs")
-        source = DeferredSource(header, functools.partial(self._read_right_side, header, stored))
+        source = DeferredSource(self.origin, header, functools.partial(self._read_right_side, header, stored))
         source.warnings += cut_number_warnings(self.origin)
         return source
 
@@ -97,7 +195,9 @@ class _File:
         return dense
 
     def _past_matrix(self, warnings: list[str]) -> tuple[FieldReader, tuple[Array, Array, Array]]:
-        lines = itertools.dropwhile(lambda numbered: numbered[0] <= self.header_end, self._lines())
+        lines = itertools.dropwhile(
+            lambda numbered: numbered[0] <= self.header_end, numbered_lines(self.origin)
+        )
         reader = FieldReader(self.origin, lines, warnings)
         rows, columns = self._places(reader, self.shape, self.count)
         if self.field == "p" or not self.count:
@@ -143,14 +243,12 @@ class _File:
             )
         return layout
 
-    def _lines(self) -> Iterator[tuple[int, str]]:
-        return ((line, text) for line, text in enumerate(text_lines(self.origin), 1) if text.strip())
 
-
-def open_source(origin: Origin) -> Source:
+def read(origin: Origin, reading: Reading) -> Source:
     file = _File(origin)
     entries = file.count * (2 if file.symmetry else 1)
     header = Header(origin.name, "hb", file.shape, file.dtype, entries=entries, symmetry=file.symmetry)
-    matrix = DeferredSource(header, file.read_matrix)
+    matrix = DeferredSource(origin, header, file.read_matrix)
     matrix.warnings += cut_number_warnings(origin)
-    return PairedSource(matrix, file.right_hand_side)
+    matrix.find_right_hand_side = file.right_hand_side
+    return matrix

@@ -1,25 +1,25 @@
-"""NumPy's .npy. The header is parsed here, because `numpy.load` costs more than a small matrix does."""
+"""NumPy's .npy, read whole or in parts. `numpy.load` is not used, as it costs more than a small matrix."""
 
-import ast
 import functools
+import io
 import math
 import os
 import re
+import tokenize
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy_format
 
-from cusolve_cli.files.arrays import Array, dense_on_host, is_on_device, members_of
-from cusolve_cli.files.messages import shape_text
-from cusolve_cli.files.origin import HEAD_BYTES, Origin
+from cusolve_cli.files.arrays import Array, dense_on_host, is_on_device
+from cusolve_cli.files.origin import HEAD_BYTES, Origin, Reading, shape_text
 from cusolve_cli.memory import format_bytes, host_free_bytes
-from cusolve_cli.sources import Header, RawLayout, Source
+from cusolve_cli.sources import Header, RawLayout, Source, members_of, rows_of
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
-_MAGIC = b"\x93NUMPY"
 _BLOCK_BYTES = 1 << 24
 
 
@@ -59,28 +59,39 @@ class NpySource(Source):
         return values.reshape(self.header.shape, order=self.layout.order)
 
     def read_members(self, start: int, stop: int) -> Any:
-        layout, (rows, columns) = self.layout, self.header.shape[-2:]
+        rows, columns = self.header.shape[-2:]
         start, stop, _ = slice(start, stop).indices(self.header.members)
-        count = max(stop - start, 0)
-        if layout.nbytes <= _BLOCK_BYTES or count == self.header.members:
-            return members_of(self.read(), start, stop)
-        if self.start is not None and (layout.fortran_order or self.header.format == "npz"):
-            # In column order a member's entries lie all over the file: let the system fetch them.
-            self.origin.require_memory(count * rows * columns * layout.stored.itemsize, "part of its stack")
-            with self.origin.reading("NumPy", (ValueError,)):
+        if stop - start == self.header.members:
+            return super().read_members(start, stop)
+        shape = (max(stop - start, 0), rows, columns)
+        return self._part(shape, start * rows * columns, lambda whole: members_of(whole, start, stop))
+
+    def read_rows(self, start: int, stop: int) -> Any:
+        shape, axis = list(self.header.shape), max(len(self.header.shape) - 2, 0)
+        start, stop, _ = slice(start, stop).indices(shape[axis])
+        shape[axis] = max(stop - start, 0)
+        first = None if axis else start * math.prod(shape[1:])
+        return self._part(tuple(shape), first, lambda whole: rows_of(whole, start, stop))
+
+    def _part(self, shape: tuple[int, ...], first: int | None, select: Callable[[Array], Array]) -> Array:
+        """A part of this shape. `first` is where it starts, if it is one run of values in C order."""
+        layout = self.layout
+        first = None if layout.fortran_order else first
+        if layout.nbytes <= _BLOCK_BYTES:
+            return select(self.read())
+        if self.start is not None and (first is None or self.header.format == "npz"):
+            # Its values may lie all over the file: let the system fetch them.
+            self.origin.require_memory(math.prod(shape) * layout.stored.itemsize, "part of its array")
+            with self.origin.naming_errors("NumPy", (ValueError,)):
                 offset = self.start + layout.offset
-                stack = np.memmap(self.origin.path, layout.stored, "r", offset, layout.shape, layout.order)
-                return np.array(members_of(stack, start, stop), self.header.dtype)
+                mapped = np.memmap(self.origin.path, layout.stored, "r", offset, layout.shape, layout.order)
+                return np.array(select(mapped), self.header.dtype)
         # A compressed stream must be unpacked from its start for each part, so keep it all if there is room.
-        if (
-            self.start is None
-            and self.whole is None
-            and (layout.fortran_order or 4 * layout.nbytes < host_free_bytes())
-        ):
+        if self.whole is None:
+            if first is not None and (self.start is not None or 4 * layout.nbytes >= host_free_bytes()):
+                return self._values(first, math.prod(shape)).reshape(shape)
             self.whole = self.read()
-        if self.whole is not None:
-            return members_of(self.whole, start, stop)
-        return self._values(start * rows * columns, count * rows * columns).reshape(count, rows, columns)
+        return select(self.whole)
 
     def _values(self, first: int, count: int) -> Array:
         stored = self.layout.stored
@@ -106,7 +117,7 @@ class NpySource(Source):
             filled += count
 
 
-def open_source(origin: Origin) -> Source:
+def read(origin: Origin, reading: Reading) -> Source:
     layout = parse_header(origin.head, origin)
     if problem := why_not_numeric(layout):
         raise origin.invalid(f"it holds {problem}.")
@@ -127,12 +138,36 @@ def open_source(origin: Origin) -> Source:
 
 def parse_header(head: bytes | bytearray, origin: Origin) -> Layout:
     start = 10 if head[6:7] == b"\x01" else 12
-    end = start + int.from_bytes(head[8:start], "little")
-    known = head.startswith(_MAGIC) and head[6:7] in (b"\x01", b"\x02", b"\x03") and end <= len(head)
-    layout = _parse_fields(bytes(head[start:end]), end) if known else None
-    if layout is None:
-        raise origin.invalid("the .npy header is damaged or cut short. Save or copy the file again.")
-    return layout
+    try:
+        return _layout_of(bytes(head[: start + int.from_bytes(head[8:start], "little")]))
+    except (ValueError, TypeError, SyntaxError, LookupError, RecursionError, tokenize.TokenError) as error:
+        raise origin.invalid(
+            "the .npy header is damaged or cut short. Save or copy the file again."
+        ) from error
+
+
+@functools.lru_cache(maxsize=256)
+def _layout_of(header: bytes) -> Layout:
+    """Cached, because the files of one folder mostly share one header."""
+    # Python 2 wrote long integers as 3L, for which NumPy would print a warning.
+    stream = io.BytesIO(re.sub(rb"(?<=\d)L(?=[,)])", b" ", header))
+    major, _ = npy_format.read_magic(stream)
+    # Version 3 differs from 2 only in how the names of fields are encoded.
+    read_fields = {1: npy_format.read_array_header_1_0} | dict.fromkeys(
+        (2, 3), npy_format.read_array_header_2_0
+    )
+    shape, fortran_order, stored = read_fields[major](stream, HEAD_BYTES)
+    if len(shape) > 32 or not all(type(size) is int and 0 <= size < 2**56 for size in shape):
+        raise ValueError(f"no array has the shape {shape}")
+    return Layout(shape, stored, fortran_order, len(header))
+
+
+@functools.lru_cache(maxsize=256)
+def _format_header(shape: tuple[int, ...], descr: str, fortran_order: bool) -> bytes:
+    stream = io.BytesIO()
+    fields: Any = {"descr": descr, "fortran_order": fortran_order, "shape": tuple(map(int, shape))}
+    npy_format.write_array_header_1_0(stream, fields)
+    return stream.getvalue()
 
 
 def why_not_numeric(layout: Layout) -> str | None:
@@ -167,27 +202,6 @@ def write_stream(stream: IO[bytes], array: Array) -> None:
     values = array.ravel("F" if fortran_order else "C").view(np.uint8)
     for start in range(0, values.size, _BLOCK_BYTES):
         stream.write(values[start : start + _BLOCK_BYTES].data)
-
-
-@functools.lru_cache(maxsize=256)
-def _parse_fields(text: bytes, offset: int) -> Layout | None:
-    """Cached, because the files of one folder mostly share one header."""
-    try:
-        # Python 2 wrote long integers as 3L.
-        fields = ast.literal_eval(re.sub(r"(?<=\d)L\b", "", text.decode("utf-8", "replace").strip()))
-        shape, fortran_order = tuple(fields["shape"]), fields["fortran_order"]
-        stored = np.lib.format.descr_to_dtype(fields["descr"])
-    except (ValueError, TypeError, SyntaxError, LookupError, RecursionError, MemoryError):
-        return None
-    sized = len(shape) <= 32 and all(type(size) is int and 0 <= size < 2**56 for size in shape)
-    return Layout(shape, stored, fortran_order, offset) if sized and type(fortran_order) is bool else None
-
-
-@functools.lru_cache(maxsize=256)
-def _format_header(shape: tuple[int, ...], descr: str, fortran_order: bool) -> bytes:
-    text = f"{{'descr': '{descr}', 'fortran_order': {fortran_order}, 'shape': {tuple(map(int, shape))}, }}"
-    text += " " * (-(len(text) + 11) % 64) + "\n"
-    return _MAGIC + b"\x01\x00" + len(text).to_bytes(2, "little") + text.encode("ascii")
 
 
 def _skip(stream: IO[bytes], count: int) -> None:

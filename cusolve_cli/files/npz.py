@@ -13,9 +13,16 @@ import numpy as np
 
 from cusolve_cli.files import npy
 from cusolve_cli.files.arrays import dense_on_host, is_sparse
-from cusolve_cli.files.container import REPORT_NAME, Container, Item
+from cusolve_cli.files.container import (
+    PART_NAMES,
+    REPORT_NAME,
+    Container,
+    Item,
+    has_sparse_parts,
+    parts_of,
+    sparse_source,
+)
 from cusolve_cli.files.origin import HEAD_BYTES, Origin
-from cusolve_cli.files.sparse_parts import PART_NAMES, has_sparse_parts, parts_of, sparse_source
 from cusolve_cli.sources import Header, Source
 
 # RuntimeError is how zipfile refuses an encrypted member or an unknown method.
@@ -101,17 +108,13 @@ class NpzContainer(Container):
 
     @contextmanager
     def _archive(self) -> Iterator[zipfile.ZipFile]:
-        with self.origin.reading(".npz", _DAMAGE), zipfile.ZipFile(self.origin.path) as archive:
+        with self.origin.naming_errors(".npz", _DAMAGE), zipfile.ZipFile(self.origin.path) as archive:
             yield archive
 
     @contextmanager
     def _member(self, name: str) -> Iterator[IO[bytes]]:
         with self._archive() as archive, archive.open(name + ".npy") as stream:
             yield stream
-
-
-def open_container(origin: Origin) -> Container:
-    return NpzContainer(origin)
 
 
 def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None) -> None:

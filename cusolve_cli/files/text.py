@@ -1,43 +1,106 @@
-"""Text in any ordinary encoding and with any line ends, as blocks of whole UTF-8 lines."""
+"""What the text formats share: decoding, lines, numbers, and the signs of a file that is cut short."""
 
 import codecs
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+import math
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
-from cusolve_cli.files.origin import HEAD_BYTES, Origin
-from cusolve_cli.memory import format_bytes
+from cusolve_cli.files.origin import HEAD_BYTES, Origin, quoted
+from cusolve_cli.memory import format_bytes, usable_cores
 
 BLOCK_BYTES = 1 << 20  # Small enough to stay in the processor's cache.
 LONGEST_LINE_BYTES = 64_000_000
+BLANK_LINES = r"\s*\n"
 _PROBE_BYTES = 4096
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Latin-1 takes the five bytes that Windows-1252 lacks, so that any text can be decoded.
+_NARROW_ENCODINGS = ["utf_8", "cp1252", "latin_1"]
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# Each thread holds its own temporaries, and more of them would only queue for the GIL.
+_MOST_THREADS = 8
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+UNSIGNED = r"(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[edq][+-]?[0-9]+)?|inf(?:inity)?|nan)"
+_REAL = re.compile(rf"[+-]?{UNSIGNED}", re.I | re.A)
+# Fortran drops the letter from an exponent of three digits.
+_BARE_EXPONENT = re.compile(r"([+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+))([+-][0-9]{3})")
+_EXPONENT_LETTERS = str.maketrans("dDqQ", "eeee")
+_TAIL_BYTES = 2048
+_FRACTION = re.compile(rb"\d*\.\d+(?:[edq][+-]?\d+)?|\d+,\d+(?:e[+-]?\d+)?(?=[;\t])", re.I)
+_LAST_NUMBER = re.compile(rb"[\d.]+(?:[edq][+-]?\d+)?\Z", re.I)
+_LAST_WITH_COMMA = re.compile(rb"[\d,]+(?:e[+-]?\d+)?\Z", re.I)
+_FEWEST_PEERS = 3
+_SHORTEST_PEER = 6
 
 
 def head_text(origin: Origin) -> str:
-    head = bytes(origin.head[:HEAD_BYTES])
-    encoding = _wide_encoding(head)
+    """The start of the text, with plain line ends. Blank lines are left out if they fill the head."""
+    head = bytes(origin.head[:HEAD_BYTES]).removeprefix(codecs.BOM_UTF8)
+    if head.isspace():
+        head = next(filter(None, map(bytes.lstrip, line_blocks(origin))), b"")[:HEAD_BYTES]
+    encoding = _wide_encoding(origin)
     text = head.decode(encoding, "replace") if encoding else decode(head)
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def decode(text: bytes) -> str:
-    try:
-        return text.decode("utf-8")
-    except UnicodeDecodeError as error:
-        # A character that was cut in two at the end is no sign of Windows' encoding.
-        return text.decode("utf-8" if error.reason == "unexpected end of data" else "cp1252", "replace")
+def decode(block: bytes) -> str:
+    return block.decode("ascii" if block.isascii() else _encoding(block, _NARROW_ENCODINGS))
+
+
+def _wide_encoding(origin: Origin) -> str | None:
+    """UTF-16 or UTF-32, which are the ones with zero bytes, or None for an encoding that extends ASCII."""
+    start = bytes(origin.head[: min(len(origin.head) // 2 * 2, _PROBE_BYTES)])
+    encoding = _encoding(start, [*_WIDE_ENCODINGS, "latin_1"]) if 0 in start else None
+    return encoding if encoding in _WIDE_ENCODINGS else None
+
+
+def _encoding(content: bytes, encodings: list[str]) -> str:
+    from charset_normalizer import from_bytes
+
+    # Its own ranking is for prose, and takes a UTF-8 minus sign for Windows-1252. Numbers are mostly ASCII.
+    def rank(match: Any) -> tuple[float, int]:
+        text = str(match)
+        plain = text.encode("ascii", "ignore").replace(b"\0", b"")
+        return len(plain) / max(len(text), 1), -encodings.index(match.encoding)
+
+    matches = from_bytes(content, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
+    return str(max(matches, key=rank).encoding)
+
+
+def text_blocks(origin: Origin) -> Iterator[tuple[int, str]]:
+    """Blocks of whole lines, each with the number of its first line."""
+    line = 1
+    for block in line_blocks(origin):
+        yield line, decode(block)
+        line += block.count(b"\n")
+
+
+def lines_of(block: str, line: int, idle: str = BLANK_LINES) -> Iterator[tuple[int, str]]:
+    """Each line of a block and its number, less those that `idle` matches, of which there may be millions."""
+    if block.isspace():
+        return
+    for match in re.finditer(rf"(?:{idle}){{1,1000}}|(.*)\n", block):
+        if match[1] is None:
+            line += block.count("\n", *match.span())
+        else:
+            yield line, match[1]
+            line += 1
+
+
+def numbered_lines(origin: Origin, idle: str = BLANK_LINES) -> Iterator[tuple[int, str]]:
+    for line, block in text_blocks(origin):
+        yield from lines_of(block, line, idle)
 
 
 def line_blocks(origin: Origin) -> Iterator[bytes]:
     """Blocks of about `BLOCK_BYTES` in which every line, the last one too, ends in one line feed."""
     rest = b""
-    for block in _utf8_blocks(origin, BLOCK_BYTES):
+    for block in _unwidened_blocks(origin):
         if b"\r" in block or b"\r" in rest:
             block, rest = _with_line_feeds(rest + block), b""
         end = block.rfind(b"\n") + 1
@@ -59,14 +122,9 @@ def block_readers(origin: Origin, threads: int) -> Iterator[Callable[[], bytes]]
     return (functools.partial(_read_lines, origin, *span) for span in itertools.pairwise(cuts))
 
 
-def text_lines(origin: Origin) -> Iterator[str]:
-    for block in line_blocks(origin):
-        yield from decode(block).split("\n")[:-1]
-
-
 def _cuts_between_lines(origin: Origin, threads: int) -> list[int] | None:
     """None for a file that must be read from its start, or whose lines are long or end in CR alone."""
-    if origin.compression or origin.head_is_whole or _wide_encoding(bytes(origin.head[:256])):
+    if origin.compression or origin.head_is_whole or _wide_encoding(origin):
         return None
     # Many threads need larger blocks, for fewer turns at the GIL. That costs cache misses and memory.
     step = max(BLOCK_BYTES, min(origin.size // 128, threads * BLOCK_BYTES // 2))
@@ -97,8 +155,8 @@ def _last_line(rest: bytes) -> bytes:
 
 
 def _with_line_feeds(block: bytes) -> bytes:
-    """Carriage returns at the very end stay, since their line feed may open the next block."""
-    body = block.rstrip(b"\r")
+    """Two carriage returns at the very end stay, since their line feed may open the next block."""
+    body = block.removesuffix(b"\r").removesuffix(b"\r")
     lines = body.replace(b"\r\n", b"\n")
     if b"\r" in lines:
         # Python's csv module writes CR CR LF on Windows, unless the file was opened with newline="".
@@ -106,25 +164,81 @@ def _with_line_feeds(block: bytes) -> bytes:
     return lines + block[len(body) :]
 
 
-def _utf8_blocks(origin: Origin, size: int) -> Iterator[bytes]:
-    encoding = _wide_encoding(bytes(origin.head[:256]))
+def _unwidened_blocks(origin: Origin) -> Iterator[bytes]:
+    """The bytes with no byte-order mark, and as UTF-8 if they were UTF-16 or UTF-32."""
+    encoding = _wide_encoding(origin)
     with origin.open() as stream:
-        if encoding is None:
-            if origin.head.startswith(codecs.BOM_UTF8):
-                stream.read(len(codecs.BOM_UTF8))
-            yield from iter(lambda: stream.read(size), b"")
-        else:
-            for text in codecs.iterdecode(iter(lambda: stream.read(size), b""), encoding, "replace"):
-                yield text.encode()
+        if origin.head.startswith(codecs.BOM_UTF8):
+            stream.read(len(codecs.BOM_UTF8))
+        blocks = iter(lambda: stream.read(BLOCK_BYTES), b"")
+        yield from map(str.encode, codecs.iterdecode(blocks, encoding, "replace")) if encoding else blocks
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # UTF-16 with no mark: of the two bytes of an ASCII character, one is zero.
-    even, odd = head[:256:2], head[1:256:2]
-    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > 0.7 * len(zeros) and 0 not in letters:
-            return encoding
-    return None
+def thread_count() -> int:
+    return min(usable_cores(), _MOST_THREADS)
+
+
+def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """As `map`, on threads that work a few items ahead. `Executor.map` would take all of them at once."""
+    threads = thread_count()
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def parse_real(text: str) -> float | None:
+    """As C or Fortran writes it. Python's own `float` would also take 1_000 and digits of any script."""
+    if _REAL.fullmatch(text):
+        return float(text.translate(_EXPONENT_LETTERS))
+    bare = _BARE_EXPONENT.fullmatch(text)
+    return float(f"{bare[1]}e{bare[2]}") if bare else None
+
+
+def parse_integer(text: str) -> int | None:
+    """A whole number, even one that is written as 3.0 or 3e0."""
+    if re.fullmatch(r"[+-]?[0-9]{1,30}", text):
+        return int(text)
+    value = parse_real(text)
+    return int(value) if value is not None and value.is_integer() else None
+
+
+def cut_number_warnings(origin: Origin) -> list[str]:
+    """People often leave out the last line end, but programs do not, and they write numbers of one length."""
+    if origin.compression:  # Its checksum tells if it is whole.
+        return []
+    with origin.open() as stream:
+        stream.seek(max(origin.size - _TAIL_BYTES, 0))
+        tail = stream.read()
+    if not tail[-1:].isdigit() and not tail.endswith(b"."):
+        return []
+    last = (_LAST_NUMBER if b"." in tail else _LAST_WITH_COMMA).search(tail[-64:])
+    if last is None:
+        return []
+    peers = _FRACTION.findall(tail[: -len(last[0])])[-20:]
+    if len(peers) < _FEWEST_PEERS or not _is_shorter(last[0], peers):
+        return []
+    return [
+        f"{origin.label}: it ends with no line end in {quoted(last[0].decode())}, which is shorter than the "
+        "numbers before it. The file may be cut short."
+    ]
+
+
+def _is_shorter(last: bytes, peers: list[bytes]) -> bool:
+    lengths = list(map(len, peers))
+    usual = sorted(lengths)[len(lengths) // 2]
+    # The shortest digits of a double vary in number by two or so, and a fixed format's not at all.
+    slack = 0 if len(set(lengths)) == 1 else 3
+    lost_exponent = all(map(_has_exponent, peers)) and not _has_exponent(last)
+    return usual >= _SHORTEST_PEER and (len(last) < usual - slack or lost_exponent)
+
+
+def _has_exponent(number: bytes) -> bool:
+    return re.search(rb"[edq]", number, re.I) is not None

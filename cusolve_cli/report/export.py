@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cusolve_cli.errors import UnavailableError, UsageError, writing_errors
-from cusolve_cli.files.names import has_matrix_suffix
+from cusolve_cli.files import has_matrix_suffix
 from cusolve_cli.report.text import json_line, plain
 
 REPORT_SUFFIXES = (".jsonl", ".json", ".csv")

@@ -1,15 +1,19 @@
 """A damaged or oversized file gives a matrix or a clear refusal, and never a crash or a large allocation."""
 
 import bz2
+import errno
 import gzip
 import io
 import lzma
 import struct
+import subprocess
+import sys
 import tracemalloc
 
 import h5py
 import numpy as np
 import pytest
+from command_line import environment
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matrix_files import BANNER, WIDE, assert_refused, assert_same, read, saved
@@ -17,7 +21,7 @@ from scipy import sparse
 
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError, UnavailableError
-from cusolve_cli.files import compression, origin, text
+from cusolve_cli.files import origin, text
 
 TEXTS = {
     "coordinate": BANNER + "coordinate real general\n% note\n3 3 4\n1 1 1.5\n1 3 -2e0\n2 2 3\n3 2 4.25\n",
@@ -154,7 +158,7 @@ def test_a_huge_declared_size_is_refused_before_any_large_allocation(tmp_path, c
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
 @pytest.mark.parametrize("start", [b"", BANNER.encode() + b"array real general\n9000 9000\n"])
 def test_a_small_file_that_unpacks_to_a_huge_one_is_refused_unparsed(tmp_path, monkeypatch, pack, start):
-    monkeypatch.setattr(compression, "ALWAYS_UNPACKED_BYTES", 3_000_000)
+    monkeypatch.setattr(origin, "ALWAYS_UNPACKED_BYTES", 3_000_000)
     path = saved(tmp_path, pack(start + b"0\n" * 10) + pack(b"0\n" * 100_000) * 40)
     with pytest.raises(UnavailableError, match=r"unpack to more than .* unpack it first"):
         files.open_matrix(path)
@@ -169,3 +173,56 @@ def test_a_packed_array_that_exceeds_free_memory_is_refused(tmp_path, monkeypatc
 def test_a_line_without_end_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "LONGEST_LINE_BYTES", 1000)
     assert_refused(saved(tmp_path, "1," * 1000), "a line is longer than the limit of 1 kB")
+
+
+@pytest.mark.parametrize("sample", TEXTS)
+def test_millions_of_blank_lines_are_passed_over(tmp_path, sample):
+    clean, gap = read(saved(tmp_path, TEXTS[sample])), "\n \r\n" * 500_000
+    *head, last = TEXTS[sample].splitlines(keepends=True)
+    assert_same(
+        read(saved(tmp_path, gzip.compress("".join([gap, *head, gap, last, gap]).encode(), 1))), clean
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+def test_a_dataset_with_a_chunk_for_each_row_takes_little_memory(tmp_path):
+    with h5py.File(tmp_path / "A.h5", "w") as file:
+        file.create_dataset("A", data=np.ones((40_000, 4)), chunks=(1, 4))
+    code = (
+        "import sys; from cusolve_cli import files; assert files.open_matrix(sys.argv[1]).read().all();"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    assert (
+        int(subprocess.check_output([sys.executable, "-c", code, tmp_path / "A.h5"], env=environment()))
+        < 150_000
+    )
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        MemoryError(),
+        OSError(errno.ENOMEM, "Cannot allocate memory"),
+        OSError("Can't synchronously read data (memory allocation failed for raw data chunk)"),
+    ],
+)
+def test_lack_of_memory_is_not_called_damage(tmp_path, monkeypatch, failure):
+    def fail(*arguments):
+        raise failure
+
+    files.write_array(tmp_path / "A.h5", "h5", WIDE)
+    monkeypatch.setattr(h5py.Dataset, "read_direct", fail)
+    monkeypatch.setattr(text, "decode", fail)
+    for path in (tmp_path / "A.h5", saved(tmp_path, "1,2\n")):
+        assert_refused(path, "too little memory", UnavailableError)
+
+
+def test_hdf5_opens_where_the_file_system_has_no_locks(tmp_path, monkeypatch):
+    def without_locks(source, mode, locking=None, open_file=h5py.File):
+        if locking is not False and isinstance(source, str):
+            raise OSError(errno.ENOLCK, "Unable to synchronously open file (unable to lock file, errno = 37)")
+        return open_file(source, mode, locking=locking)
+
+    monkeypatch.setattr(h5py, "File", without_locks)
+    files.write_container(tmp_path / "A.h5", "h5", {"A": WIDE}, lambda: "{}")
+    assert_same(read(tmp_path / "A.h5"), WIDE)

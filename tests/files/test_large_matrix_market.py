@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from matrix_files import BANNER, assert_refused, assert_same, read, saved
 
-from cusolve_cli.files import open_matrix, origin, row_bands, text, threads
+from cusolve_cli.files import open_matrix, origin, text
 
 SAVED_AS = {
     "plain": str.encode,
@@ -27,9 +27,7 @@ SAVED_AS = {
 def every_file_is_large(monkeypatch):
     monkeypatch.setattr(origin, "_WHOLE_FILE_BYTES", 0)
     monkeypatch.setattr(text, "BLOCK_BYTES", 2000)
-    monkeypatch.setattr(row_bands, "_FEWEST_ENTRIES", 1)
-    for module in (threads, row_bands):
-        monkeypatch.setattr(module, "usable_cores", lambda: 16)
+    monkeypatch.setattr(text, "usable_cores", lambda: 16)
 
 
 def coordinate_file(shape, rows, columns, values, kind="real general"):
@@ -58,7 +56,7 @@ def test_blocks_that_are_screened_side_by_side_keep_every_entry(tmp_path, way):
 
 @pytest.mark.parametrize("shape", [(1, 500), (500, 1), (64, 9), (65, 70), (129, 40), (20_000, 3)])
 @pytest.mark.parametrize("order", ["random", "by row", "by column", "few rows"])
-def test_bands_of_rows_add_up_to_the_matrix(tmp_path, shape, order):
+def test_entries_in_any_order_add_up_to_the_matrix(tmp_path, shape, order):
     rows, columns, values = random_entries(shape)
     if order == "few rows":
         rows = rows % 2 * (shape[0] - 1)
@@ -72,7 +70,7 @@ def test_bands_of_rows_add_up_to_the_matrix(tmp_path, shape, order):
     assert "added together" in source.warnings[0]
 
 
-def test_a_symmetric_pattern_in_bands_is_mirrored_once(tmp_path):
+def test_a_symmetric_pattern_is_mirrored_once(tmp_path):
     rows, columns, values = random_entries((150, 150))
     path = saved(tmp_path, coordinate_file((150, 150), rows, columns, [""] * rows.size, "pattern symmetric"))
     counts = summed((150, 150), rows, columns, np.ones_like(values))

@@ -14,7 +14,7 @@ from matrix_files import BANNER, WIDE, assert_refused, assert_same, read, saved
 from scipy import sparse
 
 from cusolve_cli.files import open_matrix, text
-from cusolve_cli.files.matrix_market.screen import Screen
+from cusolve_cli.files.matrix_market_screen import Screen
 
 GENERAL = BANNER + "coordinate real general\n"
 ENTRIES = "2 3 4\n1 1 1.5\n1 3 -2\n2 2 3\n2 3 4.25\n"

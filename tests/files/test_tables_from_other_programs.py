@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from matrix_files import assert_refused, assert_same, saved
 
-from cusolve_cli.files import open_matrix
+import cusolve_cli
+from cusolve_cli.files import Reading, open_matrix
 
 SQUARE = [[1.5, 2], [3, 4]]
 ROWS = "1.5 2 0\n3 4 0\n"
@@ -29,6 +30,14 @@ DRESSED = {
     "Fortran, full fields": (" 0.15E+01-0.20E+01\n-0.30D+01-0.40D+01\n", [[1.5, -2], [-3, -4]], 0),
     "Julia, single precision": ("1.5f0 + 2.0f-1im\t3.0f0 - 1.0f1im\n", [[1.5 + 0.2j, 3 - 10j]], 0),
     "exponents in complex numbers": ("1.5E+00-2.0E+00j 3.0E+00-1.0E+01i\n", [[1.5 - 2j, 3 - 10j]], 0),
+    "pandas, truths": ("x,a,b\n1.5,True,False\n3,False,True\n", [[1.5, 1, 0], [3, 0, 1]], 1),
+    "R, truths": ('"","a","x"\n"1",TRUE,2\n"2",FALSE,4\n', [[1, 2], [0, 4]], 2),
+    "Excel, truths": ("WAHR;1,5\nFALSCH;2\n", [[1, 1.5], [0, 2]], 0),
+    "truths alone": ("true false\nfalse true\n", [[1, 0], [0, 1]], 0),
+    "truths as names": ("False,True\n1.5,2\n3,4\n", SQUARE, 1),
+    "runs of tabs": ("1.5\t\t2\n3.0000000\t4\n", SQUARE, 0),
+    "runs of tabs, with names": ("\t\tx\t\ty\nrow a\t\t1.5\t\t2\nlong row b\t3\t\t4\n", SQUARE, 2),
+    "Mathematica": ("1.5 + 2.*^-1*I,3*^2\n", [[1.5 + 0.2j, 300]], 0),
     "Excel, commas in the first column": ('"1,5",2\n"3,0",4\n', SQUARE, 0),
     "Excel, commas in the first row": ('"1,5","2,0"\n3,4\n', SQUARE, 0),
 }
@@ -51,6 +60,9 @@ FAULTS = [
     ("1 234\t2 000\n3 111\t4 222\n", "line 1: column 1 holds '1 234'"),
     ("   (1,1)       2\n   (2,2)       3\n", "printed sparse matrix"),
     ("  (0, 0)\t2.5\n  (1, 1)\t3.0\n", "printed sparse matrix"),
+    ("     [,1] [,2]\n[1,]  1.5    2\n[2,]    3    4\n", "as R prints it"),
+    ("Mat Object: 1 MPI process\n  type: seqaij\nrow 0: (0, 4.)  (1, 1.)\nrow 1: (1, 5.)\n", "PETSc"),
+    ("%Mat Object: 1 MPI process\nzzz = zeros(2,3);\nzzz = [\n1 1 4.\n2 2 5.\n];\n", "PETSc"),
     (" 1.000-2.000\n 3.000 4.000\n", "line 1"),
     (" 2*1.0\n 3.0, 4.0\n", "line 1"),
 ]
@@ -104,3 +116,44 @@ def test_a_cut_inside_the_last_number_gets_a_warning(tmp_path, head, line, cut):
     source = open_matrix(saved(tmp_path, content[: -1 - cut]))
     source.read()
     assert ["may be cut short" in warning for warning in source.warnings] == ([True] if cut else [])
+
+
+TRIANGLES = [
+    ("lower", "4.5,,\n1,5,\n2,3,6\n"),
+    ("lower", "4.5\n1 5\n2 3 6\n"),
+    ("lower", "3\n4.5\n1\t5\n2\t3\t6\n"),
+    ("lower", ";a;b;c\na;4,5;;\nb;1;5;\nc;2;3;6\n"),
+    ("lower", ",0,1,2\n0,4.5,,\n1,1,5,\n2,2,3,6\n"),
+    ("lower", '"","a","b","c"\n"1",4.5,NA,NA\n"2",1,5,NA\n"3",2,3,6\n'),
+    ("upper", "4.5,1,2\n,5,3\n,,6\n"),
+    ("upper", "4.5,1,2\n5,3\n6\n"),
+    ("upper", "4.5\t1\t2\n\t5\t3\n\t\t6\n"),
+    ("upper", "   a b c\na 4.5 1 2\nb     5 3\nc       6\n"),
+    ("upper", "Covariance\n,1,2,3\n1,4.5,1,2\n2,,5,3\n3,,,6\n"),
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
+@pytest.mark.parametrize(("side", "content"), TRIANGLES)
+def test_a_blank_triangle_is_read_under_the_fill_that_the_refusal_names(tmp_path, side, content):
+    path, other = saved(tmp_path, content), {"lower": "upper", "upper": "lower"}[side]
+    assert_refused(path, f"give --fill {side}")
+    whole = [[4.5, 1, 2], [1, 5, 3], [2, 3, 6]]
+    assert_same(cusolve_cli.load(path, fill=side), whole)
+    assert_same(cusolve_cli.load(path, fill=other, transpose=True), whole)
+    with pytest.raises(cusolve_cli.InvalidInputError, match=f"give --fill {side}"):
+        cusolve_cli.load(path, fill=other)
+
+
+@pytest.mark.parametrize(
+    ("side", "content", "line"),
+    [
+        ("lower", "4,,,\n1,,,\n2,3,6,\n7,8,9,5\n", 2),
+        ("lower", "4,,\n1,,5\n2,3,6\n", 2),
+        ("lower", "1.5 5\n2 3 6\n", 2),
+        ("upper", "4,1,,7\n,5,3,8\n,,6,9\n,,,5\n", 1),
+    ],
+)
+def test_a_gap_within_the_triangle_is_refused(tmp_path, side, content, line):
+    with pytest.raises(cusolve_cli.InvalidInputError, match=f"line {line}"):
+        open_matrix(saved(tmp_path, content), None, Reading(fill=side))

@@ -33,7 +33,6 @@ STILL_CIRCULAR = [
     ("backends.sparse", "backends.cpu.sparse"),
     ("backends.sparse", "backends.gpu.sparse"),
     ("backends.recurrence", "backends.gpu.recurrence"),
-    ("files.origin", "files.compression"),
 ]
 
 

@@ -3,7 +3,7 @@
 import csv
 import re
 
-from cusolve_cli.files.numbers import UNSIGNED, parse_real
+from cusolve_cli.files.text import UNSIGNED, parse_real
 
 _SIGNED = rf"[+-]?{UNSIGNED}"
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?")
@@ -22,15 +22,18 @@ _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[.'’\u00a0\u202f]\d{3})+(?:,\d+)?"),
 }
 _SPREADSHEET_ERROR = r"#(?:N/A|NV|DIV/0!|[A-ZÄÖÜ]{3,7}[!?]|#{2,}(?=[,;\t]))"
-_COMMENT = re.compile(rf"\s*(?:(?!{_SPREADSHEET_ERROR})#|%|//|!|```)")
+COMMENT_LINE = rf"[^\S\n]*(?:(?!{_SPREADSHEET_ERROR})#|%|//|!|```|\*\*(?= *\n| +[A-Za-z])).*\n"
+EMPTY_ROW = r"[\s,;|]*\n"
+IDLE_LINES = f"{EMPTY_ROW}|{COMMENT_LINE}"
+TAB_RUNS = "\t+"
+"""The delimiter of a table that is aligned by tabs."""
+# As pandas, R and Julia write them, and Excel in English, German, French, Spanish, Italian and Dutch.
+_TRUTHS = dict.fromkeys(("true", "wahr", "vrai", "verdadero", "vero", "waar"), 1.0)
+_TRUTHS |= dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), 0.0)
 _END_COMMENT = re.compile(rf"(?<=[\d.ij)])\s+(?:(?!{_SPREADSHEET_ERROR})#|//|%\s+[^\W\d]).*")
-_MISSING = re.compile(rf"n/?a|null|none|nil|missing|true|false|[-–—?.*]+|{_SPREADSHEET_ERROR}", re.I)
+_MISSING = re.compile(rf"n/?a|null|none|nil|missing|[-–—?.*]+|{_SPREADSHEET_ERROR}", re.I)
 _LIKE_A_NUMBER = re.compile(r"[-+−–(\[{<>~≈$€£¥'=\s]*[.,]?\d")
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}(?:[ T].*)?|\d{4}-(?:\d\d|Q\d)|\d\d?:\d\d[\d:.]*")
-
-
-def is_comment(line: str) -> bool:
-    return _COMMENT.match(line) is not None
 
 
 def split_cells(line: str, delimiter: str) -> list[str]:
@@ -43,6 +46,8 @@ def split_cells(line: str, delimiter: str) -> list[str]:
         line = _RUN_TOGETHER.sub(" ", line.replace("\t", " ").strip())
         if " + " in line or " - " in line:
             line = _SPACED_SIGN.sub(r"\1", line)
+    if delimiter == TAB_RUNS:
+        return [cell for cell in split_cells(line, "\t") if cell]
     if '"' in line:
         try:
             return [
@@ -57,7 +62,10 @@ def parse_cell(cell: str, decimal: str) -> float | complex | None:
     """The cell's value where `decimal` is the decimal mark, or None if it is then no number."""
     if decimal == "." and _PLAIN.fullmatch(cell):
         return float(cell)
-    cell = _JULIA_SINGLE.sub(r"\1e", cell.replace("−", "-"))
+    if is_truth(cell):
+        return _TRUTHS[cell.lower()]
+    # Mathematica writes an exponent as *^.
+    cell = _JULIA_SINGLE.sub(r"\1e", cell.replace("−", "-").replace("*^", "e"))
     if is_grouped(cell, decimal):
         cell = re.sub(rf"[^\d+\-{decimal}]", "", cell)
     if decimal == ",":
@@ -75,6 +83,10 @@ def is_grouped(cell: str, decimal: str) -> bool:
 
 def is_number(cell: str) -> bool:
     return parse_cell(cell, ".") is not None or parse_cell(cell, ",") is not None
+
+
+def is_truth(cell: str) -> bool:
+    return cell.lower() in _TRUTHS
 
 
 def is_whole(cell: str) -> bool:
@@ -109,3 +121,11 @@ def _parse_complex(cell: str) -> complex | None:
     imaginary = parse_real(match["sign"][-1:] + (match["imag"] or "1"))
     real = parse_real(match["real"] or "0")
     return None if real is None or imaginary is None else complex(real, imaginary)
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    """Without the empty cells that trailing delimiters make."""
+    end = len(cells)
+    while end and not cells[end - 1]:
+        end -= 1
+    return cells[:end]

@@ -1,28 +1,106 @@
-"""Work out, from its first lines, how a table is laid out: its headings and its columns of labels."""
+"""Work out, from its first lines, how a table is laid out: its delimiter, headings and columns of labels."""
 
 import itertools
+import operator
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cusolve_cli.files.delimited.cells import (
+    IDLE_LINES,
+    TAB_RUNS,
     counts_from,
     is_label,
     is_missing,
     is_number,
+    is_truth,
     is_whole,
     none_is_whole,
     split_cells,
+    trimmed,
 )
-from cusolve_cli.files.delimited.doubts import may_be_header, may_be_index, may_be_one_column
-from cusolve_cli.files.delimited.sample import SAMPLE_CELLS, Sample, choose_delimiter, is_data
-from cusolve_cli.files.messages import quoted
-from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.origin import Origin, quoted
+from cusolve_cli.files.text import head_text, lines_of, numbered_lines
 
+_SAMPLE_LINES = 100
+_SAMPLE_CHARACTERS = 20_000
+_FEWEST_SAMPLE_LINES = 6
+SAMPLE_CELLS = 64
+# Where two of them explain as many lines, the earlier wins: 1,5;2,5 has semicolons and decimal commas.
+_DELIMITERS = ("\t", ";", "|", ",", " ")
+_SPACED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?")
+
+Sample = list[tuple[int, str]]
+"""The number and the text of each line that is neither blank nor a comment."""
 _WORD = re.compile(r'[^\s,;|"]+')
 # R quotes names and never numbers. A spreadsheet quotes a number only if it has a comma.
 _QUOTED_NAME = re.compile(r'\s*"[^",]*"')
 _INDEX_HEADINGS = ("index", "idx", "id", "row", "no", "no.", "nr", "#")
+_FEWEST_ROWS = 3
+MISSING_VALUE = "is empty. Fill it in: a missing value is not taken as 0."
+
+
+def sample_lines(origin: Origin) -> Sample:
+    sample: Sample = []
+    size = 0
+    for line, text in numbered_lines(origin, IDLE_LINES):
+        sample.append((line, text))
+        size += len(text)
+        if len(sample) >= (_FEWEST_SAMPLE_LINES if size > _SAMPLE_CHARACTERS else _SAMPLE_LINES):
+            break
+    return sample
+
+
+def shows_numbers(origin: Origin) -> bool:
+    """Whether most of the first lines are rows of numbers. Prose that quotes a few is not."""
+    texts = [text for _, text in lines_of(head_text(origin) + "\n", 1, IDLE_LINES)][:_SAMPLE_LINES]
+    rows = [text for text in texts if len(re.findall(r"[^\W\d]", text)) < len(re.findall(r"\d", text))]
+    return bool(rows) and 2 * choose_delimiter(rows)[1] >= len(texts)
+
+
+def choose_delimiter(texts: list[str]) -> tuple[str, int]:
+    """The delimiter that turns the most lines into rows of numbers, and how many those are."""
+    present = [mark for mark in _DELIMITERS if mark == " " or any(mark in text for text in texts)]
+    scores = {mark: sum(_splits_into_numbers(text, mark) for text in texts) for mark in present}
+    best = max(scores, key=lambda mark: scores[mark])
+    if scores[best] == 0:
+        best = next(mark for mark in present if mark == " " or mark in texts[-1])
+    # 1,5 above 2 might be one column with a decimal comma, but is more likely a row that lost a cell.
+    if best == " " and scores.get(",") and len(split_cells(texts[-1], " ")) == 1:
+        best = ","
+    if best == " " and all(map(_has_tabs_between_numbers, texts[1:] or texts)):
+        best = "\t"
+    return TAB_RUNS if best == "\t" and _is_aligned_by_tabs(texts) else best, scores[best]
+
+
+def _is_aligned_by_tabs(texts: list[str]) -> bool:
+    """Whether runs of tabs part the numbers, every row has as many, and no header names more of them."""
+    rows = [trimmed(split_cells(text, "\t")) for text in texts]
+    top = next((at for at, cells in enumerate(rows) if is_data(cells)), len(rows))
+    counts = [sum(map(bool, cells)) for cells in rows]
+    body = rows[top + 1 :] if len(rows) > top + 2 and counts[top] < counts[-1] else rows[top:]
+    has_runs = any("" in itertools.dropwhile(operator.not_, cells) for cells in body)
+    is_even = set(counts[len(rows) - len(body) :]) == {counts[-1]} and max(counts) == counts[-1]
+    return has_runs and is_even
+
+
+def _splits_into_numbers(text: str, delimiter: str) -> bool:
+    cells = split_cells(text, delimiter)
+    return (len(cells) > 1 or delimiter == " ") and is_data(cells)
+
+
+def is_data(cells: list[str]) -> bool:
+    """Numbers, with at most labels before and after them."""
+    inner = list(itertools.dropwhile(is_label, filter(None, cells[:SAMPLE_CELLS])))
+    while inner and is_label(inner[-1]):
+        inner.pop()
+    return bool(inner) and all(map(is_number, inner))
+
+
+def _has_tabs_between_numbers(text: str) -> bool:
+    """Even if they are as 1 234,5 is, whose space must not be taken for a delimiter."""
+    cells = split_cells(text, "\t")
+    return len(cells) > 1 and all(is_number(cell) or _SPACED_THOUSANDS.fullmatch(cell) for cell in cells)
 
 
 class Row(NamedTuple):
@@ -44,6 +122,8 @@ class Layout:
     warnings: list[str] = field(default_factory=list)
     size_line: Row | None = None
     """A line above the numbers that starts with how many rows follow."""
+    names: list[str] = field(default_factory=list)
+    """The cells of its header."""
 
 
 def find_layout(origin: Origin, sample: Sample) -> Layout:
@@ -59,27 +139,36 @@ def find_layout(origin: Origin, sample: Sample) -> Layout:
     size_line = rows.pop(0) if _starts_with_size_line(rows) else None
     if size_line:
         notes.append(f"skipped line {size_line.line}, which gives the size.")
-    elif not headings or len(_trimmed(headings[-1].cells)) <= 1:
-        top, *below = (_trimmed(row.cells) for row in rows)
+    elif not headings or len(trimmed(headings[-1].cells)) <= 1:
+        top, *below = (trimmed(row.cells) for row in rows)
         if below and (_has_quoted_heading(rows) or _numbers_the_columns(top, below)):
             headings.append(rows.pop(0))
-        elif below and may_be_header(top, below):
+        elif below and _may_be_header(top, below):
             notes.append(
                 f"line {rows[0].line} is read as numbers, but may be a header. If it is, start it with #."
             )
     skipped = [row for row in headings if not re.fullmatch(r'"?sep=."?', row.text.strip(), re.I)]
-    notes += [f"skipped line {row.line}, a title or a header: {quoted(row.text.strip())}." for row in skipped]
+    notes += map(skipped_heading, skipped)
     names = next((row.cells for row in reversed(headings) if not _is_rule(row.text)), [])
     layout = _columns(delimiter, names, rows)
+    if delimiter == TAB_RUNS and len({len(split_cells(row.text, "\t")) for row in rows}) == 1:
+        notes.append("runs of tabs are read as one. If they hold missing values, fill those in.")
+    # A quoted nothing is how a table of one column shows a missing value.
+    if layout.width == 1 and (gaps := [line for line, text in sample if text.strip() == '""']):
+        raise origin.invalid(f"column 1 {MISSING_VALUE}", gaps[0])
     layout.warnings[:0] = notes
-    layout.size_line = size_line
-    if layout.start == 0 and may_be_index(names, [row.cells[: layout.stop] for row in rows]):
+    layout.size_line, layout.names = size_line, names
+    if layout.start == 0 and _may_be_index(names, [row.cells[: layout.stop] for row in rows]):
         layout.warnings.append("column 1 is read as numbers, but may only label the rows. If so, remove it.")
-    if delimiter == "," and may_be_one_column(names, [row.text for row in rows]):
+    if delimiter == "," and _may_be_one_column(names, [row.text for row in rows]):
         layout.warnings.append(
             "it is read as two columns. If they are one with decimal commas, write points."
         )
     return layout
+
+
+def skipped_heading(row: Row) -> str:
+    return f"skipped line {row.line}, a title or a header: {quoted(row.text.strip())}."
 
 
 def _is_rule(text: str) -> bool:
@@ -88,7 +177,7 @@ def _is_rule(text: str) -> bool:
 
 def _starts_with_size_line(rows: list[Row]) -> bool:
     """`rows columns`, or the order alone, where it is too short to be a row itself."""
-    sizes, *below = (_trimmed(row.cells) for row in rows)
+    sizes, *below = (trimmed(row.cells) for row in rows)
     if not below or len(sizes) > 2 or not all(map(is_whole, sizes)):
         return False
     return all(len(sizes) < len(cells) and str(len(cells)) == sizes[-1] for cells in below[:2])
@@ -96,10 +185,16 @@ def _starts_with_size_line(rows: list[Row]) -> bool:
 
 def _count_headings(rows: list[Row]) -> int:
     """A row is skipped only if it cannot be a row of numbers with a mistake in it."""
-    typical = _trimmed(next((row.cells for row in reversed(rows) if is_data(row.cells)), []))
+    typical = trimmed(next((row.cells for row in reversed(rows) if is_data(row.cells)), []))
     for count, row in enumerate(rows):
-        cells = _trimmed(row.cells)
+        cells = trimmed(row.cells)
         filled = [cell for cell in cells if cell]
+        if (
+            any(map(is_truth, filled))
+            and not any(map(is_truth, typical))
+            and all(is_truth(cell) or is_label(cell) for cell in filled)
+        ):
+            continue  # True and False name these columns.
         if all(map(is_number, _WORD.findall(row.text)[:SAMPLE_CELLS])):
             return count
         if not any(map(is_number, filled)):
@@ -125,7 +220,7 @@ def _is_title_with_numbers(cells: list[str], typical: list[str]) -> bool:
 
 def _has_quoted_heading(rows: list[Row]) -> bool:
     """R quotes the names of columns, even where they are numbers."""
-    top = _trimmed(rows[0].cells)
+    top = trimmed(rows[0].cells)
     all_quoted = rows[0].text.count('"') == 2 * len(top) and not any("," in cell for cell in top)
     return all_quoted and not any(row.text.rstrip().endswith('"') for row in rows[1:])
 
@@ -154,7 +249,7 @@ def _are_labels(top: list[str], side: list[str]) -> bool:
 
 def _columns(delimiter: str, heading: list[str], rows: list[Row]) -> Layout:
     first = rows[0]
-    width = len(_trimmed(first.cells))
+    width = len(trimmed(first.cells))
 
     def column(at: int) -> list[str]:
         return [row.cells[at] for row in rows if at < len(row.cells)]
@@ -167,7 +262,7 @@ def _columns(delimiter: str, heading: list[str], rows: list[Row]) -> Layout:
     if len(rows) == 1 and not heading and not any(column(0)):
         start = 0  # In a lone row, nothing shows that an empty cell is a margin.
     layout = Layout(delimiter, first, start, stop, width)
-    names = _trimmed(heading)
+    names = trimmed(heading)
     if len(names) > width and len(first.cells) >= len(names):
         layout.stop = layout.width = len(names)  # A named column is no margin: its empty cells are errors.
     elif all(len(row.cells) > width and not any(row.cells[width:]) for row in rows):
@@ -208,9 +303,36 @@ def _is_index(names: list[str], column: list[str], at: int, width: int) -> bool:
     return counts and name in _INDEX_HEADINGS
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    """Without the empty cells that trailing delimiters make."""
-    end = len(cells)
-    while end and not cells[end - 1]:
-        end -= 1
-    return cells[:end]
+def _may_be_header(top: list[str], below: list[list[str]]) -> bool:
+    """Whole numbers that count the columns, or that rise, as years do, above others that are never whole."""
+    if counts_from(top, 0):
+        return len(top) > 2 or none_is_whole(below)
+    names = top[1:] if is_label(top[0]) else top
+    if len(names) < 2 or not all(map(is_whole, names)):
+        return False
+    if is_label(top[0]) and names[0].isdecimal() and counts_from(names, int(names[0][:9])):
+        return True
+    rising = list(map(float, names)) == sorted(set(map(float, names)))
+    return rising and none_is_whole(below)
+
+
+def _may_be_index(names: list[str], rows: list[list[str]]) -> bool:
+    """Whether the first column of these numbers may only label the rows."""
+    side = [cells[0] for cells in rows if cells]
+    if len(side) < _FEWEST_ROWS or len(rows[0]) < 2 or not all(map(is_whole, side)):
+        return False
+    lacks_a_name = len(names) == len(rows[0]) - 1 and len(set(side)) == len(side)
+    others_are_whole = all(is_whole(cell) for cells in rows for cell in cells[1:])
+    return lacks_a_name or (counts_from(side, 0) and not others_are_whole)
+
+
+def _may_be_one_column(names: list[str], texts: list[str]) -> bool:
+    """Whether lines such as 1,5 may each be one number. A spreadsheet saves one column with no semicolon."""
+    matches = [re.fullmatch(r"-?\d+,(\d+)([eE][+-]?\d+)?", text.strip()) for text in texts]
+    fractions = [match for match in matches if match]
+    if len(fractions) < len(texts) or len(names) > 1:
+        return False
+    # People type two such lines as a 2×2 matrix, so there the digits must look like a fraction's.
+    if names or len(texts) >= _FEWEST_ROWS:
+        return True
+    return any(match[2] or len(match[1]) > 4 or re.match(r"-0,|.*,0\d", match[0]) for match in fractions)

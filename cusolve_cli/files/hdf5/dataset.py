@@ -1,20 +1,18 @@
-"""One dense HDF5 dataset: its dtype, where its bytes lie, and reading all or part of it."""
+"""One dense HDF5 dataset or netCDF variable: its dtype, its coding, and reading all or part of it."""
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.hdf5.gaps import require_sources
-from cusolve_cli.files.hdf5.links import DAMAGE
-from cusolve_cli.files.hdf5.unwritten import unwritten
-from cusolve_cli.files.messages import shape_text
-from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.hdf5.links import DAMAGE, open_file, require_sources, unwritten, virtual_parts
+from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.sources import Header, RawLayout, Source
 
 _COMPLEX_FIELDS = (("r", "i"), ("re", "im"), ("real", "imag"), ("real", "imaginary"))
@@ -28,15 +26,26 @@ _FILTER_NAMES = {
     32017: "sz",
     32026: "blosc2",
 }
+# HDF5 takes several kB for each chunk that one read touches, however small the chunk is.
+_CHUNKS_PER_READ = 1024
+_NETCDF_MARKS = {"_Netcdf4Coordinates", "_Netcdf4Dimid"}
+_NETCDF_DEFAULT_FILLS = {
+    "i2": -32767,
+    "i4": -(2**31 - 1),
+    "i8": -(2**63 - 2),
+    "f4": 1.875 * 2.0**122,
+    "f8": 1.875 * 2.0**122,
+}
+_NETCDF_DEFAULT_FILLS |= {"u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
 
 
 @contextlib.contextmanager
 def opened(origin: Origin) -> Iterator[h5py.File]:
-    with origin.reading("HDF5", DAMAGE), contextlib.ExitStack() as stack:
+    with origin.naming_errors("HDF5", DAMAGE), contextlib.ExitStack() as stack:
         # HDF5 resolves links in a path, which a temporary copy with no name does not survive.
         source = stack.enter_context(origin.open()) if origin.is_copy else origin.path
         try:
-            file = stack.enter_context(h5py.File(source, "r"))
+            file = stack.enter_context(open_file(source))
         except BlockingIOError:
             raise origin.invalid("another program has it open for writing. Close it there first.") from None
         yield file
@@ -51,13 +60,42 @@ def numeric_dtype(stored: np.dtype[Any]) -> np.dtype[Any] | None:
     return None
 
 
+class _Coding(NamedTuple):
+    """How netCDF's conventions turn stored numbers into values: gaps become NaN, and the rest is unpacked."""
+
+    dtype: np.dtype[Any]
+    gaps: list[Any]
+    least: Any
+    most: Any
+    scale: float
+    offset: float
+    is_unsigned: bool
+    is_declared: bool
+    """False if only the default fill value applies. Integers then stay integers, and a gap is refused."""
+
+    def decoded(self, stored: Array) -> Array:
+        is_gap = np.isin(stored, self.gaps)
+        counts = _unsigned(stored) if self.is_unsigned else stored
+        is_gap |= (counts < self.least) | (counts > self.most)
+        values = counts.astype(self.dtype)
+        values[is_gap] = np.nan
+        if (self.scale, self.offset) != (1, 0):
+            values *= self.scale
+            values += self.offset
+        return values
+
+
 class DatasetSource(Source):
     def __init__(
         self, origin: Origin, dataset: h5py.Dataset, name: str, dtype: np.dtype[Any], matlab: bool
     ) -> None:
         """MATLAB stores columns first, so its dataset is the array with its axes reversed."""
         shape = tuple(dataset.shape[::-1] if matlab else dataset.shape) or (1, 1)
-        offset = _raw_offset(origin, dataset, dtype)
+        self.coding = None if matlab else _netcdf_coding(origin, dataset, name)
+        if self.coding is not None and self.coding.is_declared:
+            dtype = self.coding.dtype
+        # Coded values are not the file's bytes, so they cannot be streamed or mapped.
+        offset = _raw_offset(origin, dataset, dtype) if self.coding is None else None
         raw = None if offset is None else RawLayout(origin.path, offset, fortran_order=matlab)
         super().__init__(Header(origin.name, "mat" if matlab else "h5", shape, dtype, name, raw=raw))
         self.origin = origin
@@ -66,50 +104,72 @@ class DatasetSource(Source):
         self.was_read = False
 
     def read(self) -> Array:
-        with self._dataset(math.prod(self.header.shape)) as dataset:
-            return self._part(dataset, ()).reshape(self.header.shape)
+        return self._read([[range(size) for size in self.header.shape]])[0]
+
+    def read_rows(self, start: int, stop: int) -> Any:
+        box, axis = [range(size) for size in self.header.shape], max(len(self.header.shape) - 2, 0)
+        box[axis] = box[axis][start:stop]
+        return self._read([box])[0]
 
     def read_members(self, start: int, stop: int) -> Any:
         *leading, rows, columns = self.header.shape
         start, stop, _ = slice(start, stop).indices(self.header.members)
         if not leading or stop <= start:
             return super().read_members(start, stop)
-        runs = []
-        with self._dataset((stop - start) * rows * columns) as dataset:
-            while start < stop:
-                *outer, first = map(int, np.unravel_index(start, leading))
-                count = min(stop - start, leading[-1] - first)
-                runs.append(
-                    self._part(dataset, (*outer, slice(first, first + count), slice(None), slice(None)))
-                )
-                start += count
+        boxes = []
+        while start < stop:
+            *outer, first = map(int, np.unravel_index(start, leading))
+            run = range(first, min(first + stop - start, leading[-1]))
+            boxes.append([*(range(at, at + 1) for at in outer), run, range(rows), range(columns)])
+            start += len(run)
+        runs = [values.reshape(values.shape[-3:]) for values in self._read(boxes)]
         return runs[0] if len(runs) == 1 else np.concatenate(runs)
 
-    @contextlib.contextmanager
-    def _dataset(self, count: int) -> Iterator[h5py.Dataset]:
+    def _read(self, boxes: list[list[range]]) -> list[Array]:
+        """Each box is a range of indices for each axis."""
+        count = sum(math.prod(map(len, box)) for box in boxes)
         with opened(self.origin) as file:
             dataset = file[self.location]
-            copies = 1 if dataset.dtype == self.header.dtype else 2
-            needed = (copies * count + math.prod(dataset.chunks or (0,))) * self.header.dtype.itemsize
+            copies = 1 if dataset.dtype == self.header.dtype and self.coding is None else 2
+            chunk_bytes = math.prod(dataset.chunks or (0,)) * self.header.dtype.itemsize
+            needed = copies * count * self.header.dtype.itemsize + chunk_bytes
             self.origin.require_memory(needed, f"{self.location!r}, of {shape_text(self.header.shape)},")
             self._require_filters(dataset)
             require_sources(self.origin, dataset, self.location)
             if not self.was_read and (gap := unwritten(dataset)):
+                fill = self.coding.decoded(np.array([gap.fill]))[0] if self.coding else gap.fill
                 self.warnings.append(
                     f"{self.origin.label}: {gap.extent} of {self.header.dataset!r} was never written, and is "
-                    f"read as {gap.fill}. Did the program that wrote it finish?"
+                    f"read as {fill}. Did the program that wrote it finish?"
                 )
             self.was_read = True
-            yield dataset
+            try:
+                return [self._values(dataset, box) for box in boxes]
+            except OSError:
+                # A filter that runs out of memory fails as it does on damage. Then this raises MemoryError.
+                np.empty(needed + 3 * chunk_bytes, np.uint8)
+                raise
 
-    def _part(self, dataset: h5py.Dataset, selection: tuple[Any, ...]) -> Array:
-        stored = np.asarray(dataset[selection[::-1] if self.reversed else selection])
+    def _values(self, dataset: h5py.Dataset, box: list[range]) -> Array:
+        stored = _read_box(dataset, box[::-1] if self.reversed else box)
         if fields := _complex_fields(stored.dtype):
             values = np.empty(stored.shape, self.header.dtype)
             values.real, values.imag = stored[fields[0]], stored[fields[1]]
-        else:
+        elif self.coding is None:
             values = stored.astype(self.header.dtype, copy=False)
+        else:
+            values = self.coding.decoded(stored)
+            if self.header.dtype.kind != "f":
+                self._require_no_gap(values, box)
+                values = stored.astype(self.header.dtype, copy=False)
         return values.T if self.reversed else values
+
+    def _require_no_gap(self, values: Array, box: list[range]) -> None:
+        if (gaps := np.argwhere(np.isnan(values))).size:
+            place = ", ".join(str(axis[at] + 1) for axis, at in zip(box, gaps[0], strict=True))
+            raise self.origin.invalid(
+                f"entry ({place}) of {self.location!r} is missing: it has netCDF's fill value."
+            )
 
     def _require_filters(self, dataset: h5py.Dataset) -> None:
         properties = dataset.id.get_create_plist()
@@ -126,6 +186,76 @@ class DatasetSource(Source):
             raise self.origin.invalid(
                 f"{self.location!r} needs the compression filter {code}{known_as}, which is missing. {remedy}"
             )
+
+
+def _read_box(dataset: h5py.Dataset, box: list[range]) -> Array:
+    """Read in slabs of at most `_CHUNKS_PER_READ` chunks, whose edges are edges of chunks."""
+    stored = np.zeros([len(axis) for axis in box], dataset.dtype)
+    if not dataset.ndim or not stored.size:
+        return np.full_like(stored, dataset[()]) if stored.size else stored
+    sources = (part.dataset for part in virtual_parts(dataset) if part.dataset is not None)
+    chunks = dataset.chunks or next(filter(None, (source.chunks for source in sources)), dataset.shape)
+    cuts: list[list[tuple[int, int]]] = []
+    left = _CHUNKS_PER_READ
+    for axis, size in zip(box[::-1], itertools.chain(chunks[::-1], itertools.repeat(1)), strict=False):
+        corner = axis.start - axis.start % size
+        count = min(len(range(corner, axis.stop, size)), left)
+        left //= count
+        edges = [axis.start, *range(corner + count * size, axis.stop, count * size), axis.stop]
+        cuts.insert(0, list(itertools.pairwise(edges)))
+    for slab in itertools.product(*cuts):
+        place = (
+            slice(start - axis.start, stop - axis.start)
+            for axis, (start, stop) in zip(box, slab, strict=True)
+        )
+        dataset.read_direct(stored, tuple(itertools.starmap(slice, slab)), tuple(place))
+    return stored
+
+
+def _netcdf_coding(origin: Origin, dataset: h5py.Dataset, name: str) -> _Coding | None:
+    """None where the stored numbers are the values."""
+    stored, names = dataset.dtype, set(dataset.attrs)
+    if stored.kind not in "iuf" or not names:
+        return None
+    is_unsigned = "_Unsigned" in names and as_text(dataset.attrs["_Unsigned"]).lower() == "true"
+
+    def numbers(key: str) -> list[Any]:
+        values = np.ravel(dataset.attrs[key] if key in names else [])
+        try:
+            values = values if values.dtype.kind in "iuf" else values.astype(float)
+        except (ValueError, TypeError):
+            raise origin.invalid(f"the {key} of {name!r} is not a number. Correct or delete it.") from None
+        if key.startswith("valid") and stored.kind != "f" and values.dtype.kind == "f":
+            return []  # It is then in the units of the unpacked values, and netCDF's readers ignore it.
+        if key.startswith("valid") and is_unsigned:
+            values = _unsigned(values)
+        with np.errstate(over="ignore"):
+            is_rounded = stored.kind == "f" and key not in ("scale_factor", "add_offset")
+            return list((values.astype(stored) if is_rounded else values)[~np.isnan(values)])
+
+    gaps, valid = numbers("_FillValue") + numbers("missing_value"), numbers("valid_range")
+    least, most = valid[:1] or numbers("valid_min"), valid[1:] or numbers("valid_max")
+    scale, offset = numbers("scale_factor"), numbers("add_offset")
+    if max(len(scale), len(offset)) > 1:
+        raise origin.invalid(f"{name!r} has several values as its scale_factor or add_offset. Keep one.")
+    is_declared = any((gaps, least, most, scale, offset, is_unsigned))
+    default = _NETCDF_DEFAULT_FILLS.get(stored.str[1:])
+    if (
+        default
+        and "_FillValue" not in names
+        and ("_NCProperties" in dataset.file.attrs or names & _NETCDF_MARKS)
+    ):
+        gaps.append(stored.type(default))
+    if not (is_declared or gaps):
+        return None
+    dtype = stored.newbyteorder("=") if stored.kind == "f" and not (scale or offset) else np.dtype(float)
+    limits = min(least, default=-np.inf), max(most, default=np.inf)
+    packing = float(max(scale, default=1)), float(max(offset, default=0))
+    return _Coding(dtype, gaps, *limits, *packing, is_unsigned, is_declared)
+
+
+def _unsigned(integers: Array) -> Array:
+    return np.asarray(integers.view(integers.dtype.str.replace("i", "u")))
 
 
 def _complex_fields(stored: np.dtype[Any]) -> tuple[str, str] | None:
@@ -158,3 +288,11 @@ def _load_plugins() -> bool:
     except ImportError:
         return False
     return True
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    return value if isinstance(value, str) else ""

@@ -1,24 +1,37 @@
-"""HDF5: datasets at any depth, and groups that hold the parts of a sparse matrix."""
+"""Read and write HDF5 files: datasets at any depth, and groups that hold a sparse matrix."""
 
+import io
+import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import h5py
 import numpy as np
 
-from cusolve_cli.files.container import REPORT_NAME, BrokenLink, Container, Item
-from cusolve_cli.files.hdf5.dataset import DatasetSource, numeric_dtype, opened
-from cusolve_cli.files.hdf5.gaps import node_at
-from cusolve_cli.files.hdf5.links import files_behind
-from cusolve_cli.files.origin import Origin
-from cusolve_cli.files.sparse_parts import PART_NAMES, has_sparse_parts, sparse_source
+from cusolve_cli.files.arrays import is_on_device, is_sparse
+from cusolve_cli.files.container import (
+    PART_NAMES,
+    REPORT_NAME,
+    Container,
+    Item,
+    Unreadable,
+    has_sparse_parts,
+    parts_of,
+    sparse_source,
+)
+from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype, opened
+from cusolve_cli.files.hdf5.links import files_behind, node_at
 from cusolve_cli.sources import Source
 
 # As AnnData, h5sparse and SciPy name them.
 _SHAPE_LABELS = ("shape", "h5sparse_shape")
 _LAYOUT_LABELS = ("encoding-type", "h5sparse_format", "format")
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _JULIA_BANNERS = (b"Julia data file", b"HDF5-based Julia")
+_BLOCK_VALUES = 1 << 21
 
 
 class Hdf5Container(Container):
@@ -59,17 +72,26 @@ class Hdf5Container(Container):
     def dataset_item(self, dataset: h5py.Dataset, name: str) -> Item:
         if dataset.shape is None:
             return "no values"
+        if "NAME" in dataset.attrs and as_text(dataset.attrs["NAME"]).startswith(_BARE_DIMENSION):
+            return "a netCDF dimension, and no values"
         if (dtype := numeric_dtype(dataset.dtype)) is None:
             fields = dataset.dtype.names
             return (
                 f"records with the fields {fields}" if fields else "text or other values that are not numbers"
             )
         source = DatasetSource(self.origin, dataset, name, dtype, matlab=False)
-        source.warnings += [f"{self.origin.label}: {doubt}" for doubt in self._doubts(dataset, name)]
+        if dataset.ndim > 1 and (writer := self._column_major_writer(dataset)):
+            doubt = f"{writer} stores the transpose of a matrix, so this file needs --transpose."
+            source.warnings.append(f"{self.origin.label}: {doubt}")
         return source
 
     def group_item(self, group: h5py.Group, name: str) -> Item | None:
         """The sparse matrix that the group is, or None for an ordinary group."""
+        if _is_pandas_table(group):
+            remedy = (
+                "Save it from Python with numpy.save('A.npy', pandas.read_hdf(FILE, KEY).to_numpy(float))"
+            )
+            return Unreadable("is a pandas table, whose columns are not stored as one matrix", remedy)
         if not has_sparse_parts(group) or (size := _label(group, _SHAPE_LABELS)) is None:
             return None
         # 10x Genomics files do not say that they store columns.
@@ -87,7 +109,7 @@ class Hdf5Container(Container):
         return {part: item for part, item in items.items() if isinstance(item, Source)}
 
     def _item(self, node: Any, name: str) -> Item | None:
-        if isinstance(node, BrokenLink):
+        if isinstance(node, Unreadable):
             return node
         if isinstance(node, h5py.Group):
             item = self.group_item(node, name)
@@ -100,9 +122,9 @@ class Hdf5Container(Container):
             return "values of a type that NumPy lacks"
         return self.dataset_item(node, name)
 
-    def _broken_part(self, group: h5py.Group) -> BrokenLink | None:
+    def _broken_part(self, group: h5py.Group) -> Unreadable | None:
         nodes = (node_at(self.origin, group, part) for part in self.sparse_names if part in group)
-        return next((node for node in nodes if isinstance(node, BrokenLink)), None)
+        return next((node for node in nodes if isinstance(node, Unreadable)), None)
 
     def _walk(self, group: h5py.Group, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Item]]:
         """Each object once, however many links lead to it."""
@@ -118,12 +140,6 @@ class Hdf5Container(Container):
             else:
                 yield from self._walk(node, name + self.separator, seen)
 
-    def _doubts(self, dataset: h5py.Dataset, name: str) -> Iterator[str]:
-        if dataset.ndim > 1 and (writer := self._column_major_writer(dataset)):
-            yield f"{writer} stores the transpose of a matrix, so this file needs --transpose."
-        if "scale_factor" in dataset.attrs or "add_offset" in dataset.attrs:
-            yield f"{name!r} has a scale_factor or an add_offset, which was not applied."
-
     def _column_major_writer(self, dataset: h5py.Dataset) -> str | None:
         marks = {
             "Julia": self.origin.head.startswith(_JULIA_BANNERS),
@@ -134,16 +150,13 @@ class Hdf5Container(Container):
         return next((writer for writer, marked in marks.items() if marked), None)
 
 
-def open_container(origin: Origin) -> Container:
-    return Hdf5Container(origin)
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, np.ndarray) and value.size == 1:
-        value = value.item()
-    if isinstance(value, bytes):
-        return value.decode("utf-8", "replace")
-    return value if isinstance(value, str) else ""
+def _is_pandas_table(group: h5py.Group) -> bool:
+    """pandas keeps a block for each dtype, or else records whose order of columns is in a pickle."""
+    if "pandas_type" not in group.attrs:
+        return False
+    blocks = [group[key] for key in group if re.fullmatch(r"block\d+_values", as_text(key))]
+    numeric = [block for block in blocks if block.dtype.kind in "biufc" and "value_type" not in block.attrs]
+    return len(numeric) > 1 or "table" in group
 
 
 def _label(group: h5py.Group, names: tuple[str, ...]) -> Any:
@@ -155,3 +168,82 @@ def _label(group: h5py.Group, names: tuple[str, ...]) -> Any:
         if isinstance(node, h5py.Dataset) and node.size in (1, 2):
             return node[()]
     return None
+
+
+def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None) -> None:
+    """The library only lays the file out. The values go in by plain writes, from the host or the GPU."""
+    places: list[tuple[Any, int | None]] = []
+    with _editing(path, "w") as file:
+        for name, array in arrays.items():
+            if not is_sparse(array):
+                places.append((array, _reserve(file, name, array)))
+                continue
+            group = file.create_group(name)
+            group.attrs.update(
+                {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": array.shape}
+            )
+            places += [(part, _reserve(group, leaf, part)) for leaf, part in parts_of(array).items()]
+    for array, offset in places:
+        if offset is not None:
+            _write_values(path, array, offset)
+    if report is not None:
+        text = report()
+        with _editing(path, "r+") as file:
+            file[REPORT_NAME] = text
+
+
+def _reserve(group: h5py.Group, name: str, array: Any) -> int | None:
+    """Make a contiguous dataset with its room set aside but not written, and say where that room is."""
+    if not math.prod(array.shape):
+        group.create_dataset(name, array.shape, array.dtype)
+        return None
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    properties.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    return int(group.create_dataset(name, array.shape, array.dtype, dcpl=properties).id.get_offset())
+
+
+def _write_values(path: str, array: Any, offset: int) -> None:
+    if is_on_device(array):
+        array.write_into(path, offset)
+        return
+    array = np.atleast_1d(array)
+    step = max(_BLOCK_VALUES // (array.size // len(array)), 1)
+    with open(path, "r+b") as stream:
+        stream.seek(offset)
+        for start in range(0, len(array), step):
+            stream.write(array[start : start + step].ravel().view(np.uint8).data)
+
+
+@contextmanager
+def _editing(path: str, mode: str) -> Iterator[h5py.File]:
+    with _PatientFile(path, "w+" if mode == "w" else mode) as stream:
+        try:
+            with h5py.File(stream, mode) as file:
+                yield file
+        finally:
+            if stream.failure is not None:
+                raise stream.failure
+
+
+class _PatientFile(io.FileIO):
+    """Keeps a failed write for later. HDF5 cannot close a file after one, and may crash at exit."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error.with_traceback(None)
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error.with_traceback(None)
+            return size or 0

@@ -5,12 +5,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from cusolve_cli.files.container import Container, Item
-from cusolve_cli.files.deferred import DeferredSource
-from cusolve_cli.files.hdf5.dataset import DatasetSource, numeric_dtype
-from cusolve_cli.files.hdf5.reader import Hdf5Container, as_text
-from cusolve_cli.files.matlab.conventions import NUMERIC_CLASSES, stack_warnings
-from cusolve_cli.files.origin import Origin
+from cusolve_cli.files.arrays import DeferredSource
+from cusolve_cli.files.container import Item
+from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype
+from cusolve_cli.files.hdf5.groups import Hdf5Container
+from cusolve_cli.files.matlab import NUMERIC_CLASSES, stack_warnings
 from cusolve_cli.sources import ArraySource, Header, Source
 
 
@@ -46,7 +45,7 @@ class Matlab73Container(Hdf5Container):
             dtype = np.dtype(bool)
         entries = group["data"].size if "data" in parts else 0
         header = Header(self.origin.name, "mat", (rows, group["jc"].size - 1), dtype, name, entries)
-        return DeferredSource(header, lambda warnings: self._assemble(header, parts, warnings))
+        return DeferredSource(self.origin, header, lambda warnings: self._assemble(header, parts, warnings))
 
     def _empty(self, dataset: h5py.Dataset, name: str, dtype: np.dtype[Any]) -> Item:
         """An empty array's dataset holds its shape."""
@@ -65,7 +64,3 @@ class Matlab73Container(Hdf5Container):
         warnings += [warning for part in parts.values() for warning in part.warnings]
         values = values.astype(header.dtype, copy=False)
         return assembly.from_compressed(self.origin, "csc", header.shape, pointers, rows, values)
-
-
-def open_container(origin: Origin) -> Container:
-    return Matlab73Container(origin)

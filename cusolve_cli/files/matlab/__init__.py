@@ -1,1 +1,0 @@
-"""MATLAB's .mat files, whose versions are three different formats."""
