@@ -112,8 +112,8 @@ class _Lines:
         rows = rows[len(headings) :] or rows[-1:]
         self.warnings = [f"{origin.label}: {skipped_heading(row)}" for row in headings]
         self.sizes: list[int] = []
-        top, *below = (list(filter(None, row.cells)) for row in rows[:2])
-        if below and 1 < len(top) < len(below[0]) < 5 and all(map(is_whole, top)):
+        top, *below = (row.cells for row in rows[:2])
+        if below and 1 < len(top) < len(trimmed(below[0])) < 5 and all(map(is_whole, top)):
             self.sizes = list(map(int, top))
             self.warnings.append(f"{origin.label}: skipped line {rows.pop(0).line}, which gives the size.")
         self.first = first = rows[0]

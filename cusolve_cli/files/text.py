@@ -82,7 +82,8 @@ def text_blocks(origin: Origin) -> Iterator[tuple[int, str]]:
 
 def lines_of(block: str, line: int, idle: str = BLANK_LINES) -> Iterator[tuple[int, str]]:
     """Each line of a block and its number, less those that `idle` matches, of which there may be millions."""
-    if block.isspace():
+    is_mostly_line_ends = 8 * block.count("\n", 0, _PROBE_BYTES) > _PROBE_BYTES
+    if block.isspace() or (is_mostly_line_ends and _is_all_idle(block, idle)):
         return
     for match in re.finditer(rf"(?:{idle}){{1,1000}}|(.*)\n", block):
         if match[1] is None:
@@ -90,6 +91,10 @@ def lines_of(block: str, line: int, idle: str = BLANK_LINES) -> Iterator[tuple[i
         else:
             yield line, match[1]
             line += 1
+
+
+def _is_all_idle(block: str, idle: str) -> bool:
+    return all(re.fullmatch(idle, text + "\n") for text in set(block.split("\n")))
 
 
 def numbered_lines(origin: Origin, idle: str = BLANK_LINES) -> Iterator[tuple[int, str]]:

@@ -113,6 +113,7 @@ def test_an_abaqus_mass_that_lacks_rows_is_fitted_to_the_stiffness(tmp_path):
         ("triplets", "1 -1 2\n", "line 1: column 2 holds '-1'"),
         ("triplets", "1 nan 2\n", "line 1: column 2 holds 'nan'"),
         ("triplets", "1 1 2\n2 2\n", "line 2"),
+        ("triplets", "2,2,\n1,1,3\n", "line 1"),
         ("triplets", "x 1 2\n2 2 3\n", "line 1"),
         ("triplets", "2 2 3\n1 1 2 0\n", "cut short"),
         ("triplets", ABAQUS, "line 1: .* is not `row column value`"),

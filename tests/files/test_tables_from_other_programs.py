@@ -33,6 +33,7 @@ DRESSED = {
     "pandas, truths": ("x,a,b\n1.5,True,False\n3,False,True\n", [[1.5, 1, 0], [3, 0, 1]], 1),
     "R, truths": ('"","a","x"\n"1",TRUE,2\n"2",FALSE,4\n', [[1, 2], [0, 4]], 2),
     "Excel, truths": ("WAHR;1,5\nFALSCH;2\n", [[1, 1.5], [0, 2]], 0),
+    "one column below a title": ('Loads\n""\nx\n1.5\n3\n', [1.5, 3], 3),
     "truths alone": ("true false\nfalse true\n", [[1, 0], [0, 1]], 0),
     "truths as names": ("False,True\n1.5,2\n3,4\n", SQUARE, 1),
     "runs of tabs": ("1.5\t\t2\n3.0000000\t4\n", SQUARE, 0),
@@ -150,6 +151,8 @@ def test_a_blank_triangle_is_read_under_the_fill_that_the_refusal_names(tmp_path
     [
         ("lower", "4,,,\n1,,,\n2,3,6,\n7,8,9,5\n", 2),
         ("lower", "4,,\n1,,5\n2,3,6\n", 2),
+        ("lower", ",a,b,c,d\na,NA,,,\nb,1.5,5,,\nc,2,3,6,\nd,7,8,9,5\n", 2),
+        ("lower", "4,,\n1,5,\n2,3,6\n7,8,6\n", 4),
         ("lower", "1.5 5\n2 3 6\n", 2),
         ("upper", "4,1,,7\n,5,3,8\n,,6,9\n,,,5\n", 1),
     ],

@@ -154,7 +154,12 @@ def find_layout(origin: Origin, sample: Sample) -> Layout:
     if delimiter == TAB_RUNS and len({len(split_cells(row.text, "\t")) for row in rows}) == 1:
         notes.append("runs of tabs are read as one. If they hold missing values, fill those in.")
     # A quoted nothing is how a table of one column shows a missing value.
-    if layout.width == 1 and (gaps := [line for line, text in sample if text.strip() == '""']):
+    gaps = [
+        line
+        for line, text in sample
+        if text.strip() == '""' and line > (headings[-1].line if headings else 0)
+    ]
+    if layout.width == 1 and gaps:
         raise origin.invalid(f"column 1 {MISSING_VALUE}", gaps[0])
     layout.warnings[:0] = notes
     layout.size_line, layout.names = size_line, names

@@ -111,13 +111,13 @@ def read_triangle(origin: Origin, sample: Sample, is_expected: bool) -> tuple[Ar
     """A square table with one triangle blank or absent: its matrix, the side that it has, and warnings."""
     delimiter = choose_delimiter([text for _, text in sample])[0].replace(TAB_RUNS, "\t")
     last = [len(_number_columns(split_cells(text, delimiter))) for _, text in sample[-2:]]
-    if abs(step := last[-1] - last[0]) != 1:
+    if abs(step := last[-1] - last[0]) != 1 and not is_expected:
         return None
     # The triangle is the last lines, as far up as each has one number more or less than the next.
     lines = list(numbered_lines(origin, IDLE_LINES))
     counts = [len(_number_columns(split_cells(text, delimiter))) for _, text in lines]
     top = len(lines) - 1
-    while top and counts[top - 1] == counts[top] - step > 0:
+    while top and abs(step) == 1 and counts[top - 1] == counts[top] - step > 0:
         top -= 1
     # With an index, the shortest row has two numbers.
     order, extra = len(lines) - top, min(counts[top:]) - 1
@@ -133,9 +133,10 @@ def read_triangle(origin: Origin, sample: Sample, is_expected: bool) -> tuple[Ar
     is_in_line = delimiter == " " or set(np.diff(starts)) in ({0}, {max(-step, 0)})
     is_whole_triangle = order > 1 and (extra == 0 or (extra == 1 and is_index)) and is_in_line
     if not (is_whole_triangle and all(_heads_triangle(row, order, labels) for row in headings)):
-        if is_expected and top and 3 * min(filter(None, counts)) <= max(counts):
+        if is_expected and len(set(counts) - {0}) > 2:
+            line, _ = lines[max(top - 1, 0) if order > 1 else -1]
             raise origin.invalid(
-                "its count of numbers does not fit the triangle below it.", lines[top - 1][0]
+                "its numbers do not fit one triangle, with the diagonal. Is one missing?", line
             )
         return None
 

@@ -177,7 +177,7 @@ def _blank_lines(layout: Layout, table: Numbers, rows: int) -> Iterator[int]:
         return
     for line, block in text_blocks(table.origin):
         at = 0
-        for blank in re.finditer(r'\n(?=(?:[^\S\n]|[,;|"])*\n)', "\n" + block):
+        for blank in re.finditer(r'\n(?=[ \t,;|"]*\n)', "\n" + block):
             line, at = line + block.count("\n", at, blank.start()), blank.start()
             if line >= table.last_line:
                 return
