@@ -55,8 +55,10 @@ def test_awkward_systems(device, way):
     judged, first = 0, 1000 + 2 * len(TROUBLES) * list(WAYS).index(way)
     for seed in [*CAUGHT.get(way, []), *range(first, first + 12)]:
         a, b = system(WAYS[way][0], seed)
+        # cusolverRf is for real matrices, and the GPU has no sparse least squares.
+        needs_cpu = way in ("sparse tall", "sparse wide") or ("refactor" in way and a.dtype.kind == "c")
         try:
-            result = solve_by(way, a, b, "cpu" if way in ("sparse tall", "sparse wide") else device, seed)
+            result = solve_by(way, a, b, "cpu" if needs_cpu else device, seed)
         except (FailedError, InvalidInputError):
             continue
         report = result.report
