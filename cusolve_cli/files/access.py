@@ -9,6 +9,7 @@ from cusolve_cli.files.formats import (
     TABLE,
     WRITTEN,
     Format,
+    Holds,
     StrPath,
     detect_format,
     has_hdf5_signature,
@@ -86,7 +87,7 @@ def looks_like_matrix(path: StrPath) -> bool:
     try:
         origin = Origin(path, path)
         format = detect_format(origin)
-    except (CusolveError, OSError):
+    except (CusolveError, OSError):  # Nothing shows that it is a matrix.
         return False
     if format.name == "npz":
         return b".npy" in origin.head[:512]
@@ -117,14 +118,14 @@ def write_array(path: StrPath, format: str, array: Any) -> None:
         name = "" if format == "npz" and hasattr(array, "nnz") else _DEFAULT_NAME
         write_container(path, format, {name: array})
     else:
-        imported(str(WRITTEN[format].writer))(os.fspath(path), array)
+        imported(WRITTEN[format].writer)(os.fspath(path), array)
 
 
 def write_container(
     path: StrPath, format: str, arrays: Mapping[str, Any], report: Callable[[], str] | None = None
 ) -> None:
     """Several arrays as one h5, npz or mat file. The report is asked for once the arrays are written."""
-    imported(str(WRITTEN[format].writer))(os.fspath(path), arrays, report)
+    imported(WRITTEN[format].writer)(os.fspath(path), arrays, report)
 
 
 def write_text(stream: IO[str], array: Any) -> None:
@@ -134,7 +135,7 @@ def write_text(stream: IO[str], array: Any) -> None:
 
 def require_holds(format: str, shape: tuple[int, ...]) -> None:
     """Refuse an array that the format has no room for. Ask before the work, where the shape is known."""
-    if format in WRITTEN and not WRITTEN[format].holds_stacks and len(shape) > 2:
+    if format in WRITTEN and Holds.STACKS not in WRITTEN[format].holds and len(shape) > 2:
         raise UnavailableError(
             f"A stack of shape {tuple(shape)} cannot be written as {format}, which holds one matrix. "
             "Use npy, h5, npz or mat."

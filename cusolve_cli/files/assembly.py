@@ -1,4 +1,4 @@
-"""Build the canonical sparse matrix from what a file stores, trusting none of its indices."""
+"""Assemble the canonical sparse matrix from what a file stores, trusting none of its indices."""
 
 from typing import Any
 

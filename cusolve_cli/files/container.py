@@ -37,6 +37,8 @@ Item = Source | Unreadable | str
 
 
 class Container(ABC):
+    """A file of named arrays. A format lists its items, and this class finds the one that is meant."""
+
     separator = "/"
 
     def __init__(self, origin: Origin) -> None:

@@ -22,6 +22,7 @@ from cusolve_cli.files.formats import (
     COMPRESSION_SUFFIXES,
     CONTAINER_FORMATS,
     WRITTEN,
+    Holds,
     format_of_suffix,
     split_spec,
     suffix_of,
@@ -86,9 +87,8 @@ def convert(spec: str, target: Target, dataset: str | None, reading: Reading, fo
         where = "to standard output" if target.path == "-" else target.path
         cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
         raise UnavailableError(f"Cannot write {where}: {cause or error}. Give another output.") from error
-    return Written(
-        array.shape, is_sparse(array) and WRITTEN[target.format or "csv"].holds_sparse, source.warnings
-    )
+    stays_sparse = is_sparse(array) and Holds.SPARSE in WRITTEN[target.format or "csv"].holds
+    return Written(array.shape, stays_sparse, source.warnings)
 
 
 def _require_replaceable(input_path: str, dataset: str | None, path: str, force: bool) -> None:

@@ -1,4 +1,4 @@
-"""Sparse matrices as bare lines of text, which only --read-as tells from a table: triplets, and Abaqus's."""
+"""Triplets and Abaqus's export: sparse matrices as lines of text, read under --read-as."""
 
 import dataclasses
 import itertools
@@ -22,6 +22,8 @@ _DOFS_PER_NODE = 1000
 
 
 class AbaqusSource(ArraySource):
+    """A matrix that knows the node and the degree of freedom of each row."""
+
     keys: Array
     """For each row, its node times `_DOFS_PER_NODE` plus its degree of freedom. They ascend."""
 

@@ -1,5 +1,6 @@
 """The table of formats, and how a file's first bytes or its name point to one of them."""
 
+import enum
 import importlib
 import os
 import re
@@ -46,24 +47,38 @@ _NOT_MATRICES = {
 }
 
 
-class Format(NamedTuple):
-    """Its reader and writer are named as `module:function`, so that only those in use are imported."""
+class Holds(enum.Flag):
+    """What a format has room for, beyond one dense matrix."""
 
+    NAMES = enum.auto()
+    STACKS = enum.auto()
+    SPARSE = enum.auto()
+    ALL = NAMES | STACKS | SPARSE
+
+
+class Format(NamedTuple):
     name: str
     """As --format, --read-as and the reports have it. The versions of a format share one."""
     recognizes: Callable[[Origin], object] | None
-    """Whether a file is of this format. None for one that only --read-as can choose."""
+    """Tells whether a file is of this format. None for one that its content cannot show."""
     reader: str
-    """Takes an `Origin` and a `Reading`, and gives a `Source`. A container's takes the `Origin` alone."""
-    writer: str | None = None
+    """`module:name`, imported on use. It takes an `Origin` and a `Reading`, and returns a `Source`. Where the
+    format holds names, it is a `Container`."""
+    holds: Holds
     suffixes: tuple[str, ...] = ()
-    """Those that choose it for an output."""
-    is_container: bool = False
-    holds_stacks: bool = True
-    holds_sparse: bool = True
+    """Those that choose it for an output. With any, the reader's module also has a function `write`."""
+
+    @property
+    def is_container(self) -> bool:
+        return Holds.NAMES in self.holds
+
+    @property
+    def writer(self) -> str:
+        return self.reader.split(":")[0] + ":write"
 
 
 def imported(name: str) -> Any:
+    """What `module:name` names in this package. A .npy job thus imports no other format, and no SciPy."""
     module, function = name.split(":")
     return getattr(importlib.import_module(f"cusolve_cli.files.{module}"), function)
 
@@ -119,50 +134,21 @@ def _is_matlab4(origin: Origin) -> bool:
 
 
 # A file is of the first format that recognizes it. Text of no other format is a table.
-TABLE = Format(
-    "csv",
-    None,
-    "delimited.table:read",
-    "delimited.table:write",
-    (".csv",),
-    holds_stacks=False,
-    holds_sparse=False,
-)
 FORMATS = (
-    Format("npy", _starts_with(NPY_SIGNATURE), "npy:read", "npy:write", (".npy",), holds_sparse=False),
-    Format(
-        "npz",
-        _starts_with(b"PK\x03\x04", b"PK\x05\x06"),
-        "npz:NpzContainer",
-        "npz:write",
-        (".npz",),
-        is_container=True,
-    ),
-    Format("mat", _is_matlab73, "matlab73:Matlab73Container", is_container=True),
-    Format(
-        "h5",
-        has_hdf5_signature,
-        "hdf5.groups:Hdf5Container",
-        "hdf5.groups:write",
-        (".h5", ".hdf5"),
-        is_container=True,
-    ),
-    Format("mat", _is_matlab5, "matlab:Matlab5Container", "matlab:write", (".mat",), is_container=True),
-    Format("mat", _is_matlab4, "matlab:Matlab4Container", is_container=True),
-    Format(
-        "mtx",
-        _text_has(MATRIX_MARKET_BANNER),
-        "matrix_market:read",
-        "matrix_market:write",
-        (".mtx",),
-        holds_stacks=False,
-    ),
-    Format("hb", _text_has(_HARWELL_BOEING_HEADER), "harwell_boeing:read"),
-    Format("triplets", None, "coordinates:read_triplets"),
-    Format("abaqus", None, "coordinates:read_abaqus"),
-    TABLE,
+    Format("npy", _starts_with(NPY_SIGNATURE), "npy:read", Holds.STACKS, (".npy",)),
+    Format("mat", _is_matlab73, "matlab73:Matlab73Container", Holds.ALL),
+    Format("h5", has_hdf5_signature, "hdf5.groups:Hdf5Container", Holds.ALL, (".h5", ".hdf5")),
+    Format("npz", _starts_with(b"PK\x03\x04", b"PK\x05\x06"), "npz:NpzContainer", Holds.ALL, (".npz",)),
+    Format("mat", _is_matlab5, "matlab:Matlab5Container", Holds.ALL, (".mat",)),
+    Format("mat", _is_matlab4, "matlab:Matlab4Container", Holds.NAMES | Holds.SPARSE),
+    Format("mtx", _text_has(MATRIX_MARKET_BANNER), "matrix_market:read", Holds.SPARSE, (".mtx",)),
+    Format("hb", _text_has(_HARWELL_BOEING_HEADER), "harwell_boeing:read", Holds.SPARSE),
+    Format("triplets", None, "coordinates:read_triplets", Holds.SPARSE),
+    Format("abaqus", None, "coordinates:read_abaqus", Holds.SPARSE),
+    Format("csv", None, "delimited.table:read", Holds(0), (".csv",)),
 )
-WRITTEN = {format.name: format for format in FORMATS if format.writer}
+TABLE = FORMATS[-1]
+WRITTEN = {format.name: format for format in FORMATS if format.suffixes}
 CONTAINER_FORMATS = tuple(name for name, format in WRITTEN.items() if format.is_container)
 READ_AS = tuple(format.name for format in FORMATS if format.recognizes is None and format is not TABLE)
 _WRITTEN_SUFFIXES = {suffix: format.name for format in FORMATS for suffix in format.suffixes}

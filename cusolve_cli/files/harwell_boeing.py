@@ -28,7 +28,7 @@ _FORMAT_ROLES = ("pointers", "indices", "values", "right-hand side")
 _SYMMETRIES = {"s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
 
 
-class FieldFormat(NamedTuple):
+class _FieldFormat(NamedTuple):
     text: str
     per_line: int
     width: int
@@ -37,24 +37,26 @@ class FieldFormat(NamedTuple):
     scale: int
 
 
-def parse_format(text: str) -> FieldFormat | None:
+def _parse_format(text: str) -> _FieldFormat | None:
     match = _FORMAT.fullmatch(text.upper().replace(" ", ""))
     if match is None:
         return None
     number = {name: int(value or 0) for name, value in match.groupdict().items() if name != "letter"}
     width = number["gap"] + number["width"] + number["tail"]
     scale = number["scale"] or number["inner_scale"]
-    return FieldFormat(text, number["repeat"] or 1, width, match["letter"], number["decimals"], scale)
+    return _FieldFormat(text, number["repeat"] or 1, width, match["letter"], number["decimals"], scale)
 
 
-class FieldReader:
+class _FieldReader:
+    """Reads numbers in fixed-width fields, as a format such as (16I5) or (1P,5D16.9) lays them out."""
+
     def __init__(self, origin: Origin, lines: Iterator[tuple[int, str]], warnings: list[str]) -> None:
         self.origin = origin
         self.lines = lines
         self.warnings = warnings
         self.doubted = False
 
-    def read(self, layout: FieldFormat, count: int, what: str) -> Array:
+    def read(self, layout: _FieldFormat, count: int, what: str) -> Array:
         """The next `count` numbers, which start on a new line."""
         numbers: array[Any] = array("q" if layout.letter == "I" else "d")
         while len(numbers) < count:
@@ -69,7 +71,7 @@ class FieldReader:
             )
         return np.array(numbers)
 
-    def _fields(self, text: str, layout: FieldFormat, wanted: int, line: int, what: str) -> list[Any]:
+    def _fields(self, text: str, layout: _FieldFormat, wanted: int, line: int, what: str) -> list[Any]:
         # Many writers ignore the widths that they declare, so spaces count first.
         words = text.split()
         numbers = [_number(word, layout) for word in words]
@@ -85,7 +87,7 @@ class FieldReader:
         return numbers
 
     def _doubt_implied_scale(
-        self, words: list[str], numbers: list[Any], layout: FieldFormat, line: int
+        self, words: list[str], numbers: list[Any], layout: _FieldFormat, line: int
     ) -> None:
         """Fortran would rescale these, and C readers would not. Their writers nearly always meant C's way."""
         for word, number in zip(words, numbers, strict=True):
@@ -100,7 +102,7 @@ class FieldReader:
                 return
 
 
-def _plain_words(text: str, layout: FieldFormat, wanted: int) -> list[Any] | None:
+def _plain_words(text: str, layout: _FieldFormat, wanted: int) -> list[Any] | None:
     """The quick way, for a line of ordinary numbers with spaces between them."""
     words = text.replace("D", "E").split()
     if len(words) != wanted or layout.scale or _NOT_PLAIN.search(" ".join(words)):
@@ -113,7 +115,7 @@ def _plain_words(text: str, layout: FieldFormat, wanted: int) -> list[Any] | Non
         return None
 
 
-def _number(word: str, layout: FieldFormat) -> float | None:
+def _number(word: str, layout: _FieldFormat) -> float | None:
     if layout.letter == "I":
         return int(word) if re.fullmatch(r"[+-]?[0-9]{1,18}", word) else None
     # Old compilers wrote a blank for an exponent's plus sign.
@@ -124,6 +126,8 @@ def _number(word: str, layout: FieldFormat) -> float | None:
 
 
 class _File:
+    """Parses the header at once, and the matrix or its right-hand side when asked."""
+
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
         lines = list(itertools.islice(numbered_lines(self.origin), 5))
@@ -194,11 +198,11 @@ class _File:
         np.add.at(dense, places, self._values(reader, layout, stored, "right-hand side values"))
         return dense
 
-    def _past_matrix(self, warnings: list[str]) -> tuple[FieldReader, tuple[Array, Array, Array]]:
+    def _past_matrix(self, warnings: list[str]) -> tuple[_FieldReader, tuple[Array, Array, Array]]:
         lines = itertools.dropwhile(
             lambda numbered: numbered[0] <= self.header_end, numbered_lines(self.origin)
         )
-        reader = FieldReader(self.origin, lines, warnings)
+        reader = _FieldReader(self.origin, lines, warnings)
         rows, columns = self._places(reader, self.shape, self.count)
         if self.field == "p" or not self.count:
             return reader, (rows, columns, np.ones(self.count, self.dtype))
@@ -209,7 +213,7 @@ class _File:
                 raise self.origin.invalid(f"its type says integer, but it holds {values[whole.argmin()]}.")
         return reader, (rows, columns, values.astype(self.dtype, copy=False))
 
-    def _places(self, reader: FieldReader, shape: tuple[int, ...], count: int) -> tuple[Array, Array]:
+    def _places(self, reader: _FieldReader, shape: tuple[int, ...], count: int) -> tuple[Array, Array]:
         pointers = reader.read(self._format("pointers"), shape[1] + 1, "column pointers")
         if pointers[0] != 1 or pointers[-1] != count + 1 or np.any(np.diff(pointers) < 0):
             raise self.origin.invalid(
@@ -225,16 +229,16 @@ class _File:
         index = assembly.index_dtype(*shape)
         return (rows - 1).astype(index), np.repeat(np.arange(shape[1], dtype=index), np.diff(pointers))
 
-    def _values(self, reader: FieldReader, layout: FieldFormat, count: int, what: str) -> Array:
+    def _values(self, reader: _FieldReader, layout: _FieldFormat, count: int, what: str) -> Array:
         if self.field != "c":
             return reader.read(layout, count, what)
         return reader.read(layout, 2 * count, f"parts of complex {what}").astype(float).view(complex)
 
-    def _format(self, role: str) -> FieldFormat:
+    def _format(self, role: str) -> _FieldFormat:
         position = _FORMAT_ROLES.index(role)
         if position >= len(self.formats):
             raise self.origin.invalid(f"there is no Fortran format for the {role}.", self.formats_line)
-        layout = parse_format(self.formats[position])
+        layout = _parse_format(self.formats[position])
         if layout is None or (position < 2 and layout.letter != "I"):
             raise self.origin.invalid(
                 f"{quoted(self.formats[position])} is no Fortran format for the {role}. "

@@ -52,12 +52,12 @@ NUMERIC_CLASSES = {
 }
 _DTYPES = dict(zip(range(6, 16), NUMERIC_CLASSES.values(), strict=False))
 # MATLAB has no one-dimensional arrays, so cusolve lists its vectors in the free text that opens the file.
-OWN_BANNER = b"MATLAB 5.0 MAT-file, written by cusolve. Vectors:"
-BANNER_BYTES = 116
+_OWN_BANNER = b"MATLAB 5.0 MAT-file, written by cusolve. Vectors:"
+_BANNER_BYTES = 116
 _LARGEST_VARIABLE_BYTES = 2**31 - 1024
 
 
-class Elements:
+class _Elements:
     """One variable of the file. A damaged one raises ValueError or zlib.error."""
 
     def __init__(self, file: IO[bytes], offset: int, order: str) -> None:
@@ -178,7 +178,7 @@ class Matlab5Container(Container):
         offset = _HEADER_BYTES
         with self._file() as file:
             while offset < self.origin.size:
-                elements = Elements(file, offset, self.order)
+                elements = _Elements(file, offset, self.order)
                 if elements.file_end > self.origin.size:
                     raise ValueError(f"a variable ends at byte {elements.file_end} of {self.origin.size}")
                 if variables := list(_walk(elements, offset, None)):
@@ -194,7 +194,7 @@ class Matlab5Container(Container):
             return DeferredSource(self.origin, header, lambda _: self._read_sparse(variable))
         if variable.code not in _DTYPES:
             return f"{_OTHER_CLASSES.get(variable.code, 'a MATLAB object')}, not a numeric array"
-        if variable.name in own_vectors(self.origin) and shape[1:] == (1,):
+        if variable.name in _own_vectors(self.origin) and shape[1:] == (1,):
             shape = shape[:1]
         header = Header(self.origin.name, "mat", shape, variable.dtype, variable.name)
         source = DeferredSource(
@@ -229,14 +229,14 @@ class Matlab5Container(Container):
             yield file
 
     @contextmanager
-    def _at(self, variable: _Variable) -> Iterator[Elements]:
+    def _at(self, variable: _Variable) -> Iterator[_Elements]:
         with self._file() as file:
-            elements = Elements(file, variable.offset, self.order)
+            elements = _Elements(file, variable.offset, self.order)
             elements.move_to(variable.position)
             yield elements
 
 
-def _walk(elements: Elements, offset: int, field: str | None) -> Iterator[_Variable]:
+def _walk(elements: _Elements, offset: int, field: str | None) -> Iterator[_Variable]:
     """The array that starts here, or the fields of the struct that does."""
     flags, capacity = map(int, _integers(elements))
     shape = () if flags & 0xFF == _OPAQUE else tuple(map(int, _integers(elements)))
@@ -257,7 +257,7 @@ def _walk(elements: Elements, offset: int, field: str | None) -> Iterator[_Varia
             elements.move_to(end)
 
 
-def _values(elements: Elements, variable: _Variable, count: int, capacity: int) -> Array:
+def _values(elements: _Elements, variable: _Variable, count: int, capacity: int) -> Array:
     """MATLAB stores each part in the narrowest type that holds it, whatever the array's class."""
     parts = []
     for _ in range(2 if variable.flags & _COMPLEX_FLAG else 1):
@@ -272,7 +272,7 @@ def _values(elements: Elements, variable: _Variable, count: int, capacity: int) 
     return values
 
 
-def _integers(elements: Elements) -> Array:
+def _integers(elements: _Elements) -> Array:
     numbers = elements.next_array()
     if numbers.dtype.kind == "f":
         raise ValueError("a size is not a whole number")
@@ -317,14 +317,14 @@ class Matlab4Container(Container):
             yield name, ArraySource(array, header)
 
 
-def own_vectors(origin: Origin) -> list[str]:
-    if not origin.head.startswith(OWN_BANNER):
+def _own_vectors(origin: Origin) -> list[str]:
+    if not origin.head.startswith(_OWN_BANNER):
         return []
-    return origin.head[len(OWN_BANNER) : BANNER_BYTES].decode("ascii", "replace").split()
+    return origin.head[len(_OWN_BANNER) : _BANNER_BYTES].decode("ascii", "replace").split()
 
 
 def stack_warnings(origin: Origin, header: Header) -> list[str]:
-    if len(header.shape) < 3 or origin.head.startswith(OWN_BANNER):
+    if len(header.shape) < 3 or origin.head.startswith(_OWN_BANNER):
         return []
     return [
         f"{origin.label}: {header.dataset!r} is {shape_text(header.shape)}, and is read as {header.members} "
@@ -338,13 +338,13 @@ def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None
 
     for name, array in arrays.items():
         _require_fit(name, array)
-    banner = OWN_BANNER
+    banner = _OWN_BANNER
     for name, array in arrays.items():
-        if len(array.shape) == 1 and len(banner) + 1 + len(name) <= BANNER_BYTES:
+        if len(array.shape) == 1 and len(banner) + 1 + len(name) <= _BANNER_BYTES:
             banner += b" " + name.encode()
     with open(path, "wb") as stream:
         # The version, and the letters whose order shows the byte order. `savemat` adds to a begun file.
-        stream.write(banner.ljust(BANNER_BYTES) + bytes(8) + np.array([0x0100, 0x4D49], np.uint16).tobytes())
+        stream.write(banner.ljust(_BANNER_BYTES) + bytes(8) + np.array([0x0100, 0x4D49], np.uint16).tobytes())
         for name, array in arrays.items():
             scipy.io.savemat(stream, {name: _in_matlab_class(on_host(array))})
         if report is not None:

@@ -4,9 +4,11 @@ SciPy's fast parser reads the entries, but never from the file itself, since it 
 fed block by block: a block that is proved clean as it stands, and any other once it is parsed and rewritten.
 """
 
+import errno
 import functools
 import io
 import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -37,7 +39,7 @@ from cusolve_cli.files.text import (
 from cusolve_cli.sources import Header, Source
 
 # The format has no one-dimensional arrays, so this comment marks a column that was written from one.
-VECTOR_COMMENT = "% cusolve: a vector"
+_VECTOR_COMMENT = "% cusolve: a vector"
 _FIELD_DTYPES = {
     "real": "f8",
     "complex": "c16",
@@ -75,7 +77,7 @@ _BLOCK_ENTRIES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Banner:
+class _Banner:
     field: str
     symmetry: str | None
     shape: tuple[int, int]
@@ -96,21 +98,21 @@ class Banner:
         return {"pattern": 0, "complex": 2}.get(self.field, 1)
 
 
-def read_banner(origin: Origin) -> Banner:
+def _read_banner(origin: Origin) -> _Banner:
     words: list[str] = []
     is_vector = False
     for number, line in numbered_lines(origin, _IDLE_HEADING):
         if not words and (banner := MATRIX_MARKET_BANNER.match(line)):
             words = _banner_words(origin, banner[1], number)
-        elif content := without_comment(line):
+        elif content := _without_comment(line):
             if not words:
                 raise origin.invalid(f"{quoted(content)} stands before the %%MatrixMarket banner.", number)
             return _with_sizes(origin, words, content, number, is_vector)
-        is_vector |= line.strip() == VECTOR_COMMENT
+        is_vector |= line.strip() == _VECTOR_COMMENT
     raise origin.invalid("it ends before its size line. The file is cut short.")
 
 
-def without_comment(line: str) -> str:
+def _without_comment(line: str) -> str:
     content = line.partition("%")[0].strip()
     # A percent sign right after a number is no comment, and must not vanish.
     if content and line.lstrip()[len(content) :].startswith("%"):
@@ -139,7 +141,7 @@ def _banner_words(origin: Origin, text: str, line: int) -> list[str]:
     return words
 
 
-def _with_sizes(origin: Origin, words: list[str], text: str, line: int, is_vector: bool) -> Banner:
+def _with_sizes(origin: Origin, words: list[str], text: str, line: int, is_vector: bool) -> _Banner:
     kind, layout, field, symmetry = words
     parsed = [parse_integer(word) for word in text.split()]
     sizes = [size for size in parsed if size is not None and 0 <= size < 2**62]
@@ -163,10 +165,10 @@ def _with_sizes(origin: Origin, words: list[str], text: str, line: int, is_vecto
     count = sizes[2] if indices else stored.get(symmetry, rows * (rows + 1) // 2)
     declared = None if symmetry == "general" else symmetry
     is_vector = is_vector and columns == 1 and not indices
-    return Banner(field, declared, (rows, columns), indices, count, line, is_vector)
+    return _Banner(field, declared, (rows, columns), indices, count, line, is_vector)
 
 
-class Entries(NamedTuple):
+class _Entries(NamedTuple):
     """Indices count from 0, and are empty in the array format."""
 
     rows: Array
@@ -181,22 +183,22 @@ class _Clean(NamedTuple):
     """Which numbers have a minus, if one is a -0 in an array: SciPy adds those to 0, and so loses it."""
 
 
-def read_entries(origin: Origin, banner: Banner) -> Entries:
+def _read_entries(origin: Origin, banner: _Banner) -> _Entries:
     """As many as the size line declares, or all of a symmetric array that is stored whole."""
     feed = _Feed(origin, banner, banner.count)
     entries = feed.parse()
     if banner.symmetry and not banner.indices and banner.count != feed.found == banner.shape[0] ** 2:
         entries = _Feed(origin, banner, feed.found).parse()
     if entries is None:
-        raise wrong_count(origin, banner, feed.found)
+        raise _wrong_count(origin, banner, feed.found)
     return entries
 
 
-def count_entries(origin: Origin, banner: Banner) -> int:
+def _count_entries(origin: Origin, banner: _Banner) -> int:
     return sum(block.entries for block in _clean_blocks(origin, banner))
 
 
-def wrong_count(origin: Origin, banner: Banner, found: int) -> InvalidInputError:
+def _wrong_count(origin: Origin, banner: _Banner, found: int) -> InvalidInputError:
     cause = "The file is cut short, or its" if found < banner.count else "Its"
     return origin.invalid(
         f"{banner.count} entries are declared, and {found} were found. {cause} size line is wrong.",
@@ -207,7 +209,7 @@ def wrong_count(origin: Origin, banner: Banner, found: int) -> InvalidInputError
 class _Feed:
     """The stream that SciPy reads. Its threads parse some blocks while ours screen the next."""
 
-    def __init__(self, origin: Origin, banner: Banner, count: int) -> None:
+    def __init__(self, origin: Origin, banner: _Banner, count: int) -> None:
         self.origin = origin
         self.banner = banner
         self.count = count
@@ -217,29 +219,33 @@ class _Feed:
         self.signs: list[tuple[int, Array]] = []
         """For each block of an array that has a -0: how many numbers precede it, and which have a minus."""
 
-    def parse(self) -> Entries | None:
+    def parse(self) -> _Entries | None:
         """None if the file has another number of entries."""
         nothing = np.empty(0, np.int32)
         if not self.count or 0 in self.banner.shape:
             self.found = sum(block.entries for block in _clean_blocks(self.origin, self.banner, trusted=0))
-            empty = Entries(nothing, nothing, np.empty(0, self.banner.dtype))
+            empty = _Entries(nothing, nothing, np.empty(0, self.banner.dtype))
             return empty if self.found == self.count else None
         try:
             parsed = scipy.io.mmread(self, spmatrix=False)
         except (ValueError, OverflowError) as error:
             self._explain(error)
             return None
+        except RuntimeError as error:
+            if str(error) != os.strerror(errno.EAGAIN):
+                raise
+            raise MemoryError from error  # There was no room for a thread's stack.
         if self.fault is not None:
             raise self.fault
         if self.found != self.count:
             return None
         if self.banner.indices:
-            return Entries(parsed.row, parsed.col, parsed.data)
+            return _Entries(parsed.row, parsed.col, parsed.data)
         values = parsed.ravel()
         for start, signs in self.signs:
             numbers = values.view(np.float64)[start : start + signs.size]
             np.copysign(numbers, -1.0, out=numbers, where=signs)
-        return Entries(nothing, nothing, values)
+        return _Entries(nothing, nothing, values)
 
     def read(self, size: int = -1) -> bytes:
         """A whole block, whatever size is asked for: SciPy takes it, and saves a thousand calls."""
@@ -275,7 +281,7 @@ class _Feed:
             raise self.origin.invalid(f"its entries cannot be read ({error}).") from error
 
 
-def _clean_blocks(origin: Origin, banner: Banner, trusted: int = 2**63) -> Iterator[_Clean]:
+def _clean_blocks(origin: Origin, banner: _Banner, trusted: int = 2**63) -> Iterator[_Clean]:
     """Blocks of clean lines. Past `trusted` entries every line is parsed strictly."""
     screen = Screen(banner.indices, banner.numbers, whole=banner.field == "integer")
     if banner.indices == 1 or banner.field == "unsigned-integer":
@@ -284,7 +290,7 @@ def _clean_blocks(origin: Origin, banner: Banner, trusted: int = 2**63) -> Itera
     spread = map if origin.head_is_whole or _screening_threads() == 1 else map_in_order
     for block, lines, clean in spread(functools.partial(_screened, screen), _body_readers(origin, banner)):
         if clean is None or clean.entries > trusted:
-            text = rewritten(origin, banner, block, line)
+            text = _rewritten(origin, banner, block, line)
             loses_signs = not banner.indices and banner.dtype.kind in "fc" and b"-0.0" in text
             clean = _Clean(text, text.count(b"\n"), _minus_signs(text) if loses_signs else None)
         trusted -= clean.entries
@@ -297,7 +303,7 @@ def _screening_threads() -> int:
     return thread_count() if thread_count() >= _FEWEST_CORES_FOR_THREADS else 1
 
 
-def _body_readers(origin: Origin, banner: Banner) -> Iterator[Callable[[], bytes]]:
+def _body_readers(origin: Origin, banner: _Banner) -> Iterator[Callable[[], bytes]]:
     readers = block_readers(origin, _screening_threads())
     heading = banner.size_line
     for read in readers:
@@ -338,7 +344,7 @@ def _tidied(block: bytes) -> bytes:
 
 
 def read(origin: Origin, reading: Reading) -> Source:
-    banner = read_banner(origin)
+    banner = _read_banner(origin)
     shortest = 2 * banner.count * (banner.indices + banner.numbers)
     if not origin.compression and shortest > origin.size:
         if origin.size > _COUNTED_BYTES:
@@ -346,7 +352,7 @@ def read(origin: Origin, reading: Reading) -> Source:
                 f"{banner.count} entries are declared, and its {origin.size} bytes cannot hold them. "
                 "The file is cut short, or its size line is wrong."
             )
-        raise wrong_count(origin, banner, count_entries(origin, banner))
+        raise _wrong_count(origin, banner, _count_entries(origin, banner))
     entries = banner.count * (2 if banner.symmetry else 1) if banner.indices else None
     shape = banner.shape[:1] if banner.is_vector else banner.shape
     header = Header(origin.name, "mtx", shape, banner.dtype, entries=entries, symmetry=banner.symmetry)
@@ -358,20 +364,20 @@ def read(origin: Origin, reading: Reading) -> Source:
     return source
 
 
-def _read_sparse(origin: Origin, banner: Banner, warnings: list[str]) -> Any:
+def _read_sparse(origin: Origin, banner: _Banner, warnings: list[str]) -> Any:
     assembly.require_room(origin, banner.shape, banner.count * (3 if banner.symmetry else 1), banner.dtype)
-    entries = read_entries(origin, banner)
+    entries = _read_entries(origin, banner)
     if banner.field == "pattern":  # A place that is named twice still holds a 1.
         places = assembly.from_entries(origin, banner.shape, entries, None, []).tocoo()
-        entries = Entries(places.row, places.col, np.ones(places.nnz))
+        entries = _Entries(places.row, places.col, np.ones(places.nnz))
     return assembly.from_entries(origin, banner.shape, entries, banner.symmetry, warnings)
 
 
-def _read_dense(origin: Origin, banner: Banner) -> Array:
+def _read_dense(origin: Origin, banner: _Banner) -> Array:
     size = math.prod(banner.shape)
     copies = 2 if banner.symmetry else 1
     origin.require_memory(copies * size * banner.dtype.itemsize, f"a {shape_text(banner.shape)} matrix")
-    values = read_entries(origin, banner).values
+    values = _read_entries(origin, banner).values
     if banner.symmetry is None:
         return values.reshape(banner.shape, order="F")
     if values.size == banner.count:
@@ -398,19 +404,19 @@ def _from_triangle(values: Array, size: int, symmetry: str) -> Array:
     return matrix
 
 
-def rewritten(origin: Origin, banner: Banner, block: bytes, first_line: int) -> bytes:
+def _rewritten(origin: Origin, banner: _Banner, block: bytes, first_line: int) -> bytes:
     """The block's entries as clean lines. This is slow, but takes every spelling and names every fault."""
     lines = []
     for line, text in lines_of(decode(block), first_line, rf"{BLANK_LINES}|[^\S\n]*[%#].*\n"):
         try:
-            entries = _line_entries(without_comment(text).split(), banner)
+            entries = _line_entries(_without_comment(text).split(), banner)
         except ValueError as error:
             raise origin.invalid(str(error), line) from None
         lines += [" ".join(map(repr, entry)) + "\n" for entry in entries]
     return "".join(lines).encode()
 
 
-def _line_entries(words: list[str], banner: Banner) -> list[list[Any]]:
+def _line_entries(words: list[str], banner: _Banner) -> list[list[Any]]:
     width = banner.indices + banner.numbers
     # In one row or one column the order of the values is the same however they are laid out.
     if width == 1 and not banner.indices and 1 in banner.shape:
@@ -424,7 +430,7 @@ def _line_entries(words: list[str], banner: Banner) -> list[list[Any]]:
     return [[*place, *(_number(word, banner) for word in words[banner.indices :])]]
 
 
-def _index(word: str, axis: str, banner: Banner) -> int:
+def _index(word: str, axis: str, banner: _Banner) -> int:
     index = parse_integer(word)
     if index is None:
         raise ValueError(f"the {axis} index {quoted(word)} is not a whole number.")
@@ -437,7 +443,7 @@ def _index(word: str, axis: str, banner: Banner) -> int:
     return index
 
 
-def _number(word: str, banner: Banner) -> float:
+def _number(word: str, banner: _Banner) -> float:
     value = parse_real(word)
     if value is None:
         hint = " It has a decimal comma: write a point." if re.fullmatch(r"[+-]?\d*,\d\S*", word) else ""
@@ -451,7 +457,7 @@ def _number(word: str, banner: Banner) -> float:
     return whole
 
 
-def _wrong_width(words: list[str], banner: Banner) -> str:
+def _wrong_width(words: list[str], banner: _Banner) -> str:
     width = banner.indices + banner.numbers
     if not banner.indices and len(words) > width:
         return (
@@ -481,7 +487,7 @@ def write(path: str, array: Any) -> None:
     elif array.ndim == 2:
         head = f"array {field} general\n{array.shape[0]} {array.shape[1]}\n"
     else:
-        head = f"array {field} general\n{VECTOR_COMMENT}\n{array.size} 1\n"
+        head = f"array {field} general\n{_VECTOR_COMMENT}\n{array.size} 1\n"
     values = array.data if is_sparse(array) else array.ravel("F")
     with open(path, "wb") as stream:
         stream.write(f"%%MatrixMarket matrix {head}".encode())

@@ -82,7 +82,7 @@ class Origin:
             if self.compression is None:
                 yield stream
             else:
-                with unpacking(stream, self) as unpacked:
+                with _unpacking(stream, self) as unpacked:
                     yield unpacked
 
     def unpacked(self) -> "Origin":
@@ -213,7 +213,7 @@ def _unreadable(label: str, error: OSError) -> InvalidInputError:
 
 
 @contextmanager
-def unpacking(packed: IO[bytes], origin: Origin) -> Iterator[IO[bytes]]:
+def _unpacking(packed: IO[bytes], origin: Origin) -> Iterator[IO[bytes]]:
     import lzma
     import zlib
 
@@ -230,7 +230,7 @@ def refuse_swelling(origin: Origin) -> None:
     """Find a file that swells without end before a parser has spent time and memory on its start."""
     if origin.compression is None:
         return
-    with open(origin.path, "rb") as packed, unpacking(packed, origin) as stream:
+    with open(origin.path, "rb") as packed, _unpacking(packed, origin) as stream:
         produced = 0
         while block := stream.read(_STEP_BYTES):
             produced += len(block)

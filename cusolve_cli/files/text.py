@@ -25,11 +25,13 @@ _MOST_THREADS = 8
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
 UNSIGNED = r"(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[edq][+-]?[0-9]+)?|inf(?:inity)?|nan)"
 _REAL = re.compile(rf"[+-]?{UNSIGNED}", re.I | re.A)
 # Fortran drops the letter from an exponent of three digits.
 _BARE_EXPONENT = re.compile(r"([+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+))([+-][0-9]{3})")
 _EXPONENT_LETTERS = str.maketrans("dDqQ", "eeee")
+
 _TAIL_BYTES = 2048
 _FRACTION = re.compile(rb"\d*\.\d+(?:[edq][+-]?\d+)?|\d+,\d+(?:e[+-]?\d+)?(?=[;\t])", re.I)
 _LAST_NUMBER = re.compile(rb"[\d.]+(?:[edq][+-]?\d+)?\Z", re.I)
@@ -216,7 +218,10 @@ def parse_integer(text: str) -> int | None:
 
 
 def cut_number_warnings(origin: Origin) -> list[str]:
-    """People often leave out the last line end, but programs do not, and they write numbers of one length."""
+    """Warn of text that seems cut inside its last number, since that still parses.
+
+    People often leave out the last line end, but programs do not, and they write numbers of one length.
+    """
     if origin.compression:  # Its checksum tells if it is whole.
         return []
     with origin.open() as stream:

@@ -205,12 +205,12 @@ def test_a_closed_pipe_ends_quietly():
         assert child.stderr.read() == b""
 
 
-def test_npy_and_text_load_neither_scipy_nor_h5py():
+def test_npy_and_text_load_no_library_but_numpy():
     code = (
         "import sys; from cusolve_cli import files; assert 'numpy' not in sys.modules;"
         "files.write_array('B.npy', 'npy', files.open_matrix('A.npy').read());"
         "files.write_array('B.csv', 'csv', files.open_matrix('B.npy').read()); files.open_matrix('B.csv');"
-        "print(sorted({'scipy', 'h5py'} & set(sys.modules)))"
+        "print(sorted({'scipy', 'h5py', 'charset_normalizer'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True) == "[]\n"
 

@@ -25,13 +25,14 @@ from cusolve_cli.files.text import head_text, lines_of, numbered_lines
 _SAMPLE_LINES = 100
 _SAMPLE_CHARACTERS = 20_000
 _FEWEST_SAMPLE_LINES = 6
-SAMPLE_CELLS = 64
+_SAMPLE_CELLS = 64
 # Where two of them explain as many lines, the earlier wins: 1,5;2,5 has semicolons and decimal commas.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _SPACED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?")
 
 Sample = list[tuple[int, str]]
 """The number and the text of each line that is neither blank nor a comment."""
+
 _WORD = re.compile(r'[^\s,;|"]+')
 # R quotes names and never numbers. A spreadsheet quotes a number only if it has a comma.
 _QUOTED_NAME = re.compile(r'\s*"[^",]*"')
@@ -91,7 +92,7 @@ def _splits_into_numbers(text: str, delimiter: str) -> bool:
 
 def is_data(cells: list[str]) -> bool:
     """Numbers, with at most labels before and after them."""
-    inner = list(itertools.dropwhile(is_label, filter(None, cells[:SAMPLE_CELLS])))
+    inner = list(itertools.dropwhile(is_label, filter(None, cells[:_SAMPLE_CELLS])))
     while inner and is_label(inner[-1]):
         inner.pop()
     return bool(inner) and all(map(is_number, inner))
@@ -200,7 +201,7 @@ def _count_headings(rows: list[Row]) -> int:
             and all(is_truth(cell) or is_label(cell) for cell in filled)
         ):
             continue  # True and False name these columns.
-        if all(map(is_number, _WORD.findall(row.text)[:SAMPLE_CELLS])):
+        if all(map(is_number, _WORD.findall(row.text)[:_SAMPLE_CELLS])):
             return count
         if not any(map(is_number, filled)):
             spoilt = len(cells) == len(typical) and (

@@ -28,7 +28,7 @@ _MOST_DOFS = 32
 _LISTED_LINES = 8
 _COMPARED_PLACES = 1000
 # No rows can show the shape of an empty array, so a comment does.
-EMPTY_COMMENT = "# empty, of shape"
+_EMPTY_COMMENT = "# empty, of shape"
 
 
 def read(origin: Origin, reading: Reading) -> Source:
@@ -72,7 +72,7 @@ def _source(origin: Origin, values: Array, warnings: list[str]) -> Source:
 
 
 def _empty_array(origin: Origin) -> Array:
-    declared = re.fullmatch(rf"{EMPTY_COMMENT}((?: \d{{1,9}}){{1,2}})\s*", head_text(origin))
+    declared = re.fullmatch(rf"{_EMPTY_COMMENT}((?: \d{{1,9}}){{1,2}})\s*", head_text(origin))
     shape = tuple(map(int, declared[1].split())) if declared else ()
     if 0 not in shape:
         raise origin.invalid("it holds no numbers: every line is blank or a comment.")
@@ -212,7 +212,7 @@ def _may_start_with_size(layout: Layout, values: Array) -> bool:
 def write(path: str, array: Any) -> None:
     with open(path, "w", encoding="ascii", newline="") as stream:
         if 0 in array.shape:
-            print(EMPTY_COMMENT, *array.shape, file=stream)
+            print(_EMPTY_COMMENT, *array.shape, file=stream)
         write_rows(stream, array, ",")
 
 

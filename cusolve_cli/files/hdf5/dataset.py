@@ -11,7 +11,14 @@ import h5py
 import numpy as np
 
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.hdf5.links import DAMAGE, open_file, require_sources, unwritten, virtual_parts
+from cusolve_cli.files.hdf5.links import (
+    DAMAGE,
+    is_lock_failure,
+    open_file,
+    require_sources,
+    unwritten,
+    virtual_parts,
+)
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.sources import Header, RawLayout, Source
 
@@ -48,6 +55,10 @@ def opened(origin: Origin) -> Iterator[h5py.File]:
             file = stack.enter_context(open_file(source))
         except BlockingIOError:
             raise origin.invalid("another program has it open for writing. Close it there first.") from None
+        except OSError as error:
+            if not is_lock_failure(error):
+                raise
+            raise origin.invalid("its file system has no locks. Unset HDF5_USE_FILE_LOCKING.") from None
         yield file
 
 
@@ -86,6 +97,8 @@ class _Coding(NamedTuple):
 
 
 class DatasetSource(Source):
+    """Opens the file anew for each read, so that no handle outlives a job or crosses a fork."""
+
     def __init__(
         self, origin: Origin, dataset: h5py.Dataset, name: str, dtype: np.dtype[Any], matlab: bool
     ) -> None:

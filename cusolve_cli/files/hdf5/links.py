@@ -52,9 +52,14 @@ def open_file(source: Any) -> h5py.File:
     try:
         return h5py.File(source, "r")
     except OSError as error:
-        if isinstance(error, BlockingIOError) or not re.search(r"unable to lock|locking flag", str(error)):
+        if isinstance(error, BlockingIOError) or not is_lock_failure(error):
             raise
         return h5py.File(source, "r", locking=False)
+
+
+def is_lock_failure(error: OSError) -> bool:
+    """The second wording is for a file that this process already has open without a lock."""
+    return re.search("unable to lock|locking flag", str(error)) is not None
 
 
 def links_on(group: h5py.Group, location: str | bytes, most: int = _MOST_LINKS) -> Iterator[Link]:
