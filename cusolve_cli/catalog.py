@@ -45,7 +45,7 @@ METHODS = (
     Method("svd", "gesvdj", GPU, 7, 400, ("full", "energy", *_JACOBI)),
     Method("svd", "gesdd", CPU, 8, 60, ("full", "energy")),
     Method("svd", "subspace", BOTH, 2.5, 2, ("tol",), partial=True),
-    Method("eig", "syevd", BOTH, 6.2, 17, ("type",), needs="hermitian"),
+    Method("eig", "syevd", BOTH, 6.2, 17, ("type", "rcond"), needs="hermitian"),
     Method("eig", "syevj", GPU, 6, 200, ("type", *_JACOBI), needs="hermitian"),
     Method("eig", "geev", BOTH, 9, 150, ("type",), needs="square"),
     Method("eig", "lanczos", BOTH, 3, 3, ("tol",), needs="square", partial=True),

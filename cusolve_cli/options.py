@@ -22,6 +22,7 @@ PRECISIONS = {
 }
 FILLS = ("lower", "upper")
 CHECKS = ("auto", "full", "none")
+ORDERS = ("real", "modulus")
 UNIT_DIAGONALS = ("stored-l", "stored-u", "assumed-l", "assumed-u")
 DEFAULT_NEAR_COUNT = 6
 
@@ -31,7 +32,7 @@ _OWN_OPTIONS = {
     "svd": ("values_only", "full", "largest", "energy", "center", "tol", "max_sweeps", "no_sort"),
     "eig": (
         *("values_only", "mass", "type", "largest", "smallest", "near", "count"),
-        *("tol", "max_sweeps", "no_sort"),
+        *("by", "rcond", "tol", "max_sweeps", "no_sort"),
     ),
 }
 _SELECTIONS = ("largest", "smallest", "near", "energy")
@@ -40,6 +41,7 @@ _EXCLUSIVE = (
     ("full", "values_only"),
     ("full", "largest", "energy"),
     ("no_sort", *_SELECTIONS),
+    ("fill", "symmetrize"),
 )
 _REQUIRES = {"count": "near", "type": "mass", "no_conjugate": "fill"}
 
@@ -80,6 +82,8 @@ class Options:
     center: bool = False
     mass: bool = False
     type: int | None = None
+    by: str | None = None
+    symmetrize: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "method", ALIASES.get(self.method, self.method))
@@ -167,7 +171,12 @@ class Options:
         _require_choice("command", self.command, tuple(_OWN_OPTIONS))
         _require_choice("method", self.method, ("auto", *(m.name for m in methods_of(self.command))))
         _require_choice("check", self.check, CHECKS)
-        for name, choices in (("fill", FILLS), ("unit_diagonal", UNIT_DIAGONALS), ("type", (1, 2, 3))):
+        for name, choices in (
+            ("fill", FILLS),
+            ("unit_diagonal", UNIT_DIAGONALS),
+            ("type", (1, 2, 3)),
+            ("by", ORDERS),
+        ):
             if getattr(self, name) is not None:
                 _require_choice(name, getattr(self, name), choices)
         if not isinstance(self.device, str) or not re.fullmatch(r"auto|cpu|gpu(:[0-9]+)?", self.device):
@@ -203,13 +212,20 @@ class Options:
         for name, needed in _REQUIRES.items():
             if self.given(name) and not self.given(needed):
                 raise UsageError(f"{flag_name(name)} needs {flag_name(needed)}.")
+        if self.by and not (self.largest or self.smallest):
+            raise UsageError("--by needs --smallest or --largest.")
+        if self.command == "eig" and self.given("rcond") and (not self.mass or self.type in (2, 3)):
+            raise UsageError("--rcond needs --mass, and a problem of type 1.")
         if self.packed and self.unit_diagonal not in (None, "assumed-l"):
             raise UsageError(
                 f"--packed always holds the assumed-l form, not --unit-diagonal {self.unit_diagonal}."
             )
         implies_triangular = self.command == "solve" and self.unit_diagonal and self.method == "auto"
-        if self.no_conjugate and (self.method == "triangular" or implies_triangular):
-            raise UsageError("--no-conjugate does not go with a triangular solve, which has no mirror.")
+        for name in ("no_conjugate", "symmetrize"):
+            if self.given(name) and (self.method == "triangular" or implies_triangular):
+                raise UsageError(
+                    f"{flag_name(name)} does not go with a triangular solve, which has no mirror."
+                )
         if self.dense and self.method == "refactor":
             raise UsageError("--dense does not go with --method refactor, which is for sparse matrices.")
 

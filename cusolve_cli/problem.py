@@ -1,5 +1,6 @@
 """What a method is given and what it gives back. Methods and checks share these, and nothing else."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,11 @@ class Structure:
     hermitian: bool = False
     symmetric: bool = False
     positive_diagonal: bool = False
+    nearly_hermitian: bool = False
+    """To the digits that a file may hold. It is measured for eigenproblems alone."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nearly_hermitian", self.nearly_hermitian or self.hermitian)
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,11 @@ class Problem:
         return epsilon(self.dtype)
 
     @property
+    def rounding(self) -> float:
+        """The share of a matrix's largest eigenvalue below which another is zero to rounding."""
+        return 10 * math.sqrt(max(self.a.shape[1], 10)) * self.epsilon
+
+    @property
     def wants_vectors(self) -> bool:
         return not self.options.values_only or self.options.check == "full"
 
@@ -76,6 +87,12 @@ class Problem:
             return None
         near = np.full((self.a.shape[0], 1), self.options.near, complex)
         return near if self.value_exponents is None else np.nan_to_num(ldexp(near, self.value_exponents))
+
+    def in_given_units(self, value: Any, member: int) -> Any:
+        """An eigenvalue, a singular value or an error in one, for a message."""
+        if self.value_exponents is None:
+            return value
+        return ldexp(np.array([value]), -self.value_exponents[member])[0]
 
     def singular(self, fact: str) -> "Fault":
         """For a matrix that is exactly singular."""
@@ -99,13 +116,6 @@ class Problem:
         how = "solve with the matrix itself and" if self.from_factors else "use"
         return f"For a least-squares answer of minimum norm, {how} --method svd"
 
-    def distance_from_wanted(self, eigenvalues: Host) -> Host:
-        """--largest, --smallest and --near keep the values for which this is least."""
-        if self.near is not None:
-            return np.asarray(np.abs(eigenvalues - (self.near if eigenvalues.ndim == 2 else self.near[0])))
-        size = np.abs(eigenvalues) if eigenvalues.dtype.kind == "c" else eigenvalues
-        return np.asarray(-size if self.options.largest else size)
-
     def phases(self, **devices: str) -> dict[str, Any]:
         """The details that say where each phase of a sparse method ran."""
         checked = {} if self.options.check == "none" else {"check": self.backend.name}
@@ -124,7 +134,8 @@ class Sequence:
 class Fault:
     message: str
     status: str = "failed"
-    """`failed` has no result. `inaccurate` has one that is not to be trusted."""
+    """`failed` has no result. `inaccurate` has one that is not to be trusted. `imprecise` has one that is
+    `ok` with a warning, unless a later attempt does better."""
     final: bool = False
     """It is a fact about the matrix, so no other attempt will do better."""
 
@@ -147,7 +158,8 @@ class Outcome:
     """Set where `rcond` has seen only what b excites. Solves for a random vector too, and brings `rcond` and
     the faults up to date."""
     cutoff: Host | None = None
-    """Set for a least-squares answer: each member's rank cutoff, or 0 where nothing was dropped."""
+    """Set for a least-squares answer: each member's rank cutoff, or 0 where nothing was dropped.
+    Likewise for the directions of a mass."""
     next_best: Callable[[Array], Host] | None = None
     """Set for part of a spectrum. Searches afresh with the given vectors deflated, and gives the best value
     that is left: a singular value, or an eigenvalue's distance from being wanted."""

@@ -44,7 +44,7 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def session():
-    from cusolve_cli.jobs.compute import Session  # NumPy must not load before the threads are set.
+    from cusolve_cli.core import Session  # NumPy must not load before the threads are set.
 
     return Session()
 

@@ -27,6 +27,7 @@ class CommonOptions(TypedDict, total=False):
     precision: Literal["single", "double", "mixed", "fp32", "fp64", "float32", "float64"] | None
     fill: Literal["lower", "upper"] | None
     no_conjugate: bool
+    symmetrize: bool
     transpose: bool
     dense: bool
     check: Literal["auto", "full", "none"]
@@ -90,7 +91,7 @@ def factor(
         packed: `LU` and `piv`, as `scipy.linalg.lu_solve` takes them.
         unit_diagonal: Which LU factor has the unit diagonal, and whether its ones are stored.
         apply: A matrix C. The result then holds `QhC` in place of `Q`.
-        **common: device, precision, fill, no_conjugate, transpose, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.
 
     Returns:
         The factors by name, such as `L`, `U` and `perm`. `solve` takes this result in place of the matrix.
@@ -123,7 +124,7 @@ def solve(
         unit_diagonal: With method triangular, an assumed- mode takes A's diagonal as ones.
         tol: The residual at which cg stops.
         rcond: The rank cutoff, on scaled columns. The default is max(m, n)·ε.
-        **common: device, precision (also "mixed"), fill, no_conjugate, transpose, dense and check.
+        **common: device, precision (also "mixed"), fill, no_conjugate, symmetrize, transpose, dense, check.
 
     Returns:
         `X`, which is a vector if `b` is one.
@@ -164,7 +165,7 @@ def svd(
         tol: Where the Jacobi or subspace iteration stops.
         max_sweeps: The most Jacobi sweeps.
         no_sort: Leave Jacobi's values unsorted.
-        **common: device, precision, fill, no_conjugate, transpose, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.
 
     Returns:
         `U`, `S` and `Vh`. S descends.
@@ -188,6 +189,8 @@ def eig(
     smallest: int | None = None,
     near: complex | None = None,
     count: int | None = None,
+    by: Literal["real", "modulus"] | None = None,
+    rcond: float | None = None,
     tol: float | None = None,
     max_sweeps: int | None = None,
     no_sort: bool = False,
@@ -205,10 +208,12 @@ def eig(
         smallest: Keep this many of the smallest, likewise.
         near: Keep the eigenvalues nearest this real or complex number.
         count: How many `near` keeps. The default is 6.
+        by: What `largest` and `smallest` order by.
+        rcond: Drop the directions in which the scaled mass is below this share of its largest eigenvalue.
         tol: Where the Jacobi or Lanczos iteration stops.
         max_sweeps: The most Jacobi sweeps.
         no_sort: Leave Jacobi's values unsorted.
-        **common: device, precision, fill, no_conjugate, transpose, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.
 
     Returns:
         `W`, and `V` with the vectors as columns. A Hermitian problem's W is real and ascends.
@@ -224,7 +229,7 @@ def eig(
         "count": count,
     }
     iteration = {"tol": tol, "max_sweeps": max_sweeps, "no_sort": no_sort}
-    own = {**kept, **iteration, "mass": mass is not None, "type": type}
+    own = {**kept, **iteration, "mass": mass is not None, "type": type, "by": by, "rcond": rcond}
     return run(_options("eig", method, own, common), a, mass)
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from cusolve_cli.api.arguments import as_source, is_on_gpu
 from cusolve_cli.api.result import CusolveWarning, Result
+from cusolve_cli.core import Computed, Inputs, Session, compute
 from cusolve_cli.errors import CusolveError, InaccurateError, UnavailableError, UsageError
 from cusolve_cli.files.arrays import is_sparse
-from cusolve_cli.jobs.compute import Computed, Inputs, Session, compute
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record, ended_by, json_value, new_record
 from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors

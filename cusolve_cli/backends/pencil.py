@@ -65,6 +65,19 @@ def value_scales(a: Operand, b: Operand | None, w: Host, v: Array) -> Host:
     return np.asarray(floor + (size / backend.lengths(b.times(v)) if w.dtype.kind == "c" else size))
 
 
+def sparse_solver(
+    a: Operand, b: Operand | None, shift: complex, scales: tuple[Host, Host]
+) -> Callable[[Array, bool], Array]:
+    """Solves with the scaled A − shift·B or its adjoint. If that is exactly singular, it gives Inf."""
+    assert isinstance(a, SparseOperand)
+    mass = b.matrix if isinstance(b, SparseOperand) else sparse.eye_array(a.shape[1])
+    matrix = scaled(canonical(a.matrix - shift * mass), *scales)
+    factors = superlu.gstrf(a.backend, matrix, *superlu.ordering_for(matrix))
+    if factors is None:
+        return lambda x, adjoint: x * np.inf
+    return lambda x, adjoint: factors.solve(x[0].astype(matrix.dtype), adjoint)[None]
+
+
 class Pencil:
     """With `negated` it is (−A, B), whose smallest eigenvalues are A's largest."""
 

@@ -10,8 +10,8 @@ from typing import Any
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from cusolve_cli.backends import discovery
+from cusolve_cli.core import Session
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.jobs.compute import Session
 from cusolve_cli.memory import usable_cores
 
 Machine = dict[str, Any]

@@ -10,8 +10,8 @@ from cusolve_cli.bench.matrices import SeededSource, flop_count, kind_for, load_
 from cusolve_cli.bench.series import CaseRecord
 from cusolve_cli.bench.settings import Operation, Settings, Shape
 from cusolve_cli.bench.timing import Sample, Timer, TooSlowError
+from cusolve_cli.core import Session
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
-from cusolve_cli.jobs.compute import Session
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import SCHEMA, json_value
 from cusolve_cli.sources import Source

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from cusolve_cli.bench.matrices import SeededSource, smaller_like, work_of
 from cusolve_cli.bench.settings import DEFAULT_REPEAT, Operation, Shape
+from cusolve_cli.core import Inputs, Session, compute, preview
 from cusolve_cli.errors import CusolveError, UnavailableError
-from cusolve_cli.jobs.compute import Inputs, Session, compute, preview
 from cusolve_cli.memory import format_bytes, host_free_bytes
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record

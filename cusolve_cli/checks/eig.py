@@ -1,106 +1,134 @@
-"""Checks of eigenvalues and eigenvectors."""
+"""Checks of a whole spectrum of eigenvalues, with or without its vectors."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
+from cusolve_cli import wanted
+from cusolve_cli.backends.grading import is_graded
 from cusolve_cli.backends.layout import Array, Host, double_type, transposed
-from cusolve_cli.backends.operand import Operand
+from cusolve_cli.checks.accuracy import judge_mass, judge_pairs, lost_to_scaling
 from cusolve_cli.checks.measure import (
     Check,
-    column_blocks,
+    Findings,
     distance,
     invariant,
     orthogonality,
     relative,
     usual_limit,
+    value_bound,
 )
-from cusolve_cli.checks.sensitivity import warn_of_undetermined_values
+from cusolve_cli.checks.pairs import Pairs
+from cusolve_cli.checks.sensitivity import judge_sensitivity
 from cusolve_cli.problem import Outcome, Problem
 from cusolve_cli.products import Band, Factor, Input, Matrix
 
 _LOOSEST_ORTHOGONALITY = 1e-3
+# Where a basis is nearly dependent, the residual that dropping leaves is within this many times √cutoff.
+_DROPPED_RESIDUAL = 30
 
 
-def check_eig(problem: Problem, outcome: Outcome) -> list[Check]:
+def check_eig(problem: Problem, outcome: Outcome) -> Findings:
     w, v = outcome.arrays["W"], outcome.arrays.get("V")
-    hermitian = w.dtype.kind != "c"
-    w = w.astype(double_type(w.dtype))
+    w, limit = w.astype(double_type(w.dtype)), usual_limit(problem)
+    if problem.second is None and w.dtype.kind != "c":
+        return _check_hermitian(problem, w, v)
     if v is None:
-        return _invariants(problem, w, hermitian)
-    if problem.second is None and hermitian:
-        a = problem.a
+        return Findings(_invariants(problem, w))
+    pairs = Pairs(problem, w, v)
+    if outcome.cutoff is not None and outcome.cutoff.any():
+        return _check_on_the_range_of_the_mass(pairs, outcome.cutoff)
+    found = Findings([Check("pair residual", pairs.residuals.max(axis=1), limit)])
+    if pairs.are_real:
+        found.checks.append(mass_orthogonality(pairs, limit))
+    if not pairs.are_real or np.isinf(w).any():
+        found += judge_sensitivity(pairs)
+    if problem.second is None:  # General vectors are not orthogonal. These show a value that was given twice.
+        found.checks += _invariants(problem, w)
+    elif problem.structure.nearly_hermitian and not pairs.is_product:
+        found += judge_mass(pairs)
+    return found + judge_pairs(pairs, limit)
+
+
+def _check_hermitian(problem: Problem, w: Host, v: Array) -> Findings:
+    a, limit, residuals = problem.a, usual_limit(problem), None
+    if v is None:
+        found = Findings(_invariants(problem, w))
+    else:
         error, how = distance(problem, [Input(a), Matrix(v)], [Matrix(v), Band(w)], a.shape[1:], a.scale)
-        residual = Check("eigen-residual", relative(error, a.scaled_norm), usual_limit(problem), how)
-        return [residual, orthogonality(problem, "V", v)]
-    pairs = Check("pair residual", pair_residuals(problem, w, v), usual_limit(problem))
-    if hermitian:
-        return [pairs, mass_orthogonality(problem, w, v, usual_limit(problem))]
-    if problem.second is not None:
-        return [pairs]
-    warn_of_undetermined_values(problem, outcome)
-    # General vectors are not orthogonal. The invariants show a value that was given twice.
-    return [pairs, *_invariants(problem, w, hermitian)]
+        residuals = relative(error, a.scaled_norm)
+        found = Findings([Check("eigen-residual", residuals, limit, how), orthogonality(problem, "V", v)])
+        if problem.options.selected_count and is_graded(a).any():
+            return found + judge_pairs(Pairs(problem, w, v), limit)
+    largest = (
+        np.maximum(np.abs(w[:, 0]), np.abs(w[:, -1])) if not problem.options.no_sort else np.abs(w).max(1)
+    )
+    found.details["error_bound"] = value_bound(problem, largest, residuals)
+    kept = np.where(wanted.kept(problem, w), w, np.inf) if problem.options.selected_count else w
+    found.warnings = lost_to_scaling(problem, kept, problem.epsilon * largest[:, None])
+    return found
 
 
-def pair_residuals(
-    problem: Problem, w: Host, v: Array, scaled_norm: Callable[[Operand], Host] = lambda a: a.scaled_norm
-) -> Host:
-    """The worst ‖Av − λBv‖ / ((‖A‖ + |λ|‖B‖)‖v‖). For types 2 and 3, A is the product and B is I."""
-    backend, a, b, kind = problem.backend, problem.a, problem.second, problem.options.type or 1
-    left: list[Operand] = [a] if b is None or kind == 1 else [b, a] if kind == 2 else [a, b]
-    right: list[Operand] = [b] if b is not None and kind == 1 else []
+def _check_on_the_range_of_the_mass(pairs: Pairs, cutoff: Host) -> Findings:
+    """With directions left out, the pairs are exact only within the space that their vectors span."""
+    problem, mass, finite = pairs.problem, pairs.problem.second, np.isfinite(pairs.w)
+    assert mass is not None
+    limit, kept = usual_limit(problem), wanted.kept(problem, pairs.w)
+    projector: list[Factor] = [
+        Input(mass),
+        Matrix(pairs.v),
+        Band(finite.astype(float)),
+        Matrix(pairs.v, True),
+    ]
+    gap, how = distance(problem, [*projector, Input(mass)], [Input(mass)], mass.shape[1:], mass.scale)
+    # The cutoff is a share of the largest eigenvalue on a unit diagonal, and that is at most n.
+    spanned = (limit + cutoff) * mass.shape[1] + limit * np.sqrt(pairs.mass_growth.max(axis=1))
+    found = Findings(
+        [
+            Check("projected residual", pairs.projected_residuals.max(axis=1), limit + cutoff),
+            mass_orthogonality(pairs, limit + cutoff),
+            Check("range of the mass", relative(gap, mass.scaled_norm), spanned, how),
+        ]
+    )
+    largest = np.where(finite, np.abs(pairs.w), 0).max(axis=1)
+    errors = (limit + cutoff[:, None]) * pairs.weights + value_bound(problem, largest, None)[:, None]
+    found.details["error_bound"] = np.where(kept, errors, 0).max(axis=1)
+    found.warnings = lost_to_scaling(
+        problem, np.where(kept, pairs.w, np.inf), problem.epsilon * largest[:, None], False
+    )
+    residuals = np.where(kept, pairs.residuals, 0).max(axis=1)
+    for member in np.flatnonzero(residuals > limit + _DROPPED_RESIDUAL * np.sqrt(cutoff)).tolist():
+        message = (
+            f"A acts on the directions that were dropped, and leaves a residual of {residuals[member]:.0e}. "
+            "If they are unknowns with no mass, leave out --rcond."
+        )
+        found.warnings.append((member, message))
+    return found + Findings(faults=judge_mass(pairs).faults)
 
-    def times(operands: list[Operand], x: Array) -> Array:
-        for operand in operands:
-            x = operand.quick_times(backend.copy(x, row_scale=operand.scale))
-        return x
 
-    infinite = np.isinf(w)
-    ratio = math.prod(operand.scale for operand in left) / math.prod(operand.scale for operand in right)
-    scaled = np.where(infinite, 0, w) * ratio
-    # As a pair (α, β) with λ = α/β, an infinite value needs no special case, and nothing overflows.
-    beta = np.where(infinite, 0, 1 / np.maximum(np.abs(scaled), 1))
-    alpha = np.where(infinite, 1, scaled * beta)
-    norms = [np.prod([scaled_norm(operand)[:, None] for operand in side], axis=0) for side in (left, right)]
-    size = beta * norms[0] + np.abs(alpha) * norms[1]
-
-    worst = np.zeros(len(w))
-    for span in column_blocks(*v.shape):
-        block = v[:, :, span]
-        unit = backend.copy(block, double_type(v.dtype, w.dtype), column_scale=1 / backend.lengths(block))
-        gap = backend.copy(times(left, unit), column_scale=beta[:, span])
-        backend.copy(times(right, unit), into=gap, column_scale=-alpha[:, span], add=True)
-        errors = relative(backend.lengths(gap), size[:, span])
-        worst = np.maximum(worst, np.where(backend.lengths(unit) > 0, errors, np.nan).max(axis=1))
-    return worst
-
-
-def mass_orthogonality(problem: Problem, w: Host, v: Array, limit: float) -> Check:
+def mass_orthogonality(pairs: Pairs, limit: Host | float) -> Check:
     """‖VᴴBV − I‖_F / √n over the finite values. For type 3 it is ‖VVᴴ − B‖_F / ‖B‖_F."""
-    assert problem.second is not None
-    backend, b, count = problem.backend, problem.second, v.shape[2]
+    problem, b, v = pairs.problem, pairs.problem.second, pairs.v
+    assert b is not None
     if problem.options.type == 3:
         error, how = distance(problem, [Matrix(v), Matrix(v, True)], [Input(b)], b.shape[1:], b.scale)
         return Check("B-orthogonality of V", relative(error, b.scaled_norm), limit, how)
-    finite = Band((~np.isinf(w)).astype(float))
+    finite, count = Band((~np.isinf(pairs.w)).astype(float)), v.shape[2]
     products: list[Factor] = [finite, Matrix(v, True), Input(b), Matrix(v), finite]
     error, how = distance(problem, products, [finite], (count, count))
-    # Rounding in vᴴBv grows with Σ bᵢᵢ|vᵢ|², which is at most the condition of B on a unit diagonal.
-    diagonal = np.abs(b.diagonal)
-    growth = backend.magnitudes(v, "squares", "column", np.sqrt(diagonal), finite.diagonal).max(axis=1)
-    limits = np.fmin(limit * np.maximum(growth, 1), max(_LOOSEST_ORTHOGONALITY, limit))
+    # Rounding in vᴴBv grows with the vectors' length against their mass.
+    growth = np.maximum(pairs.mass_growth.max(axis=1), 1)
+    limits = np.fmin(limit * growth, np.maximum(_LOOSEST_ORTHOGONALITY, limit))
     return Check("B-orthogonality of V", error / math.sqrt(count), limits, how)
 
 
-def _invariants(problem: Problem, w: Host, hermitian: bool) -> list[Check]:
+def _invariants(problem: Problem, w: Host) -> list[Check]:
     """Σλ = tr A and Σλ² = tr A². They catch gross faults only."""
     backend, a = problem.backend, problem.a
     scaled, squares = w * a.scale, a.scaled_norm**2
     trace = (a.diagonal * a.scale).sum(axis=1)
     square_trace = squares
-    if not hermitian:
+    if w.dtype.kind == "c":
         # ‖A + Aᴴ‖² = 2‖A‖² + 2·Re tr A².
         both = backend.copy(problem.matrix, double_type(a.dtype), row_scale=a.scale)
         backend.copy(transposed(problem.matrix), into=both, conjugate=True, row_scale=a.scale, add=True)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host, is_moderate
 from cusolve_cli.backends.operand import random_block
-from cusolve_cli.problem import Problem
+from cusolve_cli.problem import Fault, Problem
 from cusolve_cli.products import Factor, Input, Matrix, multiply
 
 PROBES = 8
@@ -27,6 +27,8 @@ class Check:
     limits: Host | float
     how: str = "exact"
     """exact, probes or invariants."""
+    cause: str = ""
+    """What to tell the user if it fails, where the check knows better than the method."""
 
     @property
     def passed(self) -> Host:
@@ -36,6 +38,39 @@ class Check:
     def entry(self, value: float, limit: float) -> dict[str, Any]:
         """As a record lists it, at one member."""
         return {"name": self.name, "value": value, "limit": limit, "passed": value <= limit, "how": self.how}
+
+
+@dataclass
+class Findings:
+    """What the checks found. The first check is the main residual."""
+
+    checks: list[Check] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    warnings: list[tuple[int, str]] = field(default_factory=list)
+    faults: dict[int, Fault] = field(default_factory=dict)
+
+    def __add__(self, later: "Findings") -> "Findings":
+        """A member keeps its first fault."""
+        return Findings(
+            self.checks + later.checks,
+            self.details | later.details,
+            self.warnings + later.warnings,
+            later.faults | self.faults,
+        )
+
+
+def value_bound(problem: Problem, largest: Host, residuals: Host | None) -> Host:
+    """How far a singular or Hermitian value may be off, by Weyl's bound on a residual relative to ‖A‖_F.
+
+    With no residual it is what a stable method, stopped at --tol, may lose.
+    """
+    a = problem.a
+    if residuals is None:
+        residuals, largest = (
+            np.array(problem.options.tol or 0),
+            largest * (problem.rounding / problem.epsilon),
+        )
+    return np.asarray(2 * (residuals * a.scaled_norm / a.scale[:, 0] + problem.epsilon * largest))
 
 
 def usual_limit(problem: Problem) -> float:

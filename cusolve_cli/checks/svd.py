@@ -6,15 +6,18 @@ import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host
 from cusolve_cli.backends.operand import random_block
+from cusolve_cli.checks.accuracy import lost_to_scaling
 from cusolve_cli.checks.measure import (
     PARTIAL_LIMIT,
     PROBES,
     Check,
+    Findings,
     distance,
     invariant,
     orthogonality,
     reconstruction,
     relative,
+    value_bound,
 )
 from cusolve_cli.problem import Outcome, Problem
 from cusolve_cli.products import Band, Factor, Input, Matrix, multiply
@@ -22,33 +25,55 @@ from cusolve_cli.products import Band, Factor, Input, Matrix, multiply
 _SEARCH_STEPS = 12
 
 
-def check_svd(problem: Problem, outcome: Outcome) -> list[Check]:
+def check_svd(problem: Problem, outcome: Outcome) -> Findings:
+    values, options = outcome.arrays["S"].astype(float), problem.options
+    found, largest, count = _check_triplets(problem, outcome, values), values.max(axis=1), values.shape[1]
+    if "U" not in outcome.arrays:
+        bound = value_bound(problem, largest, None)
+    else:
+        # Vectors that are not quite orthonormal change each value in proportion.
+        main, of_u, of_vh = (check.values for check in found.checks[:3])
+        bound = (
+            largest * (of_u + of_vh) * max(outcome.arrays["U"].shape[2], outcome.arrays["Vh"].shape[1]) ** 0.5
+        )
+        if count == min(problem.a.shape[1:]):
+            bound += value_bound(problem, largest, main)
+        else:
+            bound += largest * (2 * main * count**0.5 + problem.epsilon)
+    found.details["error_bound"] = bound
+    if not options.energy:
+        errors = problem.epsilon * largest[:, None]
+        found.warnings = lost_to_scaling(problem, values[:, : options.largest], errors, advise=False)
+    return found
+
+
+def _check_triplets(problem: Problem, outcome: Outcome, values: Host) -> Findings:
     a, arrays = problem.a, outcome.arrays
-    values = arrays["S"].astype(float)
     if "U" not in arrays:
         squares = a.scaled_norm**2
-        return [invariant(problem, "sum of squares", ((values * a.scale) ** 2).sum(axis=1), squares, squares)]
+        found = ((values * a.scale) ** 2).sum(axis=1)
+        return Findings([invariant(problem, "sum of squares", found, squares, squares)])
     count = values.shape[1]
     u, vh = arrays["U"], arrays["Vh"]
     factors: list[Factor] = [Matrix(u[:, :, :count]), Band(values), Matrix(vh[:, :count])]
     bases = [orthogonality(problem, "U", u), orthogonality(problem, "Vh", vh, rows=True)]
     if count == min(a.shape[1:]):
-        return [reconstruction(problem, factors), *bases]
+        return Findings([reconstruction(problem, factors), *bases])
 
     limit = max(PARTIAL_LIMIT * problem.epsilon, problem.options.tol or 0)
     scaled = values * a.scale
-    outcome.details["truncation_error"] = _truncation_error(problem, factors, scaled)
     if outcome.next_best:
         shorter = u if a.shape[1] < a.shape[2] else problem.backend.adjoint(vh)
         left_out = outcome.next_best(shorter) * a.scale[:, 0]
     else:
         left_out = _largest_left_out(problem, factors)
     excess = np.maximum(left_out - scaled.min(axis=1), 0)
-    return [
+    checks = [
         Check("triplet residual", _triplet_residuals(problem, u, values, vh), limit),
         *(dataclasses.replace(check, limits=limit) for check in bases),
         Check("none missed (deflated restart)", relative(excess, scaled.max(axis=1)), limit, "probes"),
     ]
+    return Findings(checks, {"truncation_error": _truncation_error(problem, factors, scaled)})
 
 
 def _triplet_residuals(problem: Problem, u: Array, values: Host, vh: Array) -> Host:

@@ -17,7 +17,7 @@ from cusolve_cli.cli.shared import (
     plot_option,
     valued,
 )
-from cusolve_cli.options import DEFAULT_NEAR_COUNT
+from cusolve_cli.options import DEFAULT_NEAR_COUNT, ORDERS
 
 EXAMPLES = (
     ("W and V, to ./A.eig/", "cusolve eig A.npy"),
@@ -48,9 +48,13 @@ class Number(click.ParamType[complex]):
 @valued(
     METHOD, "--type", "1|2|3", int, "With --mass: A v = w B v (1, the default), A B v = w v, or B A v = w v."
 )
+@valued(
+    METHOD, "--rcond", "X", float, "With --mass: drop its directions below X times its largest eigenvalue."
+)
 @flag(_KEEP, "--values-only", help="Write W alone.")
 @valued(_KEEP, "--largest", "K", int, "The K largest: algebraically if Hermitian, else by modulus.")
 @valued(_KEEP, "--smallest", "K", int, "The K smallest, likewise.")
+@valued(_KEEP, "--by", "real|modulus", click.Choice(ORDERS), "What --largest and --smallest order by.")
 @valued(_KEEP, "--near", "X", Number(), "Those nearest a real or complex number.")
 @valued(_KEEP, "--count", "K", int, f"How many --near keeps. The default is {DEFAULT_NEAR_COUNT}.")
 @iteration_options("Lanczos")

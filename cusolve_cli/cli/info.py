@@ -64,7 +64,7 @@ def command(
     It reads the values as the other commands do, so it also shows whether a file is sound.
     """
     from cusolve_cli.files import Reading
-    from cusolve_cli.jobs.describe import describe
+    from cusolve_cli.runs.describe import describe
 
     code, gap = 0, ""
     for record in describe(inputs, dataset, Reading(read_as, fill, transpose), pattern, recursive):

@@ -103,6 +103,7 @@ _reading_options = together(
     option(_READING, "--read-as", **READ_AS_OPTION),
     option(_READING, "--fill", **FILL_OPTION),
     flag(_READING, "--no-conjugate", help="With --fill, mirror a complex triangle without conjugating it."),
+    flag(_READING, "--symmetrize", help="Take (A + A^H)/2, for a matrix that is Hermitian but for rounding."),
     flag(
         _READING, "--transpose", help="The files hold plain transposes, as HDF5 from Fortran or Julia does."
     ),

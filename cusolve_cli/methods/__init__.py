@@ -17,7 +17,7 @@ _MODULES = {
     ("eig", "syevd"): "hermitian",
     ("eig", "syevj"): "hermitian",
 }
-_VARIANT_MODULES = {"saved": "saved", "condensed": "condensed", "qz": "qz"}
+_VARIANT_MODULES = {"saved": "saved", "condensed": "condensed", "qz": "qz", "inverted": "inverted"}
 # By variant, or else by method.
 _SPARSE_MODULES = {
     "lu": "sparse_lu",

@@ -1,6 +1,7 @@
 """The one place that calls ARPACK, and the operators that it is run on."""
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -21,7 +22,12 @@ class NoConvergenceError(ArithmeticError):
 
 
 class Operator(ABC):
-    """It has the pencil's eigenvectors, and its eigenvalues θ are largest in modulus for the wanted ones."""
+    """It has the pencil's eigenvectors, and its eigenvalues θ are largest for the wanted ones."""
+
+    by_real_part = False
+    """Whether the real part of θ counts, and not its modulus. It is then positive."""
+    is_aside = False
+    """Whether its shift is beside the target, so that the largest θ need not be the most wanted."""
 
     def __init__(self, pencil: Pencil, hermitian: bool, dtype: DType | None = None) -> None:
         self.pencil, self.hermitian, self.dtype = pencil, hermitian, dtype or pencil.dtype
@@ -37,6 +43,9 @@ class Operator(ABC):
     @abstractmethod
     def least_distance(self, modulus: float) -> float:
         """How close to being wanted an eigenvalue can be, if its θ has this modulus or less."""
+
+    def sizes(self, thetas: Host) -> Host:
+        return np.asarray(thetas.real if self.by_real_part else np.abs(thetas))
 
     def polish(self, x: Host) -> Host:
         """Better eigenvectors, of any length, where that can be had cheaply."""
@@ -61,7 +70,7 @@ class Operator(ABC):
             return np.zeros(1), start.reshape(n, 1)
         else:
             thetas, vectors = self._iterate(times, start, count, width, tolerance)
-        order = np.argsort(-np.abs(thetas), kind="stable")[:count]
+        order = np.argsort(-self.sizes(thetas), kind="stable")[:count]
         return thetas[order], vectors[:, order]
 
     def _iterate(
@@ -72,7 +81,8 @@ class Operator(ABC):
         routine = "dsaupd" if symmetric else "znaupd" if self.dtype.kind == "c" else "dnaupd"
         self.pencil.a.backend.routines[f"ARPACK {routine}"] = None
         operator = linalg.LinearOperator((len(start), len(start)), times, dtype=self.dtype)
-        iterate = linalg.eigsh if symmetric else linalg.eigs
+        which = "LR" if self.by_real_part else "LM"
+        iterate = linalg.eigsh if symmetric else functools.partial(linalg.eigs, which=which)
         restarts = min(max(len(start) // 4, _LEAST_RESTARTS), _MOST_RESTARTS)
         # A narrow basis is the cheapest, but stalls where many values are about equally wanted.
         for basis, most in ((width, restarts), (min(_WIDER * width, len(start) - 1), restarts // _WIDER)):

@@ -52,7 +52,7 @@ class ConjugateGradients(Factorization):
         self._roots = np.sqrt(self._weights)
         if not (diagonal > 0).all():
             entry = int((diagonal[0] > 0).argmin())
-            self._give_up(_not_definite(f"its diagonal entry [{entry}, {entry}] is {diagonal[0, entry]:.6g}"))
+            self._give_up(_not_definite(f"its diagonal entry [{entry}, {entry}] is not positive"))
 
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:
         """A correction has only to make up for what X still lacks."""

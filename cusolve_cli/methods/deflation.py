@@ -56,7 +56,8 @@ class Deflation:
             thetas, vectors = operator.dominant(start, wanted, self._tolerance, self._project)
             if self._is_exhausted(thetas[0]):
                 break
-            self._extend(vectors[:, np.abs(thetas) * _RANGE_A_ROUND >= np.abs(thetas[0])])
+            sizes = operator.sizes(thetas)
+            self._extend(vectors[:, sizes * _RANGE_A_ROUND >= sizes[0]])
         self.values, self.vectors = self.values[:count], self.vectors[:, :count]
 
     def best_left_out(self, vectors: Host, seed: int) -> float:
@@ -65,9 +66,18 @@ class Deflation:
         # The vectors of a defective value are parallel, and only the basis that they came from deflates it.
         are_parallel = not self.operator.hermitian and linalg.svdvals(vectors)[-1] < _PARALLEL
         fresh._set_basis(self._basis if are_parallel else fresh._orthonormal(vectors))
-        if fresh._basis.shape[1] >= len(vectors):
-            return np.inf
-        return fresh._search(self.operator.random_vector(seed), self._distance(self.values).max())[0]
+        operator, goal, best = self.operator, self._distance(self.values).max(), np.inf
+        for turn in range(_SPARE_ROUNDS):
+            if fresh._basis.shape[1] >= len(vectors):
+                return best
+            bound, start = fresh._search(operator.random_vector(seed + turn), goal)
+            if bound >= goal or not operator.is_aside:
+                break
+            # From a shift beside the target that is only a bound, so the value itself is found and set aside.
+            thetas, found = operator.dominant(start, 1, self._tolerance, fresh._project)
+            best = min(best, self._distance(operator.eigenvalues(thetas)).item())
+            fresh._set_basis(np.hstack([fresh._basis, fresh._orthonormal(fresh._project(found))]))
+        return min(best, bound)
 
     def _search(self, start: Host, goal: float) -> tuple[float, Host]:
         """The best distance left, as exactly as it takes to compare it with the goal, and a new start."""
@@ -77,7 +87,7 @@ class Deflation:
             self._tolerance,
         ):
             thetas, vectors = operator.dominant(start, 1, tolerance, self._project)
-            modulus = float(np.abs(thetas[0]))
+            modulus = float(operator.sizes(thetas)[0])
             start = vectors[:, 0] if operator.dtype.kind == "c" else (vectors.real + vectors.imag)[:, 0]
             if operator.least_distance(modulus * (1 + _SAFETY * tolerance)) >= goal:
                 break

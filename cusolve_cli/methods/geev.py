@@ -7,6 +7,7 @@ from cusolve_cli.backends.layout import Array, Host, complex_type
 from cusolve_cli.backends.operand import random_block
 from cusolve_cli.methods.svd import not_converged
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+from cusolve_cli.wanted import needs_vectors
 
 
 def eig(problem: Problem, method: str) -> Outcome:
@@ -14,7 +15,7 @@ def eig(problem: Problem, method: str) -> Outcome:
     faults = {}
     if problem.second is not None and problem.options.type in (None, 1):
         faults, scale = _divide_by_mass(problem, a), scale / problem.second.scale
-    w, packed, info = problem.backend.geev(a, problem.wants_vectors or problem.second is not None)
+    w, packed, info = problem.backend.geev(a, needs_vectors(problem) or problem.second is not None)
     arrays = general_arrays(problem, w / scale, packed, np.sign(w.imag))
     cause = (
         "geev loses accuracy on a badly scaled matrix or an ill-conditioned mass. "

@@ -8,6 +8,7 @@ from cusolve_cli.backends.operand import Operand
 from cusolve_cli.methods.copies import hermitian_copy
 from cusolve_cli.methods.svd import jacobi_controls, jacobi_details, not_converged
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+from cusolve_cli.wanted import needs_vectors
 
 ILL_CONDITIONED_MASS = "The mass is ill-conditioned, and a Hermitian method loses accuracy with cond(B)."
 
@@ -26,7 +27,7 @@ def root_scale(mass: Operand) -> Host:
 
 
 def _standard(problem: Problem, jacobi: Jacobi | None) -> Outcome:
-    backend, vectors, lower = problem.backend, problem.wants_vectors, problem.options.fill != "upper"
+    backend, vectors, lower = problem.backend, needs_vectors(problem), problem.options.fill != "upper"
     scale = None if is_moderate(problem.a.scale) else problem.a.scale
     a = hermitian_copy(problem.a, problem.dtype, scale)
     w, info = backend.syevj(a, vectors, lower, jacobi) if jacobi else backend.syevd(a, vectors, lower)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
+from cusolve_cli import wanted
 from cusolve_cli.backends.base import Triplets
 from cusolve_cli.backends.layout import Array, DType, Host, complex_type, real_type
 from cusolve_cli.backends.operand import DenseOperand, Operand
@@ -50,25 +51,30 @@ def _on_device(problem: Problem, vectors: Host, dtype: DType) -> Array:
     return problem.backend.copy(problem.backend.upload(vectors[None]), dtype)
 
 
-def _operator(problem: Problem, count: int) -> Operator:
+def _operator(problem: Problem, count: int, algebraic: bool) -> Operator:
     options, mass = problem.options, problem.second
-    hermitian = problem.structure.hermitian and (
-        mass is None or transforms.is_semidefinite(Pencil(mass, None))
+    is_definite = mass is None or (
+        problem.structure.nearly_hermitian and transforms.is_semidefinite(Pencil(mass, None))
     )
-    pencil = Pencil(problem.a, mass, negated=hermitian and bool(options.largest))
-    if options.near is not None or (options.smallest and not hermitian):
-        return transforms.near(
-            pencil, hermitian, (0j if problem.near is None else problem.near.item()) / pencil.unit, count
-        )
-    if not hermitian:
-        return transforms.Plain(pencil)
+    hermitian = problem.structure.hermitian and is_definite
+    by_real_part = algebraic and problem.near is None
+    pencil = Pencil(problem.a, mass, negated=by_real_part and bool(options.largest))
+    if problem.near is not None or (options.smallest and not by_real_part):
+        target = 0j if problem.near is None else problem.near.item()
+        return transforms.near(pencil, hermitian, target / pencil.unit, count)
+    if not by_real_part:
+        return transforms.Plain(pencil, hermitian)
+    if not (problem.structure.nearly_hermitian and is_definite):
+        if mass:
+            raise NoConvergenceError("Arnoldi cannot order the values of this pencil by their real part.")
+        return transforms.Reflected(pencil, hermitian)
     # A dense matrix costs no more to factor than a few hundred products do.
     if (
         mass
         or problem.variant == "shift-invert"
         or (options.smallest and isinstance(problem.a, DenseOperand))
     ):
-        return transforms.lowest(pencil, count)
+        return transforms.lowest(pencil, hermitian, count)
     operator = transforms.Reflected(pencil, hermitian)
     if problem.variant == "bounded":
         operator.effort = Effort(problem.a, _VECTOR_PASSES, False, _FACTORIZATIONS)
@@ -90,10 +96,13 @@ def _eig(problem: Problem) -> Outcome:
     if problem.second and (unused := (problem.a.row_peaks == 0) & (problem.second.row_peaks == 0)).any():
         message = f"The pencil is singular: row {unused.argmax()} is zero in both A and the mass."
         return Outcome({}, faults={0: Fault(f"{message} Leave out such unknowns.", final=True)})
-    operator = _operator(problem, count)
+    algebraic = np.array(problem.near is None and wanted.is_algebraic(problem).item())
+    operator = _operator(problem, count, bool(algebraic))
     pencil, size = operator.pencil, abs(operator.pencil.unit)
     found = Deflation(
-        operator, lambda w: problem.distance_from_wanted(w * pencil.unit) / size, _tolerance(problem)
+        operator,
+        lambda w: wanted.distances(problem, w[None] * pencil.unit, algebraic)[0] / size,
+        _tolerance(problem),
     )
     found.collect(count)
     if len(found.values) < (count if pencil.b is None else 1):

@@ -21,6 +21,9 @@ def member_by_member(problem: Problem, method: Callable[[Problem], Outcome]) -> 
     if not answered:
         return Outcome({}, faults=faults)
     outcome = Outcome({}, faults=faults, likely_cause=next(iter(answered.values())).likely_cause)
+    outcome.warnings = [(index, message) for index, part in answered.items() for _, message in part.warnings]
+    if any(part.cutoff is not None for part in parts):
+        outcome.cutoff = np.array([0 if part.cutoff is None else part.cutoff.item() for part in parts])
 
     def join() -> None:
         outcome.arrays |= _joined(problem, {index: part.arrays for index, part in answered.items()})

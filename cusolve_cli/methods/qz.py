@@ -5,14 +5,7 @@ import numpy as np
 from cusolve_cli.backends.layout import Array, Host, real_type
 from cusolve_cli.methods.geev import general_arrays, scaled_matrix
 from cusolve_cli.methods.svd import best_svd, not_converged
-from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
-
-_SINGULAR_PENCIL = Fault(
-    "The pencil is singular to working precision: A and the mass share a null vector, so some eigenvalues "
-    "are arbitrary. Remove the unknowns that neither matrix acts on.",
-    status="inaccurate",
-    final=True,
-)
+from cusolve_cli.problem import Outcome, Problem
 
 
 def eig(problem: Problem, method: str) -> Outcome:
@@ -24,24 +17,21 @@ def eig(problem: Problem, method: str) -> Outcome:
         scale = scale / problem.second.scale
     else:
         b = backend.identity(a.shape, a.dtype)
-    noise_a, noise_b = (
-        max(n, 10) * problem.epsilon * backend.lengths(matrix).max(axis=1, keepdims=True) for matrix in (a, b)
-    )
+    noise = max(n, 10) * problem.epsilon * backend.lengths(b).max(axis=1, keepdims=True)
     alpha, beta, packed, info = backend.ggev(a, b)
 
-    infinite = np.abs(beta) <= noise_b
+    infinite = np.abs(beta) <= noise
     values = np.where(infinite, np.inf, alpha.astype("D") / np.where(infinite, 1, beta) / scale)
     halves = np.sign(alpha.imag) if a.dtype.kind != "c" else np.zeros(alpha.shape)
     # The two halves of a pair have their own beta, so they are conjugates only to rounding.
     values = np.where(halves < 0, np.roll(values, 1, axis=1).conj(), values)
-    faults = faults_where((infinite & (np.abs(alpha) <= noise_a)).any(axis=1), lambda _: _SINGULAR_PENCIL)
     arrays = None
     if pencil and problem.structure.hermitian and problem.options.method == "auto":
         arrays = _as_definite(problem, values, packed, scale)
     return Outcome(
         arrays or general_arrays(problem, values, packed, halves),
         {"infinite": infinite.sum(axis=1)} if pencil else {},
-        faults | not_converged(info, "QZ"),
+        not_converged(info, "QZ"),
         _too_large_to_resolve(problem, infinite.sum(axis=1)) if pencil else [],
     )
 

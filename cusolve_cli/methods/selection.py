@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Host, transposed
-from cusolve_cli.backends.operand import DenseOperand
+from cusolve_cli import wanted
+from cusolve_cli.backends.layout import transposed
 from cusolve_cli.problem import Outcome, Problem
 
 
@@ -46,30 +46,27 @@ def _truncate_svd(problem: Problem, outcome: Outcome) -> None:
         arrays["Vh"] = transposed(backend.copy(transposed(arrays["Vh"])[:, :, :width], column_scale=mask))
 
 
-def _select_eigenpairs(problem: Problem, outcome: Outcome, wanted: int) -> None:
-    values = outcome.arrays["W"]
+def _select_eigenpairs(problem: Problem, outcome: Outcome, asked: int) -> None:
+    values, options = outcome.arrays["W"], problem.options
     finite = (~np.isinf(values)).sum(axis=1)
-    count = int(min(wanted, finite.max()))
-    if problem.options.near is None or problem.options.count:
+    count = int(min(asked, finite.max()))
+    if options.near is None or options.count:
         outcome.warnings += [
-            (int(member), f"{wanted} eigenvalues were asked for, but only {finite[member]} are finite.")
-            for member in np.flatnonzero(finite < wanted)
+            (int(member), f"{asked} eigenvalues were asked for, but only {finite[member]} are finite.")
+            for member in np.flatnonzero(finite < asked)
         ]
-    distance = problem.distance_from_wanted(values)
-    if values.dtype.kind == "c" and problem.structure.hermitian and problem.options.near is None:
-        # geev gives a Hermitian problem complex values, but a method must not change which ones are kept.
-        distance = np.where(_is_definite(problem), problem.distance_from_wanted(values.real), distance)
-    distance = np.where(np.isinf(values), np.inf, distance)
-    chosen = np.sort(np.argsort(distance, axis=1, kind="stable")[:, :count], axis=1)
+    algebraic = wanted.is_algebraic(problem, values.dtype.kind != "c") if options.near is None else None
+    chosen = wanted.best(problem, values, count, algebraic)
     outcome.arrays["W"] = np.take_along_axis(values, chosen, 1)
     outcome.details["kept"] = np.minimum(finite, count)
     if "V" in outcome.arrays:
         outcome.arrays["V"] = problem.backend.copy(outcome.arrays["V"], columns=chosen)
-
-
-def _is_definite(problem: Problem) -> Host:
-    """(batch, 1): whether each member's mass is positive definite, as no mass at all is."""
-    if not isinstance(problem.second, DenseOperand):
-        return np.array([[problem.second is None]])
-    mass = problem.backend.copy(problem.second_matrix, problem.dtype, row_scale=problem.second.scale)
-    return np.asarray(problem.backend.potrf(mass) == 0)[:, None]
+    if algebraic is None:
+        return
+    outcome.details["ordered_by"] = np.where(algebraic[:, 0], "real", "modulus")
+    if options.by is None and not algebraic.all():
+        others = np.take_along_axis(values, wanted.best(problem, values, count, np.array(True)), 1)
+        differs = ~np.isclose(others, outcome.arrays["W"], atol=0).all(axis=1) & wanted.are_real(
+            problem, values
+        )
+        outcome.warnings += [(int(member), wanted.BY_MODULUS) for member in np.flatnonzero(differs)]

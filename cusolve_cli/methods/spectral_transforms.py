@@ -8,6 +8,7 @@ from cusolve_cli.methods.arpack import NoConvergenceError, Operator
 
 # As shares of a typical eigenvalue: a shift's first distance from a zero mode, and its least from any value.
 _BELOW_ZERO, _CLOSEST = 1e-10, 1e-13
+_NEGLIGIBLE = 1e-100
 _ROUGH = 1e-2
 _MOST_MOVES = 6
 # A shift is moved up while it is this many times further from the lowest values than they are spread.
@@ -17,7 +18,9 @@ _WIDEST_RANGE = 300
 
 
 class Reflected(Operator):
-    """c·I − A, for the smallest values of a Hermitian A. Zero modes then converge like any other."""
+    """c·I − A, for the values of least real part. Zero modes then converge like any other."""
+
+    by_real_part = True
 
     def apply(self, x: Host) -> Host:
         return np.asarray(self.pencil.ceiling * x - self.pencil.a_times(x))
@@ -30,10 +33,10 @@ class Reflected(Operator):
 
 
 class Plain(Operator):
-    """B⁻¹A, for the general values of largest modulus."""
+    """B⁻¹A, for the values of largest modulus."""
 
-    def __init__(self, pencil: Pencil) -> None:
-        super().__init__(pencil, hermitian=False)
+    def __init__(self, pencil: Pencil, hermitian: bool) -> None:
+        super().__init__(pencil, hermitian)
         self._mass = None
         if pencil.b is not None:
             self._mass = Pencil(pencil.b, None).factored(0, dtype=self.dtype)
@@ -56,6 +59,7 @@ class Inverted(Operator):
     def __init__(self, pencil: Pencil, hermitian: bool, factors: Shifted, target: complex | None) -> None:
         super().__init__(pencil, hermitian, np.result_type(pencil.dtype, factors.shift))
         self._factors, self._target, self.shift = factors, target, factors.shift
+        self.is_aside = target is not None and self.shift != (target.real if hermitian else target)
 
     def apply(self, x: Host) -> Host:
         return self._factors.solve(self.pencil.b_times(x))
@@ -85,6 +89,8 @@ class Inverted(Operator):
 
 def near(pencil: Pencil, hermitian: bool, target: complex, count: int) -> Inverted:
     """Deflation copes with a shift at a Hermitian eigenvalue. At a general one, it has to step aside."""
+    # At a zero mode, so small a shift would give a θ that overflows.
+    target = 0j if abs(target) < _NEGLIGIBLE * pencil.typical else target
     center = target.real if hermitian else target
     size, step = pencil.typical + abs(center), 0.0
     if abs(target) * _CLOSEST > (pencil.horizon if pencil.b else pencil.ceiling):
@@ -108,9 +114,9 @@ def near(pencil: Pencil, hermitian: bool, target: complex, count: int) -> Invert
     return operator
 
 
-def lowest(pencil: Pencil, count: int) -> Inverted:
+def lowest(pencil: Pencil, hermitian: bool, count: int) -> Inverted:
     """With a shift that inertia proves to be below every eigenvalue, and that is close to the lowest."""
-    operator = Inverted(pencil, True, _below_all(pencil), None)
+    operator = Inverted(pencil, hermitian, _below_all(pencil), None)
     for _ in range(_MOST_MOVES):
         distances = operator.rough_distances(min(count + 1, 6))
         gap, spread = distances[0], distances[-1] - distances[0]
@@ -119,8 +125,11 @@ def lowest(pencil: Pencil, count: int) -> Inverted:
         closer = (_if_below_all(pencil, operator.shift.real + share * gap) for share in (0.97, 0.7))
         if (factors := next(filter(None, closer), None)) is None:
             break
-        operator = Inverted(pencil, True, factors, None)
-    return operator
+        operator = Inverted(pencil, hermitian, factors, None)
+    # The factors that count have read one triangle, or have not pivoted.
+    if hermitian or (factors := pencil.factored(operator.shift)) is None:
+        return operator
+    return Inverted(pencil, hermitian, factors, None)
 
 
 def _if_below_all(pencil: Pencil, shift: float) -> Shifted | None:

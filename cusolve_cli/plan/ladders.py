@@ -47,7 +47,7 @@ def steps(facts: Facts, options: Options, kind: str) -> list[Step]:
     ladder = [step for step in ladder if step.method in allowed]
     if options.method != "auto":
         # A pencil's geev is QZ on the CPU, where it needs no inverse of the mass.
-        named = ladder if options.method == "geev" and options.mass else []
+        named = ladder if options.mass and (options.method == "geev" or options.rcond is not None) else []
         ladder = [
             dataclasses.replace(step, reason="asked for") for step in named or [Step(options.method, "")]
         ]
@@ -137,18 +137,25 @@ def _eig(facts: Facts, options: Options, structure: Structure, kind: str) -> lis
         general.insert(0, Step("geev", "a general pencil, as B⁻¹A"))
     if not pencil:
         general = [Step("geev", "a general matrix"), Step("geev", "QZ does not balance", "qz", CPU)]
+    # For a badly scaled matrix, whose wanted values the rounding of the others can swamp.
+    is_selective = options.selected_count and options.type in (None, 1) and not options.tol
+    shift_invert = [Step("lanczos", "shift-invert is blind to the scaling")] if is_selective else []
+    inverted = [Step("syevd", "inverted about several shifts", "inverted")] if is_selective else []
     if not structure.hermitian or options.method == "geev":
-        return general
+        return general + (shift_invert if not options.largest else [])
+    condensed = [Step("syevd", "the mass is condensed to its range", "condensed")] if pencil else []
+    if options.rcond is not None:
+        return condensed
+    inverted += shift_invert if options.near is not None or options.by == "modulus" else []
     if not options.mass:
         divide = Step("syevd", "the matrix is Hermitian")
         if kind == "cpu":
-            return [divide]
+            return [divide, *inverted]
         if batch > 1 and n <= BATCHED_JACOBI_UP_TO:
-            return [Step("syevj", "batched Jacobi is fastest for small matrices"), divide]
-        return [divide, Step("syevj", "Jacobi is the most robust")]
+            return [Step("syevj", "batched Jacobi is fastest for small matrices"), divide, *inverted]
+        return [divide, *inverted, Step("syevj", "Jacobi is the most robust")]
     definite = [Step("syevd", "a Hermitian pair with a definite mass")] if structure.positive_diagonal else []
-    condensed = [Step("syevd", "the mass is condensed to its range", "condensed")] if pencil else []
-    return definite + condensed + general
+    return definite + condensed + inverted[:1] + general + inverted[1:]
 
 
 _LADDERS = {"factor": _factor, "solve": _solve, "svd": _svd, "eig": _eig}

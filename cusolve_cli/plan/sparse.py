@@ -56,7 +56,7 @@ def sparse_ways(facts: Facts, options: Options) -> list[str]:
             return ["--method auto"]
         if options.selected_count >= _FULL_SHARE * min(facts.shape[1:]):
             return ["fewer values"]
-        return ["leaving out --type"] * bool(options.type)
+        return ["leaving out --type"] * bool(options.type) + ["leaving out --rcond"] * options.given("rcond")
     if options.command == "eig":
         return ["--largest K", "--smallest K", "--near X"]
     if options.packed and facts.shape[1] == facts.shape[2]:
@@ -209,9 +209,10 @@ def _eig(facts: Facts, options: Options, structure: Structure, allowed: set[str]
     name = "Lanczos" if structure.hermitian else "Arnoldi"
     inverted = Step("lanczos", f"few pairs of a sparse matrix, by shift-invert {name}", "shift-invert", CPU)
     plain = Step("lanczos", f"few pairs of a sparse matrix, by {name}", None, _arpack(options))
-    if options.mass or options.near is not None or (options.smallest and not structure.hermitian):
+    algebraic = options.by == "real" or (options.by is None and structure.nearly_hermitian)
+    if options.mass or options.near is not None or (options.smallest and not algebraic):
         return [inverted]
-    if options.device_kind == "gpu" or not structure.hermitian:
+    if options.device_kind == "gpu" or not (algebraic and structure.nearly_hermitian):
         return [plain]
     if options.smallest and facts.shape[1] < _PRODUCTS_FROM:
         return [inverted]

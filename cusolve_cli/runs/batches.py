@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
 from cusolve_cli import files
+from cusolve_cli.core import Computed, Inputs, Session, can_gather, compute_together
 from cusolve_cli.errors import CusolveError
-from cusolve_cli.jobs.compute import Computed, Inputs, Session, can_gather, compute_together
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import own_fault, print_traceback_if_debugging
 from cusolve_cli.runs.request import Request

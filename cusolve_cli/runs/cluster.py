@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
+from cusolve_cli.core import Session
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.jobs.compute import Session
 from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.report.record import Record
 from cusolve_cli.runs.batches import batch_size, run_in_order, typical_header

@@ -16,9 +16,9 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from cusolve_cli.core import Computed, Inputs
 from cusolve_cli.errors import CusolveError, UnavailableError
 from cusolve_cli.files.arrays import on_host
-from cusolve_cli.jobs.compute import Computed, Inputs
 from cusolve_cli.memory import host_free_bytes, usable_cores
 from cusolve_cli.report.record import Record
 from cusolve_cli.runs import worker

@@ -4,9 +4,9 @@ import contextlib
 import os
 from collections.abc import Callable, Generator, Iterator
 
+from cusolve_cli.core import Session
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.files import atomic
-from cusolve_cli.jobs.compute import Session
 from cusolve_cli.report.record import Record
 from cusolve_cli.results.destination import InputGuard, destinations_of, named_destination
 from cusolve_cli.results.writer import ResultWriter

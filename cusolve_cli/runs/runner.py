@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cusolve_cli import files
+from cusolve_cli.core import Computed, Inputs, Session, compute, preview
 from cusolve_cli.errors import CusolveError, FailedError, InvalidInputError, UnavailableError, UsageError
 from cusolve_cli.files import CONTAINER_FORMATS
-from cusolve_cli.jobs.compute import Computed, Inputs, Session, compute, preview
 from cusolve_cli.report.export import require_writable
 from cusolve_cli.report.record import PHASES, Record, ended_by, new_record
 from cusolve_cli.report.text import own_fault, print_traceback_if_debugging

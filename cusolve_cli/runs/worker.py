@@ -22,8 +22,8 @@ from typing import Any, Literal
 
 from threadpoolctl import threadpool_limits
 
+from cusolve_cli.core import Computed, Inputs, Session
 from cusolve_cli.errors import CusolveError
-from cusolve_cli.jobs.compute import Computed, Inputs, Session
 from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.report.record import Record
 from cusolve_cli.runs.batches import load_batches, run_batch

@@ -17,13 +17,13 @@ from cusolve_cli.runs.request import Request
 JOBS = ("factor", "solve", "svd", "eig")
 SHARED_FLAGS = """--method --device --precision --fill --no-conjugate --dataset --transpose --dense --check -o
     --output --format --force --json --report -q --dry-run --pattern -r --resume --fail-fast --jobs --shard
-    --scheduler --read-as"""
+    --scheduler --read-as --symmetrize"""
 OWN_FLAGS = {
     "factor": "--full --packed --unit-diagonal --apply",
     "solve": "--rhs --adjoint --unit-diagonal --tol --rcond",
     "svd": "--values-only --full --largest --energy --center --tol --max-sweeps --no-sort --plot",
     "eig": "--mass --type --values-only --largest --smallest --near --count --tol --max-sweeps --no-sort "
-    "--plot",
+    "--by --rcond --plot",
 }
 
 

@@ -93,7 +93,7 @@ def solved_problem(backend, title, dtype, scale):
 
 
 def failures(method, problem, outcome):
-    return {check.name for check in verify(method, problem, outcome) if not check.passed.all()}
+    return {check.name for check in verify(method, problem, outcome).checks if not check.passed.all()}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

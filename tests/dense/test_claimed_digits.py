@@ -12,7 +12,8 @@ from cusolve_cli.errors import FailedError, InvalidInputError
 # Seeds on which a wider search once found digits that X lacked.
 CAUGHT = {
     "auto": [2406],
-    "tall": [2023],
+    "tall": [106, 212, 2023],
+    "svd": [316, 2209],
     "auto hermitian": [62],
     "triangular": [111],
     "qr": [18, 42],

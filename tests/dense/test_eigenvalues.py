@@ -1,5 +1,7 @@
 """Generalized problems, singular masses and selections."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -7,8 +9,8 @@ from dense import judges
 from dense.matrices import DTYPES, adjoint, eps, extreme, gaussian, matrix, orthonormal, run, run_ok, wide
 
 from cusolve_cli.backends.base import TooLargeError
+from cusolve_cli.core import Session
 from cusolve_cli.errors import FailedError, InvalidInputError
-from cusolve_cli.jobs.compute import Session
 
 
 def pair(n, dtype, seed=0):
@@ -185,12 +187,17 @@ def jordan(order, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("order", [2, 16])
+@pytest.mark.parametrize("order", [2, 4, 16])
 def test_values_that_rounding_has_moved_far_come_with_a_warning(device, order, dtype):
     for scale in (1, extreme(dtype), 1 / extreme(dtype)):
         result = run_ok("eig", jordan(order, dtype) * scale, device=device)
-        is_far = np.abs(result.arrays["W"] / scale - 1).max() > 0.01
-        assert is_far == (order > 2) == any("far from normal" in text for text in result.report["warnings"])
+        error, warnings = np.abs(result.arrays["W"] / scale - 1).max(), result.report["warnings"]
+        if order == 2 and eps(dtype) > 1e-10:  # Single precision splits any close pair as far.
+            assert error < 2e-3
+        else:
+            assert (
+                error < float(re.search(r"off by up to (\S+),", warnings[0])[1]) / scale < 100 * error + 1e-6
+            )
 
 
 def test_that_warning_is_for_the_members_and_the_values_that_it_concerns(device):
@@ -201,4 +208,4 @@ def test_that_warning_is_for_the_members_and_the_values_that_it_concerns(device)
     assert run_ok("eig", hard, largest=1, device=device).report["warnings"] == []
     assert run_ok("eig", hard, smallest=1, device=device).report["warnings"] != []
     critically_damped = np.array([[0.0, 1], [-1, -2]])
-    assert run_ok("eig", critically_damped, device=device).report["warnings"] == []
+    assert "defective" in run_ok("eig", critically_damped, device=device).report["warnings"][0]

@@ -155,7 +155,9 @@ def test_a_triangular_solve_reads_one_triangle_and_may_assume_ones(device, fill,
 def test_errors_name_the_minor_the_entry_and_the_shape(device):
     with pytest.raises(FailedError, match="leading minor of order 3"):
         run("solve", np.diag([1.0, 2, -3, 4]), np.ones(4), device=device, method="cholesky")
-    with pytest.raises(InvalidInputError, match=r"\[0, 1\] is 2 and entry \[1, 0\] is 3.*--fill"):
+    with pytest.raises(
+        InvalidInputError, match=r"\[0, 1\] is 2 and entry \[1, 0\] is 3.*Leave out --method cholesky"
+    ):
         run("solve", np.array([[4.0, 2], [3, 4]]), np.ones(2), device=device, method="cholesky")
     with pytest.raises(InvalidInputError, match=r"right-hand side holds Inf at \[1, 0\]"):
         run("solve", np.eye(2), np.array([1, np.inf]), device=device)

@@ -6,8 +6,8 @@ from dense import judges
 from dense.matrices import DEFICIENT, DTYPES, FORMS, FULL_RANK, eps, gaussian, matrix, run, run_ok, wide
 
 from cusolve_cli import plan
+from cusolve_cli.core import Inputs, Session, compute, compute_together
 from cusolve_cli.errors import FailedError, InvalidInputError
-from cusolve_cli.jobs.compute import Inputs, Session, compute, compute_together
 from cusolve_cli.options import Options
 from cusolve_cli.sources import ArraySource
 

@@ -7,21 +7,21 @@ from command_line import ROOT
 
 PACKAGE = ROOT / "cusolve_cli"
 SHARED = {"catalog", "errors", "memory", "options", "sources", "version"}
-NUMERICS = {"problem", "products", "backends"}
+NUMERICS = {"wanted", "problem", "products", "backends"}
 MAY_IMPORT = {
     "__init__": {"api"},
     "__main__": {"cli"},
-    "cli": {"api", "bench", "doctor", "describe", "runs", "results", "files", "report"},
+    "cli": {"api", "bench", "doctor", "runs", "results", "files", "report"},
     "doctor": {"api", "backends"},
-    "api": {"jobs", "files", "report"},
-    "bench": {"jobs", "files", "plan", "report", "problem", "backends"},
-    "describe": {"runs", "results", "files", "report"},
-    "runs": {"jobs", "results", "files", "report"},
-    "jobs": {"files", "plan", "methods", "checks", "report", *NUMERICS},
+    "api": {"core", "files", "report"},
+    "bench": {"core", "files", "plan", "report", "problem", "backends"},
+    "runs": {"core", "results", "files", "report"},
+    "core": {"files", "plan", "methods", "checks", "report", *NUMERICS},
     "results": {"files", "report"},
     "methods": NUMERICS,
     "checks": NUMERICS,
     "plan": {"problem", "backends"},
+    "wanted": {"problem", "backends"},
     "problem": {"backends"},
     "products": {"backends"},
     "report": {"files"},
@@ -47,11 +47,9 @@ def imported_names(source):
 
 def imports():
     for path in sorted(PACKAGE.rglob("*.py")):
-        layer = (
-            "describe" if path.stem == "describe" else path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        )
+        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for name in imported_names(path.read_text(encoding="utf-8")):
-            yield path.relative_to(ROOT), layer, name.replace("jobs.describe", "describe").split(".")
+            yield path.relative_to(ROOT), layer, name.split(".")
 
 
 def test_each_layer_imports_only_from_below():

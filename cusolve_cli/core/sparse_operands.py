@@ -9,22 +9,19 @@ from cusolve_cli import methods
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Host
 from cusolve_cli.backends.operand import Operand
-from cusolve_cli.backends.sparse import Csr, Pattern, canonical, prepare_device, sparse_operand
+from cusolve_cli.backends.sparse import Csr, Pattern, canonical, joined, prepare_device, sparse_operand
+from cusolve_cli.core import reading, saved, sparse_reading, structures
+from cusolve_cli.core.job import Job
+from cusolve_cli.core.operands import DenseOperands, load_columns, refusal
+from cusolve_cli.core.structures import Structures
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.jobs.compute import reading, saved, sparse_reading
-from cusolve_cli.jobs.compute.job import Job
-from cusolve_cli.jobs.compute.operands import (
-    NOT_TRIANGULAR,
-    DenseOperands,
-    load_columns,
-    not_mirrored,
-)
-from cusolve_cli.jobs.compute.structures import Structures
 from cusolve_cli.methods.sparse_centering import CenteredOperand, sparse_means
+from cusolve_cli.options import Options
 from cusolve_cli.plan.facts import Attempt
 from cusolve_cli.plan.ladders import StructureError
 from cusolve_cli.problem import Problem, Sequence, Structure
 from cusolve_cli.products import Rows, SparseTriangle
+from cusolve_cli.sources import Source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +41,7 @@ class SparseOperands:
         self.members = self.usable = np.arange(1)
         self.defects: dict[int, str] = {}
         self.warnings: list[tuple[int, str]] = []
+        self.asymmetry: Host | None = None
         self._sequence: Sequence = job.session.carried.setdefault("sequence", Sequence())
         self._placed: dict[str, tuple[Operand, Operand | None]] = {}
         self._dense: DenseOperands | None = None
@@ -51,7 +49,7 @@ class SparseOperands:
             self._a = self._measured(self._load_a(), "The matrix")
             self._mass = None
             if job.options.mass and job.second:
-                mass = sparse_reading.load_matrix(job.second, job.options, job.facts.dtype, job.second_name)
+                mass = self._load(job.second, job.options, job.second_name)
                 self._mass = self._measured(mass, "The mass")
             self.means = sparse_means(self._a.matrix) if job.options.center else None
         job.facts = dataclasses.replace(
@@ -79,16 +77,26 @@ class SparseOperands:
             return saved.with_factors(problem, job.saved, members) if job.saved else problem
 
     def explain(self, error: StructureError) -> str:
-        if error.needs == "triangular":
-            return f"{error}, {NOT_TRIANGULAR}"
-        return not_mirrored(
-            error, "this one", sparse_reading.worst_asymmetry(self._a.matrix, self._a.pattern)
-        )
+        is_of_mass = self._mass is not None and self._a.structures.hermitian.all()
+        name, one = ("the mass", self._mass) if self._mass and is_of_mass else ("this one", self._a)
+        found = "" if error.needs == "triangular" else sparse_reading.worst_asymmetry(one.matrix, one.pattern)
+        gap = sparse_reading.asymmetry(one.matrix, sparse_reading.row_peaks(one.matrix))
+        own = one.structures._replace(nearly_hermitian=np.array([gap <= structures.NEARLY_HERMITIAN]))
+        return refusal(error, self._job.options, name, found, own.shared_by(self.members))
+
+    def _load(self, source: Source, options: Options, name: str) -> Csr:
+        a = sparse_reading.load_matrix(source, options, self._job.facts.dtype, name, self._job.warn)
+        if not options.symmetrize:
+            return a
+        gap = np.array([sparse_reading.asymmetry(a, sparse_reading.row_peaks(a))])
+        self.warnings += structures.symmetrizing_warnings(gap, name)
+        self.asymmetry = np.maximum(gap, 0 if self.asymmetry is None else self.asymmetry)
+        return joined(a / 2, a.conj().T / 2)
 
     def _load_a(self) -> Csr:
         job = self._job
         if job.source is not None:
-            a = sparse_reading.load_matrix(job.source, job.reading, job.facts.dtype, "The matrix")
+            a = self._load(job.source, job.reading, "The matrix")
         else:
             a = self._product_of_factors()
         return canonical(a.conj().T) if job.options.adjoint else a
@@ -112,6 +120,11 @@ class SparseOperands:
         found = sparse_reading.measure_structure(matrix, pattern, job.facts.dtype)
         if not (job.saved or reading.is_triangular_job(job.options)):
             self.warnings += (found.of_adjoint() if job.options.adjoint else found).empty_triangles(name)
+        if job.options.command == "eig" and not found.hermitian.all():
+            peaks = structures.lenient_peaks(sparse_reading.row_peaks(matrix))
+            gap = np.array([sparse_reading.asymmetry(matrix, peaks)])
+            found = found._replace(nearly_hermitian=gap <= structures.NEARLY_HERMITIAN)
+            self.warnings += structures.nearly_hermitian_warnings(gap, found.nearly_hermitian, name)
         return _Measured(matrix, pattern, found)
 
     def _place_a(self, backend: Backend) -> Operand:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.backends.layout import Host
+from cusolve_cli.core.job import Job
+from cusolve_cli.core.ladder import Trial
+from cusolve_cli.core.result_arrays import result_arrays
+from cusolve_cli.core.spans import Findings
 from cusolve_cli.errors import FailedError, InvalidInputError
-from cusolve_cli.jobs.compute.job import Job
-from cusolve_cli.jobs.compute.ladder import Trial
-from cusolve_cli.jobs.compute.result_arrays import result_arrays
-from cusolve_cli.jobs.compute.spans import Findings
 from cusolve_cli.report.record import CheckEntry, json_value
 
 LEADING = 6
@@ -19,6 +19,7 @@ _MEMBERS_NAMED = 3
 _WORST: dict[str, Callable[[Host], Any]] = {
     **dict.fromkeys(("rcond", "digits", "energy"), np.min),
     **dict.fromkeys(("condition", "sweeps", "jacobi_residual", "iterations", "truncation_error"), np.max),
+    **dict.fromkeys(("error_bound", "asymmetry"), np.max),
 }
 
 
@@ -29,7 +30,7 @@ def summarize(job: Job, findings: Findings) -> dict[str, Any]:
         int(trial.members[local]): fault.message
         for trial in trials
         for local, fault in trial.outcome.faults.items()
-        if trial.stands[local]
+        if trial.stands[local] and fault.status != "imprecise"
     }
     answering = findings.answering
     if trials:
@@ -81,10 +82,12 @@ def _add_warnings(job: Job, findings: Findings, answering: list[Trial]) -> None:
     for source in (job.source, job.second):
         for warning in source.warnings if source else []:
             job.warn(warning)
-    warnings = findings.warnings + [
+    warnings = [warning for warning in findings.warnings if warning[0] not in findings.defects]
+    warnings += [
         (int(trial.members[local]), message)
         for trial in answering
         for local, message in trial.outcome.warnings
+        + [(at, fault.message) for at, fault in trial.outcome.faults.items() if fault.status == "imprecise"]
         if trial.stands[local]
     ]
     for member, message in warnings[:_MEMBERS_NAMED]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend, TooLargeError
 from cusolve_cli.backends.layout import Array, DType, Host
+from cusolve_cli.core.job import Job
+from cusolve_cli.core.ladder import Trial
 from cusolve_cli.files.arrays import is_sparse
-from cusolve_cli.jobs.compute.job import Job
-from cusolve_cli.jobs.compute.ladder import Trial
 
 
 def result_arrays(job: Job, answering: list[Trial]) -> dict[str, Any]:

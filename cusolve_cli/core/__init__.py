@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from cusolve_cli import plan
+from cusolve_cli.core.job import Computed, Inputs, Job, start_record
+from cusolve_cli.core.session import Session
+from cusolve_cli.core.spans import run_stack
+from cusolve_cli.core.summary import summarize
+from cusolve_cli.core.together import can_gather, compute_together
 from cusolve_cli.errors import CusolveError, UnavailableError
-from cusolve_cli.jobs.compute.job import Computed, Inputs, Job, start_record
-from cusolve_cli.jobs.compute.session import Session
-from cusolve_cli.jobs.compute.spans import run_stack
-from cusolve_cli.jobs.compute.summary import summarize
-from cusolve_cli.jobs.compute.together import can_gather, compute_together
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record, ended_by
 

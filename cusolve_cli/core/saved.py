@@ -7,8 +7,8 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, Host, epsilon, host_array
+from cusolve_cli.core.shapes import stored_type
 from cusolve_cli.errors import InvalidInputError, UsageError
-from cusolve_cli.jobs.compute.shapes import stored_type
 from cusolve_cli.options import Options, flag_name
 from cusolve_cli.plan.facts import Facts
 from cusolve_cli.problem import Problem
@@ -42,7 +42,12 @@ def reading_options(saved: SavedFactors, options: Options) -> Options:
         raise UsageError(
             f"It holds {saved.method} factors, so --method {options.method} does not apply. Leave it out."
         )
-    for name, default in (("fill", None), ("no_conjugate", False), ("unit_diagonal", "stored-l")):
+    for name, default in (
+        ("fill", None),
+        ("no_conjugate", False),
+        ("symmetrize", False),
+        ("unit_diagonal", "stored-l"),
+    ):
         if options.given(name) and getattr(options, name) != saved.options.get(name, default):
             raise UsageError(f"{flag_name(name)} was settled when the matrix was factored. Leave it out.")
     for name in ("tol", "mixed"):
@@ -50,7 +55,7 @@ def reading_options(saved: SavedFactors, options: Options) -> Options:
             raise UsageError(
                 f"{flag_name(name)} does not go with saved factors. Give the matrix itself, or leave it out."
             )
-    made_with = {name: saved.options.get(name, False) for name in ("transpose", "no_conjugate")}
+    made_with = {name: saved.options.get(name, False) for name in ("transpose", "no_conjugate", "symmetrize")}
     return dataclasses.replace(options, unit_diagonal=None, fill=saved.options.get("fill"), **made_with)
 
 

@@ -5,22 +5,32 @@ import numpy as np
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Host, double_type, transposed
 from cusolve_cli.backends.operand import DenseOperand
+from cusolve_cli.core import reading, saved, structures
+from cusolve_cli.core.job import Job
+from cusolve_cli.core.reading import Loaded
+from cusolve_cli.core.structures import Structures
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.jobs.compute import reading, saved, structures
-from cusolve_cli.jobs.compute.job import Job
-from cusolve_cli.jobs.compute.reading import Loaded
-from cusolve_cli.jobs.compute.structures import Structures
 from cusolve_cli.methods.centering import centered
+from cusolve_cli.options import Options
 from cusolve_cli.plan.facts import Attempt
 from cusolve_cli.plan.ladders import NEEDS, StructureError, fits
 from cusolve_cli.problem import Problem, Structure
 from cusolve_cli.sources import ArraySource
 
-NOT_TRIANGULAR = "and this one has entries in both triangles. To use one of them, give --fill."
 
-
-def not_mirrored(error: StructureError, name: str, found: str) -> str:
-    return f"{error}, but in {name} {found}. If only one triangle is stored, give --fill lower or upper."
+def refusal(error: StructureError, options: Options, name: str, found: str, structure: Structure) -> str:
+    """Completes a plan's refusal with the entries that show it, and with advice that keeps the problem."""
+    if error.needs == "triangular":
+        return f"{error}, and this one has entries in both triangles. To use one of them, give --fill."
+    if structure.lower != structure.upper:
+        advice = (
+            f"If it is one half of a symmetric matrix, give --fill {'lower' if structure.lower else 'upper'}."
+        )
+    elif structure.nearly_hermitian:
+        advice = "If that is rounding, give --symmetrize."
+    else:
+        advice = f"Leave out {options.limited_by.removeprefix(f'{options.command} with ')}."
+    return f"{error}, but in {name} {found}. {advice}"
 
 
 def load_columns(job: Job, backend: Backend, start: int, stop: int) -> Loaded:
@@ -45,6 +55,7 @@ class DenseOperands:
         self.defects: dict[int, str] = {}
         """Why a member, counted in the whole stack, cannot be used."""
         self.warnings: list[tuple[int, str]] = []
+        self.asymmetry: Host | None = None
         with backend.active(), job.phase("read", backend):
             self._a = self._usable(self._load_a(backend), "The matrix")
             self._second = self._load_second(backend)
@@ -85,9 +96,9 @@ class DenseOperands:
         members, needs = self.usable, self._needs()
         if self._job.options.command != "eig" and fits(needs, True, self.structure(members)):
             return [members]
-        flags = self._structures.lower if needs == "triangular" else self._structures.hermitian
-        first = flags[members - self._start]
-        return [members[first], members[~first]]
+        found = self._structures
+        kinds = found.lower if needs == "triangular" else found.hermitian + found.nearly_hermitian.astype(int)
+        return [members[kinds[members - self._start] == kind] for kind in (2, 1, 0)]
 
     def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
         job, structure = self._job, self.structure(members)
@@ -98,9 +109,6 @@ class DenseOperands:
             return saved.with_factors(problem, job.saved, members) if job.saved else problem
 
     def explain(self, error: StructureError) -> str:
-        """Completes a plan's refusal with the entries that show it."""
-        if error.needs == "triangular":
-            return f"{error}, {NOT_TRIANGULAR}"
         misfits = (m for m in self.usable if not fits(error.needs, True, self.structure(np.array([m]))))
         index = next(misfits, self.usable[-1])
         name, operand, local = "this one", self._a, int(index - self._start)
@@ -108,9 +116,12 @@ class DenseOperands:
             if self._job.options.mass and self._second and self._of_a.hermitian[local]:
                 name, operand = "the mass", self._second
             found = structures.worst_asymmetry(operand, local)
+            own = structures.measure(operand, self._job.facts.dtype)
+            is_near = structures.asymmetry(operand, operand.row_peaks) <= structures.NEARLY_HERMITIAN
         if self._job.leading:
             name = f"{'matrix' if operand is self._a else 'the mass of'} {self._job.member_name(index)}"
-        return not_mirrored(error, name, found)
+        structure = own._replace(nearly_hermitian=is_near).shared_by(np.array([local]))
+        return refusal(error, self._job.options, name, found, structure)
 
     def _load_a(self, backend: Backend) -> Loaded:
         job = self._job
@@ -140,18 +151,34 @@ class DenseOperands:
             return self._usable(loaded, name)
         if loaded.defects:
             raise InvalidInputError(f"{name} {loaded.defects[0]}")
-        return DenseOperand(backend, backend.broadcast(loaded.operand.array, len(self.members)))
+        return DenseOperand(backend, backend.broadcast(self._usable(loaded, name).array, len(self.members)))
 
     def _usable(self, loaded: Loaded, name: str) -> DenseOperand:
         for local, defect in loaded.defects.items():
             self.defects.setdefault(self._start + local, f"{name} {defect}")
+        self._note(loaded.warnings)
+        if loaded.asymmetry is not None:
+            self._note(structures.symmetrizing_warnings(loaded.asymmetry, name))
+            self.asymmetry = np.maximum(loaded.asymmetry, 0 if self.asymmetry is None else self.asymmetry)
         return loaded.operand
+
+    def _note(self, warnings: list[tuple[int, str]]) -> None:
+        self.warnings += [(self._start + local, text) for local, text in warnings]
 
     def _measure(self, operand: DenseOperand, name: str) -> Structures:
         job = self._job
         found = structures.measure(operand, job.facts.dtype)
         if not (job.saved or reading.is_triangular_job(job.options)):
-            self.warnings += [(self._start + local, text) for local, text in found.empty_triangles(name)]
+            self._note(found.empty_triangles(name))
+        if (
+            job.options.command == "eig"
+            and operand.shape[1] == operand.shape[2]
+            and not found.hermitian.all()
+        ):
+            gaps = structures.asymmetry(operand, structures.lenient_peaks(operand.row_peaks))
+            is_near = ~found.hermitian & (gaps <= structures.NEARLY_HERMITIAN)
+            self._note(structures.nearly_hermitian_warnings(gaps, is_near, name))
+            found = found._replace(nearly_hermitian=found.hermitian | is_near)
         return found
 
     def _needs(self) -> str | None:

@@ -1,14 +1,20 @@
 """Bring one dense matrix or stack to a device as the options say, and find what is wrong with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, DType, epsilon, transposed
+from cusolve_cli.backends.layout import Array, DType, Host, epsilon, transposed
 from cusolve_cli.backends.operand import DenseOperand
-from cusolve_cli.jobs.compute.shapes import stored_type
-from cusolve_cli.jobs.compute.structures import symmetry_tolerance
+from cusolve_cli.core.shapes import stored_type
+from cusolve_cli.core.structures import (
+    NEARLY_HERMITIAN,
+    asymmetry,
+    half_sum,
+    lenient_peaks,
+    symmetry_tolerance,
+)
 from cusolve_cli.options import Options
 from cusolve_cli.sources import ArraySource, Source
 
@@ -20,6 +26,9 @@ class Loaded:
     operand: DenseOperand
     defects: dict[int, str]
     """Why a member cannot be used, as the end of a sentence about it."""
+    warnings: list[tuple[int, str]] = field(default_factory=list)
+    asymmetry: Host | None = None
+    """Of each member, before --symmetrize."""
 
 
 def read_stack(backend: Backend, source: Source, start: int, stop: int) -> Array:
@@ -36,9 +45,9 @@ def is_triangular_job(options: Options) -> bool:
 def load_matrix(
     backend: Backend, source: Source, start: int, stop: int, options: Options, dtype: DType
 ) -> Loaded:
-    """A or the mass: --transpose, then --fill, then a unit diagonal."""
+    """A or the mass: --transpose, then --fill or --symmetrize, then a unit diagonal."""
     a = read_stack(backend, source, start, stop)
-    a = transposed(a) if options.transpose else a
+    a = stored = transposed(a) if options.transpose else a
     assumed_ones = is_triangular_job(options) and (options.unit_diagonal or "").startswith("assumed")
     mirror = None if is_triangular_job(options) else mirror_of(source, options)
     if options.fill or assumed_ones:
@@ -47,7 +56,10 @@ def load_matrix(
         backend.set_diagonal(a, 1.0)
     loaded = inspect(backend, a, dtype, options.fill if mirror else None)
     if mirror == "conjugate" and a.dtype.kind == "c":
-        loaded.defects = _make_diagonal_real(loaded.operand, dtype) | loaded.defects
+        _make_diagonal_real(loaded, DenseOperand(backend, stored), dtype)
+    if options.symmetrize:
+        loaded.asymmetry = asymmetry(loaded.operand, loaded.operand.row_peaks)
+        loaded.operand = DenseOperand(backend, half_sum(loaded.operand, 1))
     return loaded
 
 
@@ -93,19 +105,33 @@ def out_of_range(peak: float) -> str:
     )
 
 
-def complex_diagonal(value: complex, entry: int) -> str:
-    return (
-        f"has {value:.6g} at [{entry}, {entry}], but a Hermitian diagonal is real. "
-        "For a complex symmetric matrix, add --no-conjugate."
-    )
+def complex_diagonal(value: complex, entry: int, looks_hermitian: bool) -> str:
+    advice = "For a complex symmetric matrix, add --no-conjugate."
+    if looks_hermitian:
+        advice = "Its two triangles are nearly conjugates, so give --symmetrize in place of --fill."
+    return f"has {value:.6g} at [{entry}, {entry}], but a Hermitian diagonal is real. {advice}"
 
 
-def _make_diagonal_real(a: DenseOperand, dtype: DType) -> dict[int, str]:
+def imaginary_shares(diagonal: Host, row_peaks: Host) -> Host:
+    return np.asarray(np.abs(diagonal.imag) / np.maximum(lenient_peaks(row_peaks), np.finfo(float).tiny))
+
+
+def dropped_imaginary_parts(share: float) -> str:
+    return f"The diagonal has imaginary parts of {share:.1e} of its rows, which are dropped as rounding."
+
+
+def _make_diagonal_real(loaded: Loaded, stored: DenseOperand, dtype: DType) -> None:
+    a = loaded.operand
     diagonal = a.diagonal
-    complex_entries = np.abs(diagonal.imag) > symmetry_tolerance(a.shape[1], dtype) * a.row_peaks
+    shares = imaginary_shares(diagonal, a.row_peaks)
     a.backend.set_diagonal(a.array, diagonal.real)
-    defects = {}
-    for member in np.flatnonzero(complex_entries.any(axis=1)):
-        entry = int(complex_entries[member].argmax())
-        defects[int(member)] = complex_diagonal(diagonal[member, entry], entry)
-    return defects
+    worst, tolerance = shares.max(axis=1, initial=0), symmetry_tolerance(a.shape[1], dtype)
+    limit = max(NEARLY_HERMITIAN, tolerance)
+    is_complex = worst > limit
+    for member in np.flatnonzero((worst > tolerance) & ~is_complex).tolist():
+        loaded.warnings.append((member, dropped_imaginary_parts(worst[member])))
+    if is_complex.any():
+        looks_hermitian = 2 * asymmetry(stored, a.row_peaks) < asymmetry(stored, a.row_peaks, conjugate=False)
+        for member in np.flatnonzero(is_complex).tolist():
+            entry = int((shares[member] > limit).argmax())
+            loaded.defects[member] = complex_diagonal(diagonal[member, entry], entry, looks_hermitian[member])

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.jobs.compute import saved
-from cusolve_cli.jobs.compute.session import Session
-from cusolve_cli.jobs.compute.shapes import (
+from cusolve_cli.core import saved
+from cusolve_cli.core.session import Session
+from cusolve_cli.core.shapes import (
     facts_of_header,
     result_type,
     second_name,

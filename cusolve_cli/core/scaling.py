@@ -54,7 +54,7 @@ def scale_back(problem: Problem, outcome: Outcome, scaling: Scaling) -> Check:
         scaled = outcome.arrays[name]
         outcome.arrays[name] = given = _times_power(backend, scaled, -exponents[name], name == "LU")
         again = _times_power(backend, given, exponents[name], name == "LU")
-        loss = np.maximum(loss, _loss(problem, name, scaled, again))
+        loss = np.maximum(loss, _loss(problem, name, scaled, again, outcome.cutoff is not None))
     for name in exponents.keys() & details.keys():
         details[name] = ldexp(details[name], -exponents[name].reshape(-1, *[1] * (details[name].ndim - 1)))
     if "log_abs_det" in details:
@@ -140,10 +140,12 @@ def _gap(backend: Backend, array: Any, other: Any, row_scale: Host | None) -> Ho
     return backend.magnitudes(gap, "max", "column", row_scale)
 
 
-def _loss(problem: Problem, name: str, array: Any, again: Any) -> Host:
+def _loss(problem: Problem, name: str, array: Any, again: Any, is_fit: bool) -> Host:
     """Relative to the largest entry. Each column of X counts alone, scaled as `digits` takes it."""
     backend = problem.backend
-    weights = 1 / problem.a.equilibration[1] if name == "X" else None
+    weights = None
+    if name == "X":
+        weights = problem.a.column_lengths if is_fit else 1 / problem.a.equilibration[1]
     if is_sparse(array) or array.ndim == 2:
         values = np.abs(array.data[None] if is_sparse(array) else array)
         sizes = np.where(np.isinf(values), 0, values).max(axis=1, keepdims=True, initial=0)

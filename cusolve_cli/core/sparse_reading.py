@@ -1,5 +1,7 @@
 """Bring a sparse matrix into the form that the options say, on the host, and measure its structure."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
@@ -14,15 +16,16 @@ from cusolve_cli.backends.sparse import (
     scaled,
     triangle,
 )
-from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.jobs.compute import reading
-from cusolve_cli.jobs.compute.shapes import stored_type
-from cusolve_cli.jobs.compute.structures import (
+from cusolve_cli.core import reading
+from cusolve_cli.core.shapes import stored_type
+from cusolve_cli.core.structures import (
+    NEARLY_HERMITIAN,
     Structures,
     symmetry_tolerance,
     symmetry_weights,
     unequal_mirrors,
 )
+from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.options import Options
 from cusolve_cli.sources import Source
 
@@ -37,10 +40,12 @@ def read_csr(source: Source) -> Csr:
     return values.astype(stored_type(values.dtype), copy=False)
 
 
-def load_matrix(source: Source, options: Options, dtype: DType, name: str) -> Csr:
+def load_matrix(
+    source: Source, options: Options, dtype: DType, name: str, warn: Callable[[str], None]
+) -> Csr:
     """A or the mass: --transpose, then --fill, then a unit diagonal. Raises if it cannot be used."""
     a = read_csr(source)
-    a = canonical(a.T) if options.transpose else a
+    a = stored = canonical(a.T) if options.transpose else a
     a = triangle(a, options.fill == "lower") if options.fill else a
     # Under auto, --unit-diagonal is refactor's unless the matrix is a triangle.
     is_triangle = reading.is_triangular_job(options) and (options.method != "auto" or any(_triangles(a)))
@@ -53,7 +58,7 @@ def load_matrix(source: Source, options: Options, dtype: DType, name: str) -> Cs
     other = entries_where(a, offsets(a) != 0).T
     a = joined(a, other if mirror == "plain" else -other if mirror == "skew" else other.conj())
     if mirror == "conjugate" and a.dtype.kind == "c":
-        _make_diagonal_real(a, dtype, name)
+        _make_diagonal_real(a, stored, dtype, name, warn)
     return a
 
 
@@ -71,18 +76,23 @@ def _require_usable(a: Csr, dtype: DType, name: str) -> None:
         raise InvalidInputError(f"{name} {reading.out_of_range(peak)}")
 
 
-def _row_peaks(a: Csr) -> Host:
+def row_peaks(a: Csr) -> Host:
     peaks, filled = np.zeros(a.shape[0]), np.flatnonzero(np.diff(a.indptr))
     peaks[filled] = np.maximum.reduceat(np.abs(a.data), a.indptr[filled])
     return peaks
 
 
-def _make_diagonal_real(a: Csr, dtype: DType, name: str) -> None:
-    diagonal = a.diagonal()
-    is_complex = np.abs(diagonal.imag) > symmetry_tolerance(a.shape[0], dtype) * _row_peaks(a)
-    if is_complex.any():
-        entry = int(is_complex.argmax())
-        raise InvalidInputError(f"{name} {reading.complex_diagonal(diagonal[entry], entry)}")
+def _make_diagonal_real(a: Csr, stored: Csr, dtype: DType, name: str, warn: Callable[[str], None]) -> None:
+    diagonal, tolerance = a.diagonal(), symmetry_tolerance(a.shape[0], dtype)
+    shares = reading.imaginary_shares(diagonal, row_peaks(a))
+    entry = int(shares.argmax())
+    if shares[entry] > max(NEARLY_HERMITIAN, tolerance):
+        looks_hermitian = 2 * asymmetry(stored, row_peaks(a)) < asymmetry(
+            stored, row_peaks(a), conjugate=False
+        )
+        raise InvalidInputError(f"{name} {reading.complex_diagonal(diagonal[entry], entry, looks_hermitian)}")
+    if shares[entry] > tolerance:
+        warn(reading.dropped_imaginary_parts(shares[entry]))
     a.data.imag[offsets(a) == 0] = 0
 
 
@@ -106,8 +116,15 @@ def _asymmetry(a: Csr, pattern: Pattern, conjugate: bool) -> Csr:
 
 
 def _weighted(gaps: Csr, rows: Csr) -> Csr:
-    weights = symmetry_weights(_row_peaks(rows))
+    weights = symmetry_weights(row_peaks(rows))
     return scaled(abs(gaps).astype(float), weights, weights)
+
+
+def asymmetry(a: Csr, peaks: Host, conjugate: bool = True) -> float:
+    """As that of a dense matrix."""
+    weights, half = symmetry_weights(peaks), a / 2
+    gaps = abs(half - (half.conj() if conjugate else half).T).astype(float)
+    return 2 * float(scaled(gaps, weights, weights).data.max(initial=0))
 
 
 def measure_structure(a: Csr, pattern: Pattern, dtype: DType) -> Structures:
@@ -126,7 +143,7 @@ def measure_structure(a: Csr, pattern: Pattern, dtype: DType) -> Structures:
     symmetric = mirrors(False)
     hermitian = mirrors(True) if a.dtype.kind == "c" else symmetric
     positive = hermitian and (a.diagonal().real > 0).all()
-    return Structures(*np.array([*_triangles(a), hermitian, symmetric, positive])[:, None])
+    return Structures(*np.array([*_triangles(a), hermitian, symmetric, positive, hermitian])[:, None])
 
 
 def worst_asymmetry(a: Csr, pattern: Pattern) -> str:

@@ -41,8 +41,9 @@ def facts_of_header(header: Header, options: Options, count: int, mass: Header |
     m, n = header.shape[-2:]
     if options.transpose != options.adjoint:
         m, n = n, m
-    if options.fill and m != n:
-        raise InvalidInputError(f"--fill needs a square matrix, and this one is {m}×{n}.")
+    for name in ("fill", "symmetrize"):
+        if options.given(name) and m != n:
+            raise InvalidInputError(f"--{name} needs a square matrix, and this one is {m}×{n}.")
     size = min(m, n)
     for name in ("largest", "smallest", "count"):
         if (getattr(options, name) or 0) > size:

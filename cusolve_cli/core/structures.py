@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cusolve_cli.backends.layout import DType, Host, epsilon, transposed
+from cusolve_cli.backends.grading import SAVED_DIGITS
+from cusolve_cli.backends.layout import Array, DType, Host, epsilon, transposed
 from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.problem import Structure
 
@@ -18,6 +19,7 @@ class Structures(NamedTuple):
     hermitian: Host
     symmetric: Host
     positive_diagonal: Host
+    nearly_hermitian: Host
 
     def shared_by(self, members: Host) -> Structure:
         return Structure(*(bool(flags[members].all()) for flags in self))
@@ -46,6 +48,32 @@ class Structures(NamedTuple):
         return warnings
 
 
+NEARLY_HERMITIAN = 10 * SAVED_DIGITS
+"""The largest asymmetry that is put down to the digits of a file. It allows for the worst of many entries."""
+
+
+def nearly_hermitian_warnings(asymmetry: Host, is_near: Host, name: str) -> list[tuple[int, str]]:
+    message = (
+        "{} is Hermitian only to {:.1e}, so it is solved as a general matrix, and W is complex. If that is "
+        "rounding, --symmetrize is faster and gives real values."
+    )
+    return [(member, message.format(name, asymmetry[member])) for member in np.flatnonzero(is_near).tolist()]
+
+
+def symmetrizing_warnings(asymmetry: Host, name: str) -> list[tuple[int, str]]:
+    message = (
+        "{} has an asymmetry of {:.1e}, which is more than rounding, and --symmetrize changes it as much. "
+        "If only one triangle is stored, give --fill instead."
+    )
+    far = np.flatnonzero(asymmetry > 100 * NEARLY_HERMITIAN).tolist()
+    return [(member, message.format(name, asymmetry[member])) for member in far]
+
+
+def lenient_peaks(row_peaks: Host) -> Host:
+    """A file with a fixed number of decimals rounds its small rows as coarsely as a typical one."""
+    return np.asarray(np.maximum(row_peaks, np.median(row_peaks, axis=-1, keepdims=True)))
+
+
 def symmetry_tolerance(n: int, dtype: DType) -> float:
     """The gap between mirrored entries that rounding explains, relative to the peaks of their two rows."""
     return 16 * math.sqrt(max(n, 10)) * epsilon(dtype)
@@ -63,14 +91,26 @@ def measure(a: DenseOperand, dtype: DType) -> Structures:
     flags = a.backend.triangles(a.array, symmetry_weights(a.row_peaks), symmetry_tolerance(n, dtype))
     lower, upper, hermitian, symmetric = flags.T
     positive = np.asarray((a.diagonal.real > 0).all(axis=1)) if hermitian.any() else hermitian
-    return Structures(lower, upper, hermitian, symmetric, positive)
+    return Structures(lower, upper, hermitian, symmetric, positive, hermitian)
+
+
+def asymmetry(a: DenseOperand, row_peaks: Host, conjugate: bool = True) -> Host:
+    """The largest gap between mirrored entries of each member, relative to the peaks of their two rows."""
+    weights = symmetry_weights(row_peaks)
+    return 2 * a.backend.magnitudes(half_sum(a, -1, conjugate), "max", "matrix", weights, weights)
+
+
+def half_sum(a: DenseOperand, sign: int, conjugate: bool = True) -> Array:
+    """(A ± Aᴴ)/2, which cannot overflow."""
+    half = a.backend.copy(a.array, row_scale=0.5)
+    return a.backend.copy(transposed(a.array), into=half, conjugate=conjugate, row_scale=sign / 2, add=True)
 
 
 def worst_asymmetry(a: DenseOperand, member: int) -> str:
     """The two mirrored entries that are furthest from being conjugates, in words."""
     backend, one = a.backend, a.array[member : member + 1]
     weights = symmetry_weights(a.row_peaks[member : member + 1])
-    gap = backend.copy(transposed(one), into=backend.copy(one), conjugate=True, row_scale=-1, add=True)
+    gap = half_sum(DenseOperand(backend, one), -1)
     i = int(backend.magnitudes(gap, "max", "row", weights, weights).argmax())
     j = int((np.abs(backend.download(gap[:, i : i + 1])[0]) * weights).argmax())
     first, second = (backend.download(one[:, r : r + 1, c : c + 1]).item() for r, c in ((i, j), (j, i)))

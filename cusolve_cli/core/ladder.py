@@ -8,12 +8,12 @@ import numpy as np
 from cusolve_cli import methods
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Host
-from cusolve_cli.checks import Check, verify
+from cusolve_cli.checks import Check, Findings, verify
 from cusolve_cli.checks.conditioning import judge_conditioning
 from cusolve_cli.checks.ranges import edge_of_range
+from cusolve_cli.core.job import Job
+from cusolve_cli.core.scaling import in_range, scale_back
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.jobs.compute.job import Job
-from cusolve_cli.jobs.compute.scaling import in_range, scale_back
 from cusolve_cli.methods.selection import select
 from cusolve_cli.plan.facts import Attempt
 from cusolve_cli.problem import Fault, Outcome, Problem, Structure
@@ -40,11 +40,15 @@ class Trial:
     def __post_init__(self) -> None:
         self.stands = np.ones(len(self.members), bool)
 
+    def without(self, *statuses: str) -> Host:
+        """The members that have no fault of these kinds."""
+        found = np.ones(len(self.members), bool)
+        found[[local for local, fault in self.outcome.faults.items() if fault.status in statuses]] = False
+        return found
+
     @property
     def has_result(self) -> Host:
-        found = np.ones(len(self.members), bool)
-        found[[local for local, fault in self.outcome.faults.items() if fault.status == "failed"]] = False
-        return found
+        return self.without("failed")
 
     @property
     def answers(self) -> Host:
@@ -62,7 +66,7 @@ def climb(job: Job, operands: Operands, attempts: list[Attempt], members: Host) 
     """Raises `UnavailableError` if there is no result and the last attempt could not run."""
     trials: list[Trial] = []
     refusal: UnavailableError | None = None
-    last_ran = False
+    refused, last_ran = "", False
     for attempt in attempts:
         if attempt.standby and refusal is None:
             continue
@@ -70,11 +74,14 @@ def climb(job: Job, operands: Operands, attempts: list[Attempt], members: Host) 
             trial = _try(job, operands, attempt, members)
         except UnavailableError as error:
             # The traceback would keep the attempt's memory alive through the next one.
-            refusal, last_ran = UnavailableError(str(error)), False
+            refusal, refused, last_ran = UnavailableError(str(error)), attempt.method, False
             _note_attempt(job, attempt, str(error))
             continue
         if attempt.standby:
             job.warn(f"It ran on the CPU, because: {refusal}")
+        elif refusal is not None and not last_ran:
+            # Another method may write other arrays.
+            job.warn(f"It ran by {attempt.method}, because {refused} could not: {refusal}")
         _supersede(trials, trial)
         trials.append(trial)
         last_ran = True
@@ -96,12 +103,16 @@ def _note_attempt(job: Job, attempt: Attempt, message: str) -> None:
 
 
 def _supersede(earlier: list[Trial], trial: Trial) -> None:
-    """A later attempt has the last word, unless it has no result where an earlier one has some."""
+    """A later attempt replaces an earlier one, except where it has no result or no better one."""
     for old in earlier:
         _, in_old, in_new = np.intersect1d(
             old.members, trial.members, assume_unique=True, return_indices=True
         )
-        keeps = old.answers[in_old] & ~trial.has_result[in_new]
+        was_ok, is_better = (
+            old.without("failed", "inaccurate"),
+            trial.without("failed", "inaccurate", "imprecise"),
+        )
+        keeps = old.answers[in_old] & np.where(was_ok[in_old], ~is_better[in_new], ~trial.has_result[in_new])
         old.stands[in_old] = keeps
         trial.stands[in_new] &= ~keeps
         if not old.answers.any():
@@ -138,15 +149,21 @@ def _try(job: Job, operands: Operands, attempt: Attempt, members: Host) -> Trial
 
 def _judge(job: Job, method: str, problem: Problem, outcome: Outcome) -> list[Check]:
     backend, wanted = problem.backend, problem.options.check != "none"
-    checks: list[Check] = []
+    found = Findings()
     while wanted or outcome.refine:
         with job.phase("check" if wanted else "compute", backend):
-            checks = verify(method, problem, outcome)
-        if not checks or outcome.refine is None:
+            found = verify(method, problem, outcome)
+        if not found.checks or outcome.refine is None:
             break
         with job.phase("compute", backend):
-            if not outcome.refine(checks[0].values):
+            if not outcome.refine(found.checks[0].values):
                 break
+    checks = found.checks
+    outcome.details |= found.details
+    outcome.warnings += found.warnings
+    outcome.faults = {
+        at: fault for at, fault in found.faults.items() if fault.status != "imprecise"
+    } | outcome.faults
     if wanted and checks and problem.options.command == "solve":
         with job.phase("check", backend):
             judge_conditioning(problem, outcome, checks[0].values)
@@ -154,8 +171,9 @@ def _judge(job: Job, method: str, problem: Problem, outcome: Outcome) -> list[Ch
     for check in checks:
         for local in np.flatnonzero(~check.passed):
             if local not in outcome.faults:
-                cause = edge_of_range(problem, int(local)) or outcome.likely_cause
+                cause = edge_of_range(problem, int(local)) or check.cause or outcome.likely_cause
                 outcome.faults[int(local)] = _failed_check(check, int(local), cause)
+    outcome.faults = found.faults | outcome.faults
     return checks if wanted or not all(check.passed.all() for check in checks) else []
 
 

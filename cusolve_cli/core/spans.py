@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 from cusolve_cli import plan
 from cusolve_cli.backends.layout import Host
+from cusolve_cli.core.job import Job
+from cusolve_cli.core.ladder import Trial, climb
+from cusolve_cli.core.operands import DenseOperands
 from cusolve_cli.errors import InvalidInputError, UnavailableError
-from cusolve_cli.jobs.compute.job import Job
-from cusolve_cli.jobs.compute.ladder import Trial, climb
-from cusolve_cli.jobs.compute.operands import DenseOperands
 from cusolve_cli.plan.facts import Attempt
 from cusolve_cli.plan.ladders import StructureError
 from cusolve_cli.plan.sparse import stays_sparse
 
 if TYPE_CHECKING:
-    from cusolve_cli.jobs.compute.sparse_operands import SparseOperands
+    from cusolve_cli.core.sparse_operands import SparseOperands
 
 # The methods that `factor` picks among, from the one that takes fewest matrices to the one that takes all.
 _BY_GENERALITY = ("cholesky", "lu", "qr")
@@ -96,7 +96,7 @@ def _read_span(job: Job, start: int) -> "DenseOperands | SparseOperands":
     first, spare = attempts[0], next((one for one in attempts if one.standby), None)
     job.record["device"] = first.device
     if stays_sparse(facts, job.reading):
-        from cusolve_cli.jobs.compute.sparse_operands import SparseOperands
+        from cusolve_cli.core.sparse_operands import SparseOperands
 
         return SparseOperands(job)
 
@@ -137,6 +137,8 @@ def _finish(job: Job, trial: Trial, operands: "DenseOperands | SparseOperands") 
     arrays = trial.outcome.arrays
     if operands.means is not None and arrays:
         arrays["mean"] = operands.means[trial.members - operands.members[0]].astype(job.facts.dtype)
+    if operands.asymmetry is not None:
+        trial.outcome.details["asymmetry"] = operands.asymmetry[trial.members - operands.members[0]]
     # A caller whose input is on a GPU gets the result there, so it must have the room anyway.
     if len(operands.members) < job.facts.shape[0] and not job.facts.resident:
         with job.phase("compute"):

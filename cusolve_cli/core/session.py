@@ -7,8 +7,8 @@ from typing import Any
 from cusolve_cli import plan
 from cusolve_cli.backends import discovery
 from cusolve_cli.backends.base import Backend
+from cusolve_cli.core.shapes import facts_of_header
 from cusolve_cli.errors import CusolveError, UnavailableError
-from cusolve_cli.jobs.compute.shapes import facts_of_header
 from cusolve_cli.memory import host_free_bytes, usable_cores
 from cusolve_cli.options import Options
 from cusolve_cli.sources import Header

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from cusolve_cli.core.job import Computed, Inputs, Job, start_record
+from cusolve_cli.core.ladder import Trial
+from cusolve_cli.core.result_arrays import member_shape
+from cusolve_cli.core.session import Session
+from cusolve_cli.core.spans import run_spans
+from cusolve_cli.core.summary import leading_values
 from cusolve_cli.errors import CusolveError
-from cusolve_cli.jobs.compute.job import Computed, Inputs, Job, start_record
-from cusolve_cli.jobs.compute.ladder import Trial
-from cusolve_cli.jobs.compute.result_arrays import member_shape
-from cusolve_cli.jobs.compute.session import Session
-from cusolve_cli.jobs.compute.spans import run_spans
-from cusolve_cli.jobs.compute.summary import leading_values
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import json_value
 from cusolve_cli.sources import ArraySource, Header, Source

@@ -1,0 +1,76 @@
+"""How unevenly a matrix is scaled, and the scalings that undo it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Host, epsilon
+from cusolve_cli.backends.operand import DenseOperand, Operand
+
+SAVED_DIGITS = 1e-5
+"""The coarsest rounding that is put down to how a file was written."""
+
+
+class Sizes(NamedTuple):
+    """Entry [i, j] counts as of size rows[i] · columns[j]. Divided by that, a typical row has length 1."""
+
+    rows: Host
+    columns: Host
+
+
+def spread(a: Operand, columns_too: bool = False) -> Host:
+    """About how many times the largest row of each member exceeds the smallest that is not zero."""
+    peaks, peak = a.row_peaks, a.peak[:, None]
+    if columns_too:
+        peaks = np.hstack([peaks, a.magnitudes("max", "column")])
+    else:
+        # In D·M·D a row's peak shows only one of its two factors, and the diagonal shows both.
+        peaks = np.maximum(np.abs(a.diagonal), peaks * (peaks / peak))
+    return np.asarray(np.where(peaks > 0, peak / peaks, 1).max(axis=1, initial=1))
+
+
+def is_graded(a: Operand, hermitian: bool = True) -> Host:
+    """Whether an error of ε·‖A‖ could cost the smallest rows a fifth of their digits."""
+    return np.asarray(spread(a, not hermitian) > epsilon(a.dtype) ** -0.2)
+
+
+def sizes_of(a: Operand | None, shape: tuple[int, int], hermitian: bool) -> Sizes:
+    """Of a square operand, or of the identity for None. An empty row counts as the smallest of the others."""
+    if a is None:
+        return Sizes(np.ones(shape), np.ones(shape))
+    graded = is_graded(a, hermitian)[:, None]
+    scales, norms = [np.broadcast_to(np.sqrt(a.scale), shape)] * 2, a.scaled_norm
+    if graded.any():
+        used = a.row_peaks > 0, a.magnitudes("max", "column") > 0
+        scales = [
+            np.where(graded, np.where(mask, own, (own * mask).max(axis=1, keepdims=True)), even)
+            for own, mask, even in zip(a.balanced_scales, used, scales, strict=True)
+        ]
+        norms = np.sqrt(a.magnitudes("squares", "matrix", *scales))
+    root = np.sqrt(np.where(norms > 0, norms, 1) / shape[1] ** 0.5)[:, None]
+    return Sizes(root / scales[0], root / scales[1])
+
+
+def unit_diagonal(mass: Operand, floor: float = 0) -> Host:
+    """The symmetric scale that makes a mass's diagonal 1. No entry counts as less than floor · peak."""
+    diagonal, peak = mass.diagonal.real.astype(float), np.where(mass.peak > 0, mass.peak, 1)[:, None]
+    return np.asarray(np.where(diagonal > floor * peak, diagonal, SAVED_DIGITS * peak) ** -0.5)
+
+
+def is_semidefinite(a: Operand) -> Host:
+    """Whether each Hermitian member is so, to `SAVED_DIGITS` on a unit diagonal."""
+    scale = unit_diagonal(a, SAVED_DIGITS)
+    sums = a.magnitudes("sum", "row", scale, scale)
+    margin = SAVED_DIGITS * np.maximum(sums.max(axis=1, keepdims=True), 1)
+    if (2 * a.diagonal.real * scale**2 + margin > sums).all():  # Gershgorin's discs settle it.
+        return np.ones(len(sums), bool)
+    if isinstance(a, DenseOperand):
+        shifted = a.backend.copy(a.array, row_scale=scale, column_scale=scale)
+        a.backend.set_diagonal(shifted, margin, add=True)
+        return np.asarray(a.backend.potrf(shifted) == 0)
+    from cusolve_cli.backends.pencil import Pencil
+    from cusolve_cli.backends.sparse import SparseOperand, scaled, sparse_operand
+
+    assert isinstance(a, SparseOperand)
+    pencil = Pencil(sparse_operand(a.backend, scaled(a.matrix, scale, scale), a.pattern), None)
+    return np.array([pencil.negatives(-margin.item() / pencil.unit) == 0])

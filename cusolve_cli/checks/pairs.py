@@ -1,0 +1,160 @@
+"""The error of each eigenpair, against the whole matrix and against the rows that its vector reaches."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from cusolve_cli.backends.grading import Sizes, sizes_of
+from cusolve_cli.backends.layout import Array, Host, double_type
+from cusolve_cli.backends.operand import Operand
+from cusolve_cli.checks.measure import column_blocks, relative
+from cusolve_cli.problem import Problem
+
+# The bounds are of the first order, and the residuals are themselves rounded.
+_SAFETY, _ROUNDINGS = 2, 4
+
+
+class Pairs:
+    """Each figure has a value for each pair. For types 2 and 3, A is the product and B is I."""
+
+    def __init__(
+        self, problem: Problem, w: Host, v: Array, scaled_norm: Callable[[Operand], Host] | None = None
+    ) -> None:
+        self.problem, self.w, self.v = problem, w.astype(double_type(w.dtype)), v
+        self.are_real = w.dtype.kind != "c"
+        self.is_partial = v.shape[2] < v.shape[1]
+        a, b, kind = problem.a, problem.second, problem.options.type or 1
+        self.is_product = b is not None and kind != 1
+        self._left: list[Operand] = [a] if b is None or kind == 1 else [b, a] if kind == 2 else [a, b]
+        self._right: list[Operand] = [b] if b is not None and kind == 1 else []
+        self._scale = math.prod(operand.scale for operand in self._left)
+
+        infinite = np.isinf(self.w)
+        self._values = np.where(infinite, 0, self.w)
+        scaled = self._values * self._scale / math.prod(operand.scale for operand in self._right)
+        # As a pair (α, β) with λ = α/β, an infinite value needs no special case, and nothing overflows.
+        self._beta = np.where(infinite, 0, 1 / np.maximum(np.abs(scaled), 1))
+        self._alpha = np.where(infinite, 1, scaled * self._beta)
+        norm = scaled_norm or (lambda operand: operand.scaled_norm)
+        left, right = (
+            np.prod([norm(one)[:, None] for one in side], axis=0) for side in (self._left, self._right)
+        )
+        self._size = self._beta * left + np.abs(self._alpha) * right
+
+    @cached_property
+    def sizes(self) -> tuple[Sizes, Sizes]:
+        """Of A and of B."""
+        problem = self.problem
+        shape, hermitian = problem.a.shape[:2], problem.structure.hermitian
+        return sizes_of(problem.a, shape, hermitian), sizes_of(problem.second, shape, hermitian)
+
+    @cached_property
+    def row_values(self) -> Host:
+        """The eigenvalue that each row would have alone, in size."""
+        a, b = self.sizes
+        return np.asarray(a.rows / b.rows * (a.columns / b.columns))
+
+    @cached_property
+    def residuals(self) -> Host:
+        """‖Av − λBv‖ / ((‖A‖ + |λ|‖B‖)‖v‖). A vector of zeros gives NaN."""
+        return np.asarray(np.where(self._lengths > 0, relative(self._gaps[0], self._size), np.nan))
+
+    @cached_property
+    def projected_residuals(self) -> Host:
+        """The same of the largest uᴴ(Av − λBv) over the finite pairs' unit vectors u. Zero for the others."""
+        backend, finite = self.problem.backend, np.isfinite(self.w)
+        unit = self._unit(slice(None), finite)
+        products = backend.matmul(unit, self._gap(unit, slice(None)), adjoint_a=True)
+        return relative(backend.magnitudes(products, "max", "column"), self._size)
+
+    @cached_property
+    def scaled_residuals(self) -> Host:
+        """The least change of the balanced A, or of the balanced B, that makes each pair exact."""
+        (of_a, of_b), (by_a, by_b) = self._weighted_residuals, self._weighted_lengths
+        return np.asarray(np.fmin(relative(of_a, by_a), relative(of_b, np.abs(self._values) * by_b)))
+
+    @cached_property
+    def errors(self) -> Host:
+        """How far each value may be from the true one. A general value's condition is left out."""
+        if self.is_product:
+            return self._product_errors()
+        (of_a, of_b), (by_a, by_b) = self._weighted_residuals, self._weighted_lengths
+        if not self.are_real:
+            return np.asarray(
+                np.fmin(of_a / by_a * np.median(self.row_values, 1, keepdims=True), of_b / by_b)
+            )
+        measured = np.fmin(of_a * by_a, of_b * by_b) + _ROUNDINGS * 2.0**-52 * self.weights
+        return np.asarray(_SAFETY * measured)
+
+    @cached_property
+    def weights(self) -> Host:
+        """What a relative change of the entries moves each Hermitian value by."""
+        by_a, by_b = self._weighted_lengths
+        return np.asarray(by_a**2 + np.abs(self._values) * by_b**2)
+
+    @cached_property
+    def mass_growth(self) -> Host:
+        """Σ bᵢᵢ|vᵢ|² / vᴴBv of each finite pair, which is at most the condition of B on a unit diagonal."""
+        backend, mass = self.problem.backend, self.problem.second
+        assert mass is not None
+        growth = backend.magnitudes(self.v, "squares", "column", np.sqrt(np.abs(mass.diagonal)))
+        if not self.are_real:
+            growth /= np.abs(backend.diagonal(backend.matmul(*self._with_image(mass), adjoint_a=True)))
+        return np.asarray(np.where(np.isfinite(self.w), growth, 0))
+
+    def _with_image(self, operand: Operand) -> tuple[Array, Array]:
+        image = operand.quick_times(self.v)
+        return self.problem.backend.copy(self.v, image.dtype), image
+
+    def _product_errors(self) -> Host:
+        """The product is not normal. Its left vectors are Bv for type 2, and Av/λ for type 3."""
+        problem = self.problem
+        assert problem.second is not None
+        normwise = (self.residuals + _ROUNDINGS * 2.0**-52) * self._size / self._beta / self._scale
+        if problem.options.type == 2:
+            left = problem.backend.lengths(problem.second.quick_times(self.v))
+        else:
+            left = problem.backend.lengths(problem.a.quick_times(self.v)) / (np.abs(self._values) + normwise)
+        return np.asarray(_SAFETY * normwise * np.fmax(left * self._lengths, 1))
+
+    @cached_property
+    def _lengths(self) -> Host:
+        return self.problem.backend.lengths(self.v)
+
+    @cached_property
+    def _weighted_lengths(self) -> list[Host]:
+        return [self.problem.backend.lengths(self.v, sizes.columns) for sizes in self.sizes]
+
+    @cached_property
+    def _weighted_residuals(self) -> list[Host]:
+        """‖Av − λBv‖ with its rows divided by their sizes in A, and in B."""
+        return [gap * (self._lengths / self._beta / self._scale) for gap in self._gaps[1:]]
+
+    @cached_property
+    def _gaps(self) -> list[Host]:
+        """The lengths of the scaled residuals of unit vectors: plain, and then by each matrix's rows."""
+        row_scales = [None, *(1 / sizes.rows for sizes in self.sizes if not self.is_product)]
+        found = np.empty((len(row_scales), *self.w.shape))
+        for span in column_blocks(*self.v.shape):
+            gap = self._gap(self._unit(span, self._lengths > 0), span)
+            found[:, :, span] = [self.problem.backend.lengths(gap, scale) for scale in row_scales]
+        return list(found)
+
+    def _unit(self, span: slice, mask: Host) -> Array:
+        scale = np.where(mask, 1 / self._lengths, 0)[:, span]
+        dtype = double_type(self.v.dtype, self.w.dtype)
+        return self.problem.backend.copy(self.v[:, :, span], dtype, column_scale=scale)
+
+    def _gap(self, unit: Array, span: slice) -> Array:
+        backend = self.problem.backend
+
+        def times(operands: list[Operand]) -> Array:
+            x = unit
+            for operand in operands:
+                x = operand.quick_times(backend.copy(x, row_scale=operand.scale))
+            return x
+
+        gap = backend.copy(times(self._left), column_scale=self._beta[:, span])
+        return backend.copy(times(self._right), into=gap, column_scale=-self._alpha[:, span], add=True)

@@ -1,1 +1,0 @@
-"""From opened inputs to a checked result in memory, or to a description."""
