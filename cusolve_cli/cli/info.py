@@ -104,7 +104,9 @@ def _symmetry_text(record: InfoRecord) -> str:
     shapes = {"lower": "lower triangular", "upper": "upper triangular", "diagonal": "diagonal"}
     declared = details["declared_symmetry"]
     words = (details["symmetry"], shapes.get(details["triangular"]), declared and f"declared {declared}")
-    return ", ".join(filter(None, words))
+    # The figure says nothing more of a triangle or a skew-symmetric matrix.
+    tells = details["asymmetry"] and not details["triangular"] and details["symmetry"] != "skew-symmetric"
+    return ", ".join(filter(None, words)) + (f", asymmetry {details['asymmetry']:.1e}" if tells else "")
 
 
 def _number(value: float | None) -> str:

@@ -8,6 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from cusolve_cli import files
+from cusolve_cli.core.shapes import stored_type
+from cusolve_cli.core.structures import symmetry_tolerance, symmetry_weights
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.arrays import Array, filled, read_or_map
 from cusolve_cli.options import Options
@@ -19,7 +21,6 @@ from cusolve_cli.sources import Source
 
 _TILE = 512
 _BLOCK_VALUES = 1 << 20
-_ROUNDING_STEPS = 30
 
 
 def describe(
@@ -70,7 +71,7 @@ def _record(source: Source, reading: files.Reading) -> InfoRecord:
     try:
         source = filled(source, reading)
         with np.errstate(all="ignore"):
-            record["details"] |= json_value(_measure(source).summary(reading.transpose))
+            record["details"] |= json_value(_measure(source, reading.transpose).summary())
     except CusolveError as error:
         ended_by(error, record)
     record["warnings"] = source.warnings
@@ -78,16 +79,17 @@ def _record(source: Source, reading: files.Reading) -> InfoRecord:
 
 
 class _Figures:
-    """Gathered block by block, over the finite values."""
+    """The details of one array, gathered block by block over its finite values."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.size = math.prod(shape)
         self.is_square = len(shape) > 1 and shape[-1] == shape[-2] and self.size > 0
-        self.is_complex = dtype.kind == "c"
-        self.epsilon = float(np.finfo(dtype).eps) if dtype.kind in "fc" else 0.0
+        self.dtype = stored_type(dtype)
+        self.longest_row = shape[-1]
         self.nonzeros = self.not_finite = 0
         self.norm = self.largest = 0.0
-        self.gaps = dict.fromkeys(("symmetric", "hermitian", "skew-symmetric"), 0.0)
+        self.gaps = dict.fromkeys(("hermitian", "symmetric", "skew-symmetric"), 0.0)
+        """For each symmetry, the largest gap between mirrored entries, weighted as the solvers weigh it."""
         self.has_lower = self.has_upper = False
 
     def add_values(self, values: Array) -> None:
@@ -99,69 +101,93 @@ class _Figures:
             self.largest = max(self.largest, largest)
             self.norm = math.hypot(self.norm, largest * float(np.linalg.norm(moduli / largest)))
 
-    def add_mirrored(self, part: Any, mirror: Any) -> None:
-        """A part of the matrix, dense or sparse, and the same part of its transpose."""
-        part, mirror = _widened(part), _widened(mirror)
-        for name, image in zip(self.gaps, (mirror, mirror.conj(), -mirror), strict=True):
-            self.gaps[name] = max(self.gaps[name], float(abs(part - image).max()))
+    def add_gaps(self, part: Any, mirror: Any, row_weights: Array, column_weights: Array) -> None:
+        """Compare a part of the matrix, dense or sparse, with the same part of its transpose."""
+        part, mirror = _widened(part) / 2, _widened(mirror) / 2  # Halves cannot overflow.
 
-    def summary(self, transpose: bool) -> dict[str, Any]:
-        lower, upper = (self.has_upper, self.has_lower) if transpose else (self.has_lower, self.has_upper)
+        def gap(image: Any) -> float:
+            return 2 * float((abs(part - image) * row_weights * column_weights).max())
+
+        plain = gap(mirror)
+        found = (gap(mirror.conj()) if self.dtype.kind == "c" else plain, plain, gap(-mirror))
+        self.gaps = {name: max(self.gaps[name], new) for name, new in zip(self.gaps, found, strict=True)}
+
+    def summary(self) -> dict[str, Any]:
+        lower, upper = self.has_lower, self.has_upper
         triangle = None if lower and upper else "lower" if lower else "upper" if upper else "diagonal"
+        has_mirror = self.is_square and not self.not_finite
         return {
             "nonzeros": self.nonzeros,
             "density": self.nonzeros / self.size if self.size else 0.0,
-            "symmetry": self._symmetry(),
+            "symmetry": self._symmetry() if has_mirror else None,
+            "asymmetry": self.gaps["hermitian"] if has_mirror else None,
             "triangular": triangle if self.is_square else None,
             "norm": self.norm,
             "max_abs": self.largest,
             "not_finite": self.not_finite,
         }
 
-    def _symmetry(self) -> str | None:
-        if not self.is_square or self.not_finite:
-            return None
-        names = ("hermitian",) * self.is_complex + ("symmetric", "skew-symmetric")
-        limit = _ROUNDING_STEPS * self.epsilon * self.largest
-        return next((name for name in names if self.gaps[name] <= limit), "general")
+    def _symmetry(self) -> str:
+        limit = symmetry_tolerance(self.longest_row, self.dtype)
+        found = next((name for name, gap in self.gaps.items() if gap <= limit), "general")
+        return "symmetric" if found == "hermitian" and self.dtype.kind != "c" else found
 
 
-def _measure(source: Source) -> _Figures:
+def _measure(source: Source, transpose: bool) -> _Figures:
     header = source.header
     figures = _Figures(header.shape, header.dtype)
     if header.sparse:
-        _measure_sparse(source.read(), figures)
-    elif len(header.shape) > 2 and figures.size:
-        step = max(_BLOCK_VALUES // math.prod(header.shape[-2:]), 1)
-        for start in range(0, header.members, step):
-            _measure_dense(source.read_members(start, min(start + step, header.members)), figures)
+        _measure_sparse(source.read().T.tocsr() if transpose else source.read(), figures)
     elif figures.size:
-        _measure_dense(np.atleast_2d(read_or_map(source))[None], figures)
+        for stack in _stacks(source):
+            _measure_dense(stack.swapaxes(1, 2) if transpose else stack, figures)
     return figures
+
+
+def _stacks(source: Source) -> Iterator[Array]:
+    """A dense input as stacks that are small, or are mapped from the file."""
+    header = source.header
+    if len(header.shape) <= 2:
+        yield np.atleast_2d(read_or_map(source))[None]
+        return
+    step = max(_BLOCK_VALUES // math.prod(header.shape[-2:]), 1)
+    for start in range(0, header.members, step):
+        yield source.read_members(start, min(start + step, header.members))
 
 
 def _measure_sparse(matrix: Any, figures: _Figures) -> None:
     figures.add_values(matrix.data)
     if figures.is_square:
-        figures.add_mirrored(matrix, matrix.T.tocsr())
+        matrix = _widened(matrix)
+        figures.longest_row = int(np.diff(matrix.indptr).max())
+        weights = symmetry_weights(abs(matrix).max(axis=1).toarray().ravel())
+        figures.add_gaps(matrix, matrix.T.tocsr(), weights[:, None], weights[None, :])
         rows, columns = matrix.nonzero()
         figures.has_lower, figures.has_upper = bool(np.any(rows > columns)), bool(np.any(rows < columns))
 
 
 def _measure_dense(stack: Array, figures: _Figures) -> None:
-    """In tiles, so that a matrix that is mapped from its file never needs room of its own."""
-    _, rows, columns = stack.shape
-    height = _TILE * max(_TILE // columns, 1)
-    width = _TILE * max(_TILE // rows, 1)
-    for top in range(0, rows, height):
-        for left in range(0, columns, width):
-            tile = stack[:, top : top + height, left : left + width]
-            figures.add_values(tile)
-            if figures.is_square and left <= top:
-                mirror = stack[:, left : left + width, top : top + height].swapaxes(1, 2)
-                figures.add_mirrored(tile, mirror)
-                figures.has_lower = figures.has_lower or bool(np.tril(tile, top - left - 1).any())
-                figures.has_upper = figures.has_upper or bool(np.tril(mirror, top - left - 1).any())
+    """Measure in tiles, so that a matrix that is mapped from its file never needs room of its own."""
+    _, m, n = stack.shape
+    height, width = _TILE * max(_TILE // n, 1), _TILE * max(_TILE // m, 1)
+    tiles = [
+        (slice(top, top + height), slice(left, left + width))
+        for top in range(0, m, height)
+        for left in range(0, n, width)
+    ]
+    peaks = np.zeros(stack.shape[:2] if figures.is_square else 0)
+    for rows, columns in tiles:
+        figures.add_values(tile := stack[:, rows, columns])
+        if figures.is_square:
+            peaks[:, rows] = np.maximum(peaks[:, rows], np.abs(_widened(tile)).max(axis=2))
+    weights = symmetry_weights(peaks)
+    for rows, columns in tiles:
+        if figures.is_square and columns.start <= rows.start:
+            tile, mirror = stack[:, rows, columns], stack[:, columns, rows].swapaxes(1, 2)
+            figures.add_gaps(tile, mirror, weights[:, rows, None], weights[:, None, columns])
+            below = rows.start - columns.start - 1
+            figures.has_lower = figures.has_lower or bool(np.tril(tile, below).any())
+            figures.has_upper = figures.has_upper or bool(np.tril(mirror, below).any())
 
 
 def _widened(values: Any) -> Any:
