@@ -26,7 +26,10 @@ from cusolve_cli.report.text import (
 Rows = Iterator[tuple[str, str]]
 
 _SHOWN_ITEMS = 4
-_HAVE_OWN_ROWS = ("leading", "notes", "attempts")
+_HAVE_OWN_ROWS = ("leading", "ordered_by", "notes", "attempts")
+_LABELS = {"dropped": "directions dropped"}
+# Likelihoods are compared by their differences, which lie in the later digits of the determinant.
+_FORMATS = {"log_abs_det": ".12g", "error_bound": ".1e", "asymmetry": ".1e"}
 _HOW = {"exact": "exact", "probes": "random probes", "invariants": "invariants only"}
 
 
@@ -152,26 +155,28 @@ def _method_text(attempt: Mapping[str, Any]) -> str:
 
 
 def _finding_rows(record: Record) -> Rows:
-    details = record["details"]
-    if details.get("leading"):
-        not_finite = "inf" if details.get("infinite") else "not finite"
-        values = [_spectral_value(value, not_finite) for value in details["leading"]]
-        text = listed(values + (["..."] if _has_more_values(record) else []))
-        yield "values", text + (" (of the first matrix)" if len(input_shape(record)) > 2 else "")
+    details, shape = record["details"], input_shape(record)
+    is_stack = len(shape) > 2
+    if leading := details.get("leading"):
+        values = [
+            _number_text(value, "inf" if details.get("infinite") else "not finite") for value in leading
+        ]
+        count = details.get("kept") or min(shape[-2:])
+        if not isinstance(count, int) or count > len(leading):
+            values.append("...")
+        yield "values", listed(values) + (" (of the first matrix)" if is_stack else "")
+    orders = details.get("ordered_by", []) if is_stack else [details.get("ordered_by")]
+    if by_modulus := orders.count("modulus"):
+        where = f" in {by_modulus:,} of {len(orders):,} matrices" if by_modulus < len(orders) else ""
+        yield "chosen", f"by modulus{where}, and not by real part"
     facts = [
-        f"{name.replace('_', ' ')} {_named_detail_text(name, value)}"
+        f"{_LABELS.get(name, name.replace('_', ' '))} {_fact_text(name, value, is_stack)}"
         for name, value in details.items()
         if name not in _HAVE_OWN_ROWS and value not in (None, [])
     ]
     if facts:
         yield "found", listed(facts)
-    for note in details.get("notes", []):
-        yield "note", note
-
-
-def _has_more_values(record: Record) -> bool:
-    count = record["details"].get("kept") or min(input_shape(record)[-2:])
-    return not isinstance(count, int) or count > len(record["details"]["leading"])
+    yield from (("note", note) for note in details.get("notes", []))
 
 
 def _check_rows(record: Record) -> Rows:
@@ -180,7 +185,7 @@ def _check_rows(record: Record) -> Rows:
         yield "checks", "none: the result was not checked"
     width = max((len(check["name"]) for check in checks), default=0)
     for number, check in enumerate(checks):
-        value, limit = (_scientific(check[key]) for key in ("value", "limit"))
+        value, limit = (_value_text(check[key], ".1e") for key in ("value", "limit"))
         comparison = f"{value} <= {limit}" if check["passed"] else f"{value} FAILS the limit {limit}"
         how = f"  ({_HOW.get(check['how'], check['how'])})" if check.get("how") else ""
         yield "" if number else "checks", f"{check['name'].replace('_', ' '):{width}}  {comparison}{how}"
@@ -192,51 +197,47 @@ def _time_text(record: Record) -> str:
     return f"{seconds_text(seconds['total'])}: {listed(phases)}"
 
 
-def _scientific(value: float | None) -> str:
-    return "not finite" if value is None else f"{value:.1e}"
-
-
-def _spectral_value(value: Any, not_finite: str) -> str:
+def _number_text(value: Any, not_finite: str = "not finite") -> str:
+    """Format a real number, or a complex one that is given as [re, im]."""
     parts = value if isinstance(value, list) else [value]
     if None in parts:
         return not_finite
     return f"{parts[0]:.6g}{parts[1]:+.6g}j" if any(parts[1:]) else f"{parts[0]:.6g}"
 
 
-def _named_detail_text(name: str, value: Any) -> str:
-    if name == "failed":
-        return _first_few(value)
-    # Likelihoods are compared by their differences, which lie in the later digits.
-    return _detail_text(value, 12 if name == "log_abs_det" else 4)
+def _fact_text(name: str, value: Any, is_stack: bool) -> str:
+    if name == "det_sign":  # A range would say nothing of signs or phases.
+        signs = [_number_text(sign) for sign in (value if is_stack else [value])]
+        return signs[0] if len(set(signs)) == 1 else _first_few(signs)
+    return _first_few(value) if name == "failed" else _value_text(value, _FORMATS.get(name, ".4g"))
 
 
-def _detail_text(value: Any, digits: int = 4) -> str:
+def _value_text(value: Any, format: str = ".4g") -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
         # Four digits would round a fraction such as 0.99997 to a misleading 1.
-        return f"{value:.{max(digits, 8) if 0.9999 < value < 1 else digits}g}"
+        return f"{value:{'.8g' if format == '.4g' and 0.9999 < value < 1 else format}}"
     if isinstance(value, dict):
-        return "(" + ", ".join(f"{name} {_detail_text(item)}" for name, item in value.items()) + ")"
+        return "(" + ", ".join(f"{name} {_value_text(item)}" for name, item in value.items()) + ")"
     if isinstance(value, list):
-        return _list_text(value, digits)
+        return _list_text(value, format)
     return "not finite" if value is None else str(value)
 
 
-def _list_text(values: list[Any], digits: int) -> str:
+def _list_text(values: list[Any], format: str) -> str:
     """Show a value for each matrix of a stack, or for each column of B. Many are shown as their range."""
     values = [item[0] if isinstance(item, list) and len(item) == 1 else item for item in values]
     known = [value for value in values if value is not None]
     if len(values) == 1 or (len(values) > _SHOWN_ITEMS and known and known.count(known[0]) == len(known)):
-        return _detail_text(known[0] if known else None, digits)
+        return _value_text(known[0] if known else None, format)
     if len(values) > _SHOWN_ITEMS and known and all(isinstance(value, int | float) for value in known):
-        return f"{_detail_text(min(known), digits)} to {_detail_text(max(known), digits)}"
+        return f"{_value_text(min(known), format)} to {_value_text(max(known), format)}"
     if any(isinstance(value, list) for value in values):
         return "(for each matrix: see --json)"
-    return _first_few(values, digits)
+    return _first_few(values, format)
 
 
-def _first_few(values: list[Any], digits: int = 4) -> str:
+def _first_few(values: list[Any], format: str = ".4g") -> str:
     rest = [f"and {len(values) - _SHOWN_ITEMS:,} more"] if len(values) > _SHOWN_ITEMS else []
-    shown = [_detail_text(value, digits) for value in values[:_SHOWN_ITEMS]]
-    return f"[{', '.join(shown + rest)}]"
+    return f"[{', '.join([_value_text(value, format) for value in values[:_SHOWN_ITEMS]] + rest)}]"

@@ -1,6 +1,10 @@
+import contextlib
 import io
+import re
 
+import numpy as np
 import pytest
+from command_line import cusolve
 
 from cusolve_cli.report.record import new_record
 from cusolve_cli.report.summary import Summary, record_line
@@ -58,6 +62,46 @@ def test_a_stack_shows_ranges_and_the_indices_that_failed():
         details={"rank": [3] * 9, "sign": [[2.5], None, [1.0], [4.0], [3.0]], "failed": [*range(9)]}
     )
     assert "rank 3, sign 1 to 4, failed [0, 1, 2, 3, and 5 more]" in result_table(record, io.StringIO())
+
+
+SYMMETRIC, GENERAL = np.array([[-10.0, 1], [1, 0.5]]), np.array([[-10.0, 1], [-40, 0.5]])
+
+
+def table_of(line, a, folder):
+    np.save(folder / "A.npy", a)
+    np.save(folder / "M.npy", np.diag([1.0, 0]))
+    with contextlib.chdir(folder):
+        return cusolve(f"{line} A.npy --device cpu").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "a", "shown"),
+    [
+        ("eig --smallest 1", GENERAL, r"chosen +by modulus, and not by real part"),
+        ("eig --largest 1", [GENERAL] * 2, r"chosen +by modulus, and"),
+        ("eig --smallest 1", [SYMMETRIC] * 5 + [GENERAL], r"by modulus in 1 of 6 matrices"),
+        ("eig", SYMMETRIC, r"error bound \d\.\de-1\d$"),
+        ("svd", [GENERAL] * 2, r"error bound \d\.\de-1\d"),
+        ("eig --symmetrize", SYMMETRIC + np.triu([1e-7, 1e-7]), r"asymmetry \d\.\de-0\d"),
+        ("eig --mass M.npy", np.diag([2.0, 0]), r"directions dropped 1"),
+        ("factor", SYMMETRIC, r"det sign -1$"),
+        ("factor", np.diag([0.6 + 0.8j, 1]), r"det sign 0\.6\+0\.8j$"),
+        ("factor", [np.diag([0.6 + 0.8j, 1]), np.diag([1j, 1j])], r"det sign \[0\.6\+0\.8j, -1\]$"),
+        ("factor", [SYMMETRIC, GENERAL] * 3, r"det sign \[-1, 1, -1, 1, and 2 more\]$"),
+        ("factor", [GENERAL] * 6, r"det sign 1$"),
+    ],
+)
+def test_the_table_shows_what_was_found_readably(line, a, shown, tmp_path):
+    assert re.search(shown, table_of(line, a, tmp_path), re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("line", "a"),
+    [("eig --smallest 1", SYMMETRIC), ("eig --smallest 1 --by real", GENERAL), ("eig", GENERAL)],
+)
+def test_the_table_names_the_modulus_only_where_it_chose(line, a, tmp_path):
+    text = table_of(line, a, tmp_path)
+    assert "values" in text and "modulus" not in text
 
 
 def test_an_unchecked_result_says_so():
