@@ -1,5 +1,6 @@
 """What this machine offers cusolve, whether it works, and how to install what is missing."""
 
+import dataclasses
 import importlib
 import importlib.metadata
 import importlib.util
@@ -19,19 +20,7 @@ Findings = dict[str, Any]
 _CUDA_RELEASES = (13, 12)
 # CUDA 13 compiles for no older card, whatever the driver supports.
 _LEAST_CAPABILITY_OF_CUDA_13 = (7, 5)
-_CUDA_13_WHEELS = [
-    f"nvidia-{name}"
-    for name in (
-        "cublas",
-        "cuda-nvrtc",
-        "cuda-runtime",
-        "cufft",
-        "curand",
-        "cusolver",
-        "cusparse",
-        "nvjitlink",
-    )
-]
+_CUDA_LIBS = ("cublas", "cuda-nvrtc", "cuda-runtime", "cufft", "curand", "cusolver", "cusparse", "nvjitlink")
 _CUSOLVER_OF_CUDA_13 = "12."
 _LEAST_CUPY = 14
 _OPTIONAL = {
@@ -43,26 +32,29 @@ _TRIAL_SIZE = 64
 
 
 def examine() -> Findings:
-    """Plain JSON values. `problems` keep a device from working; `optional` is merely not installed."""
+    """Examine the machine. `problems` keep a device from working, and `optional` is merely not installed."""
     cards, driver = gpus(), driver_version()
     cupy_version, cusolver_version, cupy_error = _cuda_libraries()
     devices = ["cpu", *(f"gpu:{card.index}" for card in cards if cusolver_version)]
     trials = [_trial(device) for device in devices]
+    wheels = [name for name in ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x") if _installed(name)]
     problems = gpu_problems(
         driver,
         len(cards),
         cupy_version,
         cupy_error,
-        _cupy_wheels(),
+        wheels,
         capability=_oldest_capability(cards),
         cusolver_version=cusolver_version,
-        cuda_13_wheels=[name for name in _CUDA_13_WHEELS if _installed(name)],
+        cuda_13_wheels=[f"nvidia-{name}" for name in _CUDA_LIBS if _installed(f"nvidia-{name}")],
     )
-    missing = _missing_routines() if cupy_version else None
-    # A cuSOLVER that does not load at all is one problem, and not one for each method.
-    missing_for = _by_purpose(missing) if missing and cusolver_version else []
-    if cusolver_version and not all(item["optional"] for item in missing_for):
-        problems.append(_outdated_libraries(cusolver_version))
+    missing, missing_for = _missing_routines() if cupy_version else (None, [])
+    if not cusolver_version:  # A cuSOLVER that does not load is one problem, and not one for each method.
+        missing_for = []
+    elif not all(item["optional"] for item in missing_for):
+        release = 13 if cusolver_version.startswith(_CUSOLVER_OF_CUDA_13) else 12
+        fix = f"pip install --upgrade 'cuda-toolkit[cublas,cudart,cusolver,cusparse,nvrtc]=={release}.*'"
+        problems.append({"problem": "The CUDA libraries lack routines that some methods need.", "fix": fix})
     return {
         "version": VERSION,
         "python": platform.python_version(),
@@ -71,15 +63,7 @@ def examine() -> Findings:
         "blas": _blas_libraries(),
         "packages": {name: _installed(name) for name in ("numpy", "scipy", "h5py", *_OPTIONAL)},
         "driver": driver,
-        "gpus": [
-            {
-                "index": card.index,
-                "name": card.name,
-                "total_bytes": card.total_bytes,
-                "capability": _dotted(card.capability),
-            }
-            for card in cards
-        ],
+        "gpus": [{**dataclasses.asdict(card), "capability": _dotted(card.capability)} for card in cards],
         "cupy": cupy_version,
         "cusolver": cusolver_version,
         "missing_routines": missing,
@@ -119,43 +103,32 @@ def gpu_problems(
     unwanted = [*wheels, *(cuda_13_wheels if release == 12 else ())]
     reinstall = f"pip uninstall -y {' '.join(unwanted)} && {install}" if unwanted else install
     has_cuda_13 = "cupy-cuda13x" in wheels or (cusolver_version or "").startswith(_CUSOLVER_OF_CUDA_13)
-    problems: list[tuple[str, str | None]] = []
+    problems: dict[str, str | None] = {}
     if driver is None:
-        problems.append(
-            ("There is no NVIDIA driver. If this machine has an NVIDIA GPU, install its driver.", None)
-        )
+        problems["There is no NVIDIA driver. If this machine has an NVIDIA GPU, install its driver."] = None
     elif release is None:
-        problems.append((f"The driver supports CUDA {driver}, and CuPy needs 12 or later. Update it.", None))
+        problems[f"The driver supports CUDA {driver}, and CuPy needs 12 or later. Update it."] = None
+    elif not gpu_count and (hidden := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        cause = f"CUDA_VISIBLE_DEVICES is {hidden!r}."
+        problems[f"The driver shows no GPU. {cause}"] = "unset CUDA_VISIBLE_DEVICES"
     elif not gpu_count:
-        hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
-        cause = "" if hidden is None else f" CUDA_VISIBLE_DEVICES is {hidden!r}."
-        problems.append(
-            (f"The driver shows no GPU.{cause}", None if hidden is None else "unset CUDA_VISIBLE_DEVICES")
-        )
+        problems["The driver shows no GPU."] = None
     if len(wheels) > 1:
-        problems.append((f"{' and '.join(wheels)} are both installed, and break each other.", reinstall))
+        problems[f"{' and '.join(wheels)} are both installed, and break each other."] = reinstall
     elif has_cuda_13 and release == 12:
         older = f"a driver of CUDA {driver}"
         if capability and capability < _LEAST_CAPABILITY_OF_CUDA_13:
             older = f"a card of compute capability {_dotted(capability)}"
         # Only conda, or a build from source, installs CuPy under its plain name.
         fix = "conda install -c conda-forge cupy cuda-version=12" if wheels == ["cupy"] else reinstall
-        problems.append((f"CuPy uses CUDA 13, which is too new for {older}.", fix))
+        problems[f"CuPy uses CUDA 13, which is too new for {older}."] = fix
     elif cupy_error is not None:
-        problems.append((f"CuPy cannot load its CUDA libraries: {cupy_error}", reinstall))
+        problems[f"CuPy cannot load its CUDA libraries: {cupy_error}"] = reinstall
     elif cupy_version is None:
-        problems.append(("CuPy is not installed. A GPU needs it.", reinstall))
+        problems["CuPy is not installed. A GPU needs it."] = reinstall
     elif int(cupy_version.partition(".")[0]) < _LEAST_CUPY:
-        problems.append((f"CuPy is {cupy_version}, and cusolve needs {_LEAST_CUPY} or later.", reinstall))
-    return [{"problem": problem, "fix": fix} for problem, fix in problems]
-
-
-def _outdated_libraries(cusolver_version: str) -> dict[str, str | None]:
-    release = 13 if cusolver_version.startswith(_CUSOLVER_OF_CUDA_13) else 12
-    return {
-        "problem": "The CUDA libraries lack routines that some methods need.",
-        "fix": f"pip install --upgrade 'cuda-toolkit[cublas,cudart,cusolver,cusparse,nvrtc]=={release}.*'",
-    }
+        problems[f"CuPy is {cupy_version}, and cusolve needs {_LEAST_CUPY} or later."] = reinstall
+    return [{"problem": problem, "fix": fix} for problem, fix in problems.items()]
 
 
 def _oldest_capability(cards: list[GpuInfo]) -> tuple[int, int] | None:
@@ -188,31 +161,23 @@ def _cuda_libraries() -> tuple[str | None, str | None, str | None]:
         return cupy_version, None, lines[0].strip() if lines else type(error).__name__
 
 
-def _missing_routines() -> list[str]:
+def _missing_routines() -> tuple[list[str], list[Findings]]:
+    """List the routines that the libraries lack, and again by what they are for."""
     from cusolve_cli.backends.gpu.loading import missing_routines
-
-    return missing_routines()
-
-
-def _by_purpose(missing: list[str]) -> list[Findings]:
-    """What the missing routines are for, and whether cusolve has another way to do that."""
     from cusolve_cli.backends.gpu.routines import GROUPS
 
-    return [
+    missing = missing_routines()
+    return missing, [
         {"for": group.purpose, "optional": group.optional, "routines": lacking}
         for group in GROUPS
         if (lacking := [symbol for symbol in group.symbols if symbol in missing])
     ]
 
 
-def _cupy_wheels() -> list[str]:
-    return [name for name in ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x") if _installed(name)]
-
-
 def _installed(name: str) -> str | None:
     try:
         return importlib.metadata.version(name)
-    except importlib.metadata.PackageNotFoundError:
+    except importlib.metadata.PackageNotFoundError:  # None is the finding.
         return None
 
 
@@ -232,7 +197,7 @@ def _blas_libraries() -> list[Findings]:
 
 
 def _trial(device: str) -> Findings:
-    """A small solve, which passes cusolve's own check and must also give the answer that is known."""
+    """Run a small solve, which passes cusolve's own check and must also give the answer that is known."""
     import numpy as np
 
     from cusolve_cli.api import solve

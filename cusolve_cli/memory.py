@@ -17,7 +17,7 @@ def host_free_bytes() -> int:
     free = _physical_bytes() if available is None else available * 1024
     for group in _cgroups("memory"):
         for limit_file, kinds in _MEMORY_LIMITS.items():
-            limit = _text(group / limit_file).strip()
+            limit = system_text(group / limit_file).strip()
             if limit.isdigit() and int(limit) < _UNLIMITED_BYTES:
                 used = _fields(group / "memory.stat")
                 free = min(free, int(limit) - sum(used.get(kind, 0) for kind in kinds))
@@ -46,9 +46,8 @@ def core_quota() -> int | None:
     quotas = []
     for group in _cgroups("cpu"):
         # Version 2 has the quota and the period in one file. No limit is "max" there, and -1 in version 1.
-        words = " ".join(
-            _text(group / f"cpu.{name}") for name in ("max", "cfs_quota_us", "cfs_period_us")
-        ).split()
+        texts = (system_text(group / f"cpu.{name}") for name in ("max", "cfs_quota_us", "cfs_period_us"))
+        words = " ".join(texts).split()
         if len(words) == 2 and words[0].isdigit():
             quotas.append(math.ceil(int(words[0]) / int(words[1])))
     return min(quotas, default=None)
@@ -66,13 +65,13 @@ def format_bytes(count: float) -> str:
 def _cgroups(controller: str) -> list[Path]:
     """The folders of this process's cgroup and of those above it. A limit on any of them binds."""
     paths: dict[str, Path] = {}
-    for line in _text(_PROCESS / "cgroup").splitlines():
+    for line in system_text(_PROCESS / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), Path(path))
     # Version 1 names its controllers, and version 2 has those that are left.
     wanted, own = ("cgroup", paths[controller]) if controller in paths else ("cgroup2", paths.get(""))
     folders = []
-    for words in map(str.split, _text(_PROCESS / "mountinfo").splitlines()):
+    for words in map(str.split, system_text(_PROCESS / "mountinfo").splitlines()):
         root, mount, system, options = words[3], words[4], words[-3], words[-1].split(",")
         if own and system == wanted and (system == "cgroup2" or controller in options):
             # A container's mount shows only the part of the tree from `root` down.
@@ -81,16 +80,17 @@ def _cgroups(controller: str) -> list[Path]:
     return folders
 
 
-def _text(path: Path) -> str:
-    """Empty if this system has no such file."""
+def system_text(path: str | Path) -> str:
+    """Read a file of /proc or /sys."""
     try:
-        return os.fsdecode(path.read_bytes())
-    except OSError:
+        return os.fsdecode(Path(path).read_bytes())
+    except OSError:  # This system has no such file, or hides it.
         return ""
 
 
 def _fields(path: Path) -> dict[str, int]:
-    return {words[0]: int(words[1]) for words in map(str.split, _text(path).splitlines()) if len(words) > 1}
+    lines = map(str.split, system_text(path).splitlines())
+    return {words[0]: int(words[1]) for words in lines if len(words) > 1}
 
 
 def _physical_bytes() -> int:

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cusolve_cli.bench.series import CaseRecord, case_name
+from cusolve_cli.bench.display import CaseRecord, case_name
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.report.text import counted
 
@@ -17,6 +17,8 @@ _HOW_TO_MAKE = "Write one with cusolve bench --report FILE."
 
 
 class Baseline:
+    """The median times in an earlier report."""
+
     def __init__(self, path: str, max_slowdown: float) -> None:
         self._path, self._max_slowdown = path, max_slowdown
         try:
@@ -31,7 +33,7 @@ class Baseline:
             raise InvalidInputError(f"--baseline {path} holds no usable times. {_HOW_TO_MAKE}")
 
     def remarks_on(self, planned: list[CaseRecord]) -> list[str]:
-        """Why the comparison is less than whole. Raises if there is none to make, which could never fail."""
+        """Say where the two runs differ. Raises if they share no case, since nothing could then fail."""
         keys = {_key(record) for record in planned}
         if not keys & self._seconds.keys():
             raise UsageError(
@@ -49,7 +51,7 @@ class Baseline:
         return remarks
 
     def judge(self, record: CaseRecord) -> str | None:
-        """Adds the comparison to the record, and describes the regression if it is one."""
+        """Add the comparison to the record, and describe the regression if it is one."""
         before, now = self._seconds.get(_key(record)), record["median_seconds"]
         slowdown = 100 * (now / before - 1) if before and record["status"] == "ok" else None
         regressed = before is not None and (slowdown is None or slowdown > self._max_slowdown)
@@ -65,7 +67,7 @@ class Baseline:
 
 
 def _rows(text: str) -> list[Any]:
-    """By content, since the output of `--json` may have been saved under any name."""
+    """Parse a report by its content, since the output of `--json` may have been saved under any name."""
     text = text.strip()
     if text.startswith("["):
         return list(json.loads(text))

@@ -1,33 +1,112 @@
-"""Time one case: warm up, take checked samples, and keep within the time that is left."""
+"""Time one case: make or load its matrix, warm up, and take checked samples within the time that is left."""
 
 import contextlib
+import dataclasses
 import math
 import time
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from cusolve_cli.bench.matrices import SeededSource, smaller_like, work_of
+import numpy as np
+
+from cusolve_cli import files
 from cusolve_cli.bench.settings import DEFAULT_REPEAT, Operation, Shape
 from cusolve_cli.core import Inputs, Session, compute, preview
-from cusolve_cli.errors import CusolveError, UnavailableError
+from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
 from cusolve_cli.memory import format_bytes, host_free_bytes
 from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import seconds_text
-from cusolve_cli.sources import DeviceArray, Source
+from cusolve_cli.sources import ArraySource, DeviceArray, Header, Source
 
 _SMALLEST_WORK = 64**3
 # What a first call pays beyond a later one is lost in a call this long.
 _NEEDS_NO_WARM_UP_SECONDS = 2.0
 _DEFAULT_CASE_SECONDS = 20.0
 _HOST_COPIES = 3
+SEED = 0
+_KINDS = {
+    "cholesky": "definite",
+    "cg": "definite",
+    "ldl": "symmetric",
+    "triangular": "triangular",
+    "geev": "gaussian",
+}
+
+
+class SeededSource(Source):
+    """A random matrix that is made when it is first read, so that its header can refuse too large a size."""
+
+    def __init__(self, kind: str, shape: Shape, dtype: Any) -> None:
+        super().__init__(Header(None, "array", shape, np.dtype(dtype)))
+        self.kind = kind
+        self._array: Any = None
+
+    def read(self) -> Any:
+        if self._array is None:
+            self._array = _seeded(self.kind, self.header.shape).astype(self.header.dtype, copy=False)
+        return self._array
+
+
+def kind_for(operation: Operation) -> str:
+    if operation.command == "solve" and operation.method == "ldl":
+        return "indefinite"
+    usual = {"solve": "well-conditioned", "eig": "symmetric"}.get(operation.command, "gaussian")
+    return _KINDS.get(operation.method, usual)
+
+
+def _seeded(kind: str, shape: Shape) -> Any:
+    """Make a matrix. A Gaussian one can be singular to single precision, so some kinds are shifted."""
+    generator, n = np.random.default_rng(SEED), shape[-1]
+    a = generator.standard_normal(shape)
+    if kind == "gaussian" or shape[-2] != n:
+        return a
+    if kind in ("symmetric", "definite", "indefinite"):
+        a = a + a.swapaxes(-1, -2)
+    if kind == "symmetric":
+        return a
+    # The eigenvalues of G + Gᵀ lie within about 2.83·√n of zero.
+    shift, diagonal = 3 * math.sqrt(n) + 12, np.arange(n)
+    a[..., diagonal, diagonal] += shift * (-1.0) ** diagonal if kind == "indefinite" else shift
+    if kind == "well-conditioned":
+        # Shuffled rows make elimination pivot, as it does on a general matrix.
+        return np.take(a, generator.permutation(n), axis=-2)
+    return np.tril(a) if kind == "triangular" else a
+
+
+def load_input(spec: str) -> Source:
+    """Read the whole file now, so that no sample includes reading it."""
+    source = files.open_matrix(spec)
+    header = source.header
+    if len(header.shape) < 2 or 0 in header.shape:
+        raise InvalidInputError(f"{spec} has shape {header.shape}. bench needs a matrix or a stack of them.")
+    array = source.read()
+    if not header.sparse and (isinstance(array, np.memmap) or not array.flags.writeable):
+        array = np.array(array)
+    loaded = ArraySource(array, dataclasses.replace(header, raw=None))
+    loaded.warnings = source.warnings
+    return loaded
+
+
+def _smaller_like(source: Source, shape: Shape) -> Source:
+    """Make a stack of that shape that takes the same path. The user's matrix gives its leading corner."""
+    if isinstance(source, SeededSource):
+        return ArraySource(SeededSource(source.kind, shape, source.header.dtype).read())
+    members, m, n = shape
+    if source.header.sparse:
+        return ArraySource(source.read()[:m, :n])
+    return ArraySource(np.array(source.read_members(0, members)[:, :m, :n]))
+
+
+def work_of(shape: Shape) -> int:
+    """The figure to which the time of every dense method is proportional."""
+    return math.prod(shape) * min(shape[-2:])
 
 
 class TooSlowError(Exception):
     """The case would run past the time limit."""
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     seconds: float
     with_transfer_seconds: float
     wall_seconds: float
@@ -36,6 +115,8 @@ class Sample:
 
 
 class Timer:
+    """Takes the samples of each case, within one time limit for them all."""
+
     def __init__(self, session: Session, repeat: int | None, time_limit: float | None) -> None:
         self._session, self._repeat, self._limit = session, repeat, time_limit
         self._deadline = time.perf_counter() + (time_limit or math.inf)
@@ -45,7 +126,7 @@ class Timer:
     def samples(
         self, operation: Operation, source: Source, options: Options, cases_left: int
     ) -> list[Sample]:
-        """At least one. Raises `TooSlowError`, or a `CusolveError` as the command itself would."""
+        """Take at least one sample. Raises `TooSlowError`, or a `CusolveError` as the command would."""
         self._require_memory(source, options)
         self._require_time(operation, source, options)
         source.read()
@@ -90,7 +171,7 @@ class Timer:
             )
 
     def _require_time(self, operation: Operation, source: Source, options: Options) -> None:
-        """A library call cannot be stopped, so its time is foretold from smaller ones.
+        """Raise unless the case fits in the time left, as smaller ones foretell: a call cannot be stopped.
 
         Small matrices run less efficiently and make the forecast too long, so larger ones are tried.
         """
@@ -100,7 +181,7 @@ class Timer:
         ladder = _smaller_shapes(shape)
 
         def rehearse(smaller: Shape) -> None:
-            stand_in, started = smaller_like(source, smaller), time.perf_counter()
+            stand_in, started = _smaller_like(source, smaller), time.perf_counter()
             # A corner of a sound matrix may be singular. Only the case itself is judged.
             with contextlib.suppress(CusolveError):
                 self._call(stand_in, options)

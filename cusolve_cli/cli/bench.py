@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cusolve_cli.bench.series import CaseRecord, case_name, exit_code
 from cusolve_cli.bench.settings import (
     DEFAULT_REPEAT,
     DEFAULT_SIZES,
@@ -19,10 +18,19 @@ from cusolve_cli.cli.exits import second_interrupt_kills
 from cusolve_cli.cli.helptext import Command
 from cusolve_cli.cli.shared import PATH, REPORTS, completing, flag, valued
 from cusolve_cli.errors import UsageError
-from cusolve_cli.report.text import is_terminal, json_line, print_error, print_warning, write_line
+from cusolve_cli.report.text import (
+    LiveLine,
+    Phases,
+    is_terminal,
+    json_line,
+    print_error,
+    print_warning,
+    write_line,
+)
 
 if TYPE_CHECKING:
     from cusolve_cli.bench.baseline import Baseline
+    from cusolve_cli.bench.display import CaseRecord
     from cusolve_cli.bench.run import Run
 
 EXIT_REGRESSION = 1
@@ -99,7 +107,8 @@ def command(
     _check_destinations(report, plot, settings.input, baseline)
 
     from cusolve_cli.bench.baseline import Baseline
-    from cusolve_cli.bench.run import Run
+    from cusolve_cli.bench.display import save_plot
+    from cusolve_cli.bench.run import Run, exit_code
 
     earlier = None if baseline is None or max_slowdown is None else Baseline(baseline, max_slowdown)
     with second_interrupt_kills():
@@ -111,38 +120,40 @@ def command(
         if (settings.threads or 0) > run.machine["cores"]:
             print_warning(f"--threads is above the {run.machine['cores']} cores here, which slows the CPU.")
         records = _measure(run, earlier, report, as_json, quiet)
-    if plot is not None:
-        _plot(plot, records)
-    sys.exit(_exit_code(records))
+    if plot is not None and (timed := [record for record in records if record["status"] == "ok"]):
+        save_plot(plot, timed)
+    elif plot is not None:
+        print_warning(f"--plot {plot} was not drawn: no case ended ok.")
+    regressed = any(record.get("regression") for record in records)
+    sys.exit(max(EXIT_REGRESSION if regressed else 0, *map(exit_code, records)))
 
 
 def _check_destinations(report: str | None, plot: str | None, spec: str | None, baseline: str | None) -> None:
     from cusolve_cli import files
-    from cusolve_cli.report.export import check_report_path, require_not_input
-    from cusolve_cli.report.plot import check_plot_path
+    from cusolve_cli.report.export import check_path, require_not_input
 
     inputs = [path for path in (spec and files.split_spec(spec)[0], baseline) if path]
     if spec and (report or plot):
         inputs += files.linked_files(*files.split_spec(spec))
-    for name, path, check in (("--report", report, check_report_path), ("--plot", plot, check_plot_path)):
+    for name, path in (("--report", report), ("--plot", plot)):
         if path is not None:
             require_not_input(name, path, inputs)
-            check(path)
+            check_path(name, path)
 
 
 def _measure(
     run: "Run", baseline: "Baseline | None", report: str | None, as_json: bool, quiet: bool
-) -> list[CaseRecord]:
-    from cusolve_cli.bench.table import machine_lines, results_table
+) -> "list[CaseRecord]":
+    from cusolve_cli.bench.display import case_name, machine_lines, results_table
+    from cusolve_cli.bench.run import exit_code
     from cusolve_cli.report.export import reporting
-    from cusolve_cli.report.text import LiveLine, Phases
 
     records: list[CaseRecord] = []
     errors: list[str | None] = []
     count, progress = len(run.planned()), Phases("bench")
     line = LiveLine(progress.render if is_terminal(sys.stderr) and not quiet else None)
 
-    def announce(record: CaseRecord) -> None:
+    def announce(record: "CaseRecord") -> None:
         progress.title, progress.phase = f"{len(records) + 1} of {count}: {case_name(record)}", "timing"
 
     try:
@@ -169,17 +180,3 @@ def _measure(
     if not any(record["samples"] or exit_code(record) for record in records):
         print_warning(f"No case was timed. {records[0]['error']}")
     return records
-
-
-def _plot(path: str, records: list[CaseRecord]) -> None:
-    from cusolve_cli.bench.plot import save_plot
-
-    if timed := [record for record in records if record["status"] == "ok"]:
-        save_plot(path, timed)
-    else:
-        print_warning(f"--plot {path} was not drawn: no case ended ok.")
-
-
-def _exit_code(records: list[CaseRecord]) -> int:
-    regressed = any(record.get("regression") for record in records)
-    return max(EXIT_REGRESSION if regressed else 0, *map(exit_code, records))

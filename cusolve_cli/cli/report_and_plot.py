@@ -11,14 +11,8 @@ import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, UsageError
-from cusolve_cli.report.export import (
-    check_report_path,
-    for_shard,
-    is_csv_report,
-    reporting,
-    require_not_input,
-)
-from cusolve_cli.report.plot import check_plot_path
+from cusolve_cli.report.export import check_path, for_shard, is_csv_report, reporting, require_not_input
+from cusolve_cli.report.plot import SpectrumPlot
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import print_warning
 from cusolve_cli.results.saved import read_saved
@@ -37,10 +31,7 @@ class ReportAndPlot:
     def _check(self, run: Run) -> None:
         """Raise unless both can be written without harm to an input or the result."""
         output = self._request.output
-        for flag, path, check_path in (
-            ("--report", self._report, check_report_path),
-            ("--plot", self._plot, check_plot_path),
-        ):
+        for flag, path in (("--report", self._report), ("--plot", self._plot)):
             if path is None:
                 continue
             require_not_input(flag, path, run.input_paths())
@@ -54,12 +45,13 @@ class ReportAndPlot:
                 raise UsageError(
                     f"{flag} {path} lies inside a result, which is replaced as a whole. Put it elsewhere."
                 )
-            check_path(path)
+            check_path(flag, path)
 
     def report_refusal(self, records: list[Record]) -> None:
         """Report a run that never began. Its inputs are not known, so whatever may be one is left alone."""
         if self._report is None or _may_be_input(self._report) or _is_in_result(self._report):
             return
+        # The error that stopped the run matters more than one about its report.
         with contextlib.suppress(CusolveError), reporting(self._report) as add:
             for record in records:
                 add(record)
@@ -82,8 +74,6 @@ class ReportAndPlot:
         if self._plot is None:
             yield lambda record: None
             return
-        from cusolve_cli.report.plot import SpectrumPlot
-
         plot = SpectrumPlot(self._request.options.command)
         screen, printed = sys.stdout, io.StringIO()
 

@@ -1,30 +1,23 @@
-"""The file of `--report`, as JSON lines, one JSON list or CSV, and the checks of such a file's path."""
+"""The file of `--report`, as JSON lines, one JSON list or CSV, and the checks of its path and `--plot`'s."""
 
 import contextlib
 import csv
+import importlib.util
 import io
 import os
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from cusolve_cli.errors import UnavailableError, UsageError, writing_errors
 from cusolve_cli.files import has_matrix_suffix
 from cusolve_cli.report.text import json_line, plain
 
-REPORT_SUFFIXES = (".jsonl", ".json", ".csv")
-PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+SUFFIXES = {"--report": (".jsonl", ".json", ".csv"), "--plot": (".png", ".svg", ".pdf")}
 _CSV_START = b"schema,version,command,"
 _JSON_END = b"\n]\n"
+_EMPTY_JSON = b"[" + _JSON_END
 _FORMULA_STARTS = ("=", "+", "-", "@")
-
-Add = Callable[[Mapping[str, Any]], None]
-
-
-def check_report_path(path: str) -> None:
-    suffix_of("--report", path, REPORT_SUFFIXES)
-    require_writable("--report", path)
 
 
 def is_csv_report(path: str) -> bool:
@@ -32,30 +25,22 @@ def is_csv_report(path: str) -> bool:
     try:
         with open(path, "rb") as stream:
             return stream.read(len(_CSV_START)) == _CSV_START
-    except OSError:
+    except OSError:  # It is then taken as an input, and its record gives the cause.
         return False
 
 
 @contextlib.contextmanager
-def reporting(path: str | None) -> Iterator[Add]:
-    """Yields the function that adds a record. The file on disk is valid after each, even if that fails."""
+def reporting(path: str | None) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+    """Yield the function that adds a record. The file on disk is valid after each, even if that fails."""
     if path is None:
         yield lambda record: None
         return
-    kinds: dict[str, type[_ReportFile]] = {".jsonl": _JsonLines, ".json": _JsonList, ".csv": _Csv}
-    with writing_errors(f"--report {path}"):
-        make_parent(path)
-        report = kinds[suffix_of("--report", path, REPORT_SUFFIXES)](path)
-
-    def add(record: Mapping[str, Any]) -> None:
-        with writing_errors(f"--report {path}"):
-            report.add(record)
-
+    naming_the_file = writing_errors(f"--report {path}")
+    report = naming_the_file(_ReportFile)(path)
     try:
-        yield add
+        yield naming_the_file(report.add)
     finally:
-        with writing_errors(f"--report {path}"):
-            report.file.close()
+        naming_the_file(report.file.close)()
 
 
 def _flatten(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -71,51 +56,17 @@ def _flatten(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-class _ReportFile(ABC):
+class _ReportFile:
     """A file that grows by whole records."""
 
-    mode = "w"
-
     def __init__(self, path: str) -> None:
-        self.file = io.FileIO(path, self.mode)
-        self.size = 0
-
-    @abstractmethod
-    def add(self, record: Mapping[str, Any]) -> None: ...
-
-    def replace_end(self, old: bytes, new: bytes) -> None:
-        """Write `new` over the file's last bytes, `old`. Undoing a failed write takes no more room."""
-        start = self.size - len(old)
+        self._suffix = checked_suffix("--report", path)
+        os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
+        self.file = io.FileIO(path, "w+" if self._suffix == ".csv" else "w")
+        self._size = 0
+        self._columns: list[str] = []
         try:
-            if old:
-                self.file.seek(start)
-            self._write(new)
-        except BaseException:
-            with contextlib.suppress(OSError):  # A pipe cannot take anything back.
-                self.file.truncate(self.size)
-                self.file.seek(start)
-                self._write(old)
-            raise
-        self.size = start + len(new)
-
-    def _write(self, content: bytes) -> None:
-        while content:
-            content = content[os.write(self.file.fileno(), content) :]
-
-
-class _JsonLines(_ReportFile):
-    def add(self, record: Mapping[str, Any]) -> None:
-        self.replace_end(b"", f"{json_line(record)}\n".encode())
-
-
-class _JsonList(_ReportFile):
-    """Each record is written over the closing bracket."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self.separator = "\n"
-        try:
-            self.replace_end(b"", b"[" + _JSON_END)
+            self._replace_end(b"", _EMPTY_JSON if self._suffix == ".json" else b"")
         except OSError:
             self.file.close()
             if os.path.isfile(path):  # An empty file is not JSON.
@@ -123,33 +74,45 @@ class _JsonList(_ReportFile):
             raise
 
     def add(self, record: Mapping[str, Any]) -> None:
-        self.replace_end(_JSON_END, (self.separator + json_line(record)).encode() + _JSON_END)
-        self.separator = ",\n"
+        if self._suffix == ".csv":
+            self._add_row({_cell(name): _cell(value) for name, value in _flatten(record).items()})
+        elif self._suffix == ".json":
+            comma = "," if self._size > len(_EMPTY_JSON) else ""
+            self._replace_end(_JSON_END, f"{comma}\n{json_line(record)}".encode() + _JSON_END)
+        else:
+            self._replace_end(b"", f"{json_line(record)}\n".encode())
 
+    def _add_row(self, row: dict[str, str]) -> None:
+        """Add a row. If it brings new columns, the earlier rows are written again with empty cells."""
+        added = [name for name in row if name not in self._columns]
+        columns = self._columns + added
+        old, new = b"", _csv_line(row.get(name, "") for name in columns)
+        if added:
+            self.file.seek(0)
+            old = self.file.readall() if self._size else b""
+            # No cell holds a line break, since `_cell` spells them out.
+            new = _csv_line(columns) + old.partition(b"\n")[2].replace(b"\n", b"," * len(added) + b"\n") + new
+        self._replace_end(old, new)
+        self._columns = columns
 
-class _Csv(_ReportFile):
-    """A record may bring new columns. The earlier rows are then written again, with empty cells for them."""
+    def _replace_end(self, old: bytes, new: bytes) -> None:
+        """Write `new` over the file's last bytes, `old`. Undoing a failed write takes no more room."""
+        start = self._size - len(old)
+        try:
+            if old:
+                self.file.seek(start)
+            self._write(new)
+        except BaseException:
+            with contextlib.suppress(OSError):  # A pipe cannot take anything back.
+                self.file.truncate(self._size)
+                self.file.seek(start)
+                self._write(old)
+            raise
+        self._size = start + len(new)
 
-    mode = "w+"
-
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self.columns: list[str] = []
-
-    def add(self, record: Mapping[str, Any]) -> None:
-        row = {_cell(name): _cell(value) for name, value in _flatten(record).items()}
-        added = [name for name in row if name not in self.columns]
-        columns = self.columns + added
-        line = _csv_line(row.get(name, "") for name in columns)
-        if not added:
-            self.replace_end(b"", line)
-            return
-        self.file.seek(0)
-        old = self.file.readall() if self.size else b""
-        # No cell holds a line break, since `_cell` spells them out.
-        rows = old.partition(b"\n")[2].replace(b"\n", b"," * len(added) + b"\n")
-        self.replace_end(old, _csv_line(columns) + rows + line)
-        self.columns = columns
+    def _write(self, content: bytes) -> None:
+        while content:
+            content = content[os.write(self.file.fileno(), content) :]
 
 
 def _csv_line(cells: Iterable[str]) -> bytes:
@@ -179,8 +142,16 @@ def place_in_file(path: str) -> tuple[str, str] | None:
     return None
 
 
-def suffix_of(flag: str, path: str, suffixes: Sequence[str]) -> str:
-    suffix = os.path.splitext(path)[1].lower()
+def check_path(flag: str, path: str) -> None:
+    """Raise unless the file of `--report` or `--plot` can be made at this path."""
+    checked_suffix(flag, path)
+    require_writable(flag, path)
+    if flag == "--plot" and importlib.util.find_spec("matplotlib") is None:
+        raise UnavailableError("--plot needs matplotlib. Install it with: pip install matplotlib")
+
+
+def checked_suffix(flag: str, path: str) -> str:
+    suffix, suffixes = os.path.splitext(path)[1].lower(), SUFFIXES[flag]
     if suffix not in suffixes:
         choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
         raise UsageError(f"{flag} is {path!r}. Give a file name that ends in {choices}.")
@@ -209,10 +180,6 @@ def require_not_input(flag: str, path: str, inputs: Iterable[str]) -> None:
     for name in inputs:
         if os.path.exists(name) and os.path.samefile(path, name):
             raise UsageError(f"{flag} {path} would overwrite the input {name}. Give another path.")
-
-
-def make_parent(path: str) -> None:
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
 
 
 def for_shard(path: str, shard: tuple[int, int] | None) -> str:

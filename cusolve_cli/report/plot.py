@@ -1,7 +1,6 @@
 """The picture of `--plot`: a spectrum against its index or in the complex plane, saved with no display."""
 
 import contextlib
-import importlib.util
 import io
 import math
 from collections.abc import Iterator
@@ -10,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cusolve_cli.errors import UnavailableError, writing_errors
+from cusolve_cli.errors import writing_errors
 from cusolve_cli.files import atomic
-from cusolve_cli.report.export import PLOT_SUFFIXES, make_parent, require_writable, suffix_of
+from cusolve_cli.report.export import checked_suffix
 from cusolve_cli.report.record import Record, input_shape
 from cusolve_cli.report.table import input_name
 from cusolve_cli.report.text import plain
@@ -30,25 +29,18 @@ _LONGEST_NAME = 48
 _WIDE_RANGE = 100
 
 
-def check_plot_path(path: str) -> None:
-    suffix_of("--plot", path, PLOT_SUFFIXES)
-    require_writable("--plot", path)
-    if importlib.util.find_spec("matplotlib") is None:
-        raise UnavailableError("--plot needs matplotlib. Install it with: pip install matplotlib")
-
-
 @contextlib.contextmanager
 def figure_at(path: str, size: tuple[float, float]) -> Iterator["Figure"]:
-    """Yields an empty figure of that size in inches, and saves it once it is drawn."""
+    """Yield an empty figure of that size in inches, and save it once it is drawn."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=size, dpi=150, layout="constrained")
     yield figure
     # Drawn in memory, so that only the errors of writing are reported as such.
     picture = io.BytesIO()
-    figure.savefig(picture, format=suffix_of("--plot", path, PLOT_SUFFIXES)[1:])
+    figure.savefig(picture, format=checked_suffix("--plot", path)[1:])
     with writing_errors(f"--plot {path}"):
-        make_parent(path)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         with atomic.replacing(path) as new:
             Path(new).write_bytes(picture.getvalue())
 

@@ -19,13 +19,13 @@ from cusolve_cli.files import (
     suffix_of,
 )
 from cusolve_cli.options import Options
-from cusolve_cli.report.export import PLOT_SUFFIXES, REPORT_SUFFIXES, place_in_file
+from cusolve_cli.report.export import SUFFIXES, place_in_file
 from cusolve_cli.results.saved import REPORT_NAME, REPORT_START, Fingerprint, SavedResult, read_saved
 
 Form = Literal["folder", "container", "array", "text"]
 
 _ARRAY_FORMATS = ("npy", "mtx", "csv")
-_OTHER_FILE_SUFFIXES = {*COMPRESSION_SUFFIXES, *REPORT_SUFFIXES, *PLOT_SUFFIXES}
+_OTHER_FILE_SUFFIXES = {*COMPRESSION_SUFFIXES, *SUFFIXES["--report"], *SUFFIXES["--plot"]}
 Identity = tuple[int, int]
 
 _ARRAY_NAMES = {

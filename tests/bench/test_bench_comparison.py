@@ -5,9 +5,8 @@ import io
 import pytest
 from command_line import records_of
 
-from cusolve_cli.bench.series import crossovers
+from cusolve_cli.bench.display import crossovers, results_table, save_plot
 from cusolve_cli.bench.settings import parse_settings
-from cusolve_cli.bench.table import results_table
 
 
 def compared(*speedups):
@@ -43,8 +42,6 @@ def test_the_table_gives_both_times_and_both_speedups():
 
 def test_the_plot_gains_a_panel_of_speedups(tmp_path):
     pytest.importorskip("matplotlib")
-    from cusolve_cli.bench.plot import save_plot
-
     save_plot(str(tmp_path / "times.svg"), compared(0.5, 40))
     assert "speed-up over the CPU" in (tmp_path / "times.svg").read_text()
 

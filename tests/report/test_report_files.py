@@ -4,7 +4,7 @@ import json
 import pytest
 
 from cusolve_cli.errors import UnavailableError, UsageError
-from cusolve_cli.report.export import check_report_path, for_shard, reporting
+from cusolve_cli.report.export import check_path, for_shard, reporting
 from cusolve_cli.report.record import new_record
 
 
@@ -77,10 +77,10 @@ def test_a_bad_path_is_refused_and_nothing_is_created(tmp_path):
     (tmp_path / "file").touch()
     (tmp_path / "folder.csv").mkdir()
     with pytest.raises(UsageError, match=r"\.jsonl, \.json or \.csv"):
-        check_report_path(str(tmp_path / "r.txt"))
+        check_path("--report", str(tmp_path / "r.txt"))
     with pytest.raises(UnavailableError, match="file is not a folder"):
-        check_report_path(str(tmp_path / "file" / "deeper" / "r.csv"))
+        check_path("--report", str(tmp_path / "file" / "deeper" / "r.csv"))
     with pytest.raises(UnavailableError, match="it is a folder"):
-        check_report_path(str(tmp_path / "folder.csv"))
-    check_report_path(str(tmp_path / "new" / "r.CSV"))
+        check_path("--report", str(tmp_path / "folder.csv"))
+    check_path("--report", str(tmp_path / "new" / "r.CSV"))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "folder.csv"]
