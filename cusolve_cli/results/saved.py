@@ -94,7 +94,7 @@ class SavedResult:
         if not self.is_folder:
             return sorted(set(self.arrays) - set(files.array_names(self.path)))
         sizes = {entry["file"]: entry["bytes"] for entry in self.arrays.values()}
-        return [name for name, size in sizes.items() if _size(os.path.join(self.path, name)) != size]
+        return [name for name, size in sizes.items() if file_size(os.path.join(self.path, name)) != size]
 
     def is_made_from(self, provenance: Provenance, format: str) -> bool:
         return (
@@ -170,11 +170,13 @@ def _has(mapping: object, keys: set[str]) -> bool:
     return isinstance(mapping, dict) and keys <= mapping.keys()
 
 
-def _size(path: str) -> int | None:
+def file_size(path: str) -> int | None:
+    """The size of a plain file, or None if there is none at this path."""
     try:
-        return os.stat(path).st_size
-    except OSError:
+        status = os.stat(path)
+    except OSError:  # It is missing, or out of reach.
         return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 class Fingerprinter:

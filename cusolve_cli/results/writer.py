@@ -25,7 +25,6 @@ Report = Callable[[dict[str, Any]], str]
 _ALWAYS_SHORT_NAME_BYTES = 128
 _TRIES = 8
 _TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
-_ELSEWHERE = "Give another path with -o"
 
 
 class ResultWriter:
@@ -38,88 +37,72 @@ class ResultWriter:
     def require_writable(self, path: str) -> None:
         """Find out now, by trying, whether the folder of this path takes new files."""
         folder, name = os.path.split(path)
-        with writing_errors(path, _ELSEWHERE):
-            if folder not in self._writable:
-                self._staging_in(folder)
-                self._writable.add(folder)
+        if folder not in self._writable:
+            self._persist(path, lambda: self._staging_in(folder))
+            self._writable.add(folder)
         if len(os.fsencode(name)) > _ALWAYS_SHORT_NAME_BYTES:
             # Another folder would not help, since the name comes from the input's.
             advice = "Give the input a shorter name, or name the result itself, as -o r.h5"
-            with writing_errors(path, advice), contextlib.suppress(FileNotFoundError):
+            with writing_errors(path, advice), contextlib.suppress(FileNotFoundError):  # The name fits.
                 os.lstat(path)
 
     def write(
-        self,
-        destination: Destination,
-        arrays: Arrays,
-        report: Report,
-        require_replaceable: Callable[[], None],
+        self, destination: Destination, arrays: Arrays, report: Report, check: Callable[[], None]
     ) -> None:
+        """Write a result. `check` raises if what lies at the destination by then must stay."""
         if destination.form == "text":
             _print(_only(arrays))
             return
-        with writing_errors(destination.path, _ELSEWHERE):
-            for tries_left in reversed(range(_TRIES)):
-                try:
-                    self._write_aside_and_rename(destination, arrays, report, require_replaceable)
-                    return
-                except FileNotFoundError:
-                    # Where locks do not reach other hosts, another run may have swept our folder away.
-                    self.close()
-                    if not tries_left:
-                        raise
+
+        def write_aside_and_rename() -> None:
+            path, format = destination.path, destination.format
+            final = os.path.realpath(path) if os.path.islink(path) else path
+            staging = self._staging_in(os.path.dirname(final))
+            new = os.path.join(staging.path, "new" if destination.form == "folder" else f"new.{format}")
+            if destination.form == "folder":
+                _write_folder(new, format, arrays, report)
+                if not _rename_if_free(new, final):
+                    check()
+                    staging.replace_folder(new, final)
+                return
+            if destination.form == "container":
+                entries = {name: _entry(array) for name, array in arrays.items()}
+                files.write_container(new, format, arrays, lambda: report(entries))
+            else:
+                files.write_array(new, format, _only(arrays))
+            check()
+            atomic.replace_file(new, final)
+
+        self._persist(destination.path, write_aside_and_rename)
 
     def close(self) -> None:
         staging, self._staging = self._staging, None
         if staging is not None:
             staging.close()
 
-    def _write_aside_and_rename(
-        self,
-        destination: Destination,
-        arrays: Arrays,
-        report: Report,
-        require_replaceable: Callable[[], None],
-    ) -> None:
-        final = destination.path
-        if os.path.islink(final):
-            final = os.path.realpath(final)
-        staging = self._staging_in(os.path.dirname(final))
-        new = os.path.join(
-            staging.path, "new" if destination.form == "folder" else f"new.{destination.format}"
-        )
-        try:
-            if destination.form == "folder":
-                _write_folder(new, destination.format, arrays, report)
-                _publish_folder(staging, new, final, require_replaceable)
-                return
-            if destination.form == "container":
-                entries = {name: _entry(array) for name, array in arrays.items()}
-                files.write_container(new, destination.format, arrays, lambda: report(entries))
-            else:
-                files.write_array(new, destination.format, _only(arrays))
-            require_replaceable()
-            atomic.replace_file(new, final)
-        except BaseException:
-            atomic.remove(new, quietly=True)
-            raise
+    def _persist(self, path: str, step: Callable[[], object]) -> None:
+        """Take a step towards writing the path, and again if another run got in its way.
+
+        That run may have taken the name, removed an empty folder that it made, or swept our hidden folder
+        away where locks do not reach other hosts.
+        """
+        with writing_errors(path, "Give another path with -o"):
+            for tries_left in reversed(range(_TRIES)):
+                try:
+                    step()
+                    return
+                except BaseException as error:
+                    self.close()  # With whatever is half written.
+                    if not tries_left or getattr(error, "errno", None) not in (errno.ENOENT, *_TAKEN):
+                        raise
 
     def _staging_in(self, folder: str) -> atomic.Staging:
         folder = folder or os.curdir
-        if self._staging is not None and self._staging.folder == folder:
-            return self._staging
-        self.close()
-        for tries_left in reversed(range(_TRIES)):
-            try:
-                with contextlib.suppress(FileExistsError):  # It is a file, as the next line will say.
-                    os.makedirs(folder, exist_ok=True)
-                self._staging = atomic.Staging(folder)
-                break
-            except FileNotFoundError:
-                # Another run that made this folder may have just removed it, since it was empty.
-                if not tries_left:
-                    raise
-        assert self._staging is not None
+        if self._staging is None or self._staging.folder != folder:
+            self.close()
+            with contextlib.suppress(FileExistsError):  # It is a file, as the next line will say.
+                os.makedirs(folder, exist_ok=True)
+            self._staging = atomic.Staging(folder)
         return self._staging
 
 
@@ -135,24 +118,15 @@ def _write_folder(folder: str, format: str, arrays: Arrays, report: Report) -> N
     Path(folder, REPORT_NAME).write_bytes(report(entries).encode())
 
 
-def _publish_folder(
-    staging: atomic.Staging, new: str, final: str, require_replaceable: Callable[[], None]
-) -> None:
-    """Rename the new folder into place. That fails if the name is taken, so it needs no look first."""
-    for tries_left in reversed(range(_TRIES)):
-        try:
-            os.rename(new, final)
-            return
-        except OSError as error:
-            if error.errno not in _TAKEN:
-                raise
-        require_replaceable()
-        try:
-            staging.replace_folder(new, final)
-            return
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, *_TAKEN) or not tries_left:
-                raise
+def _rename_if_free(new: str, final: str) -> bool:
+    """Rename a folder. That fails if the name is taken, so it needs no look first."""
+    try:
+        os.rename(new, final)
+    except OSError as error:
+        if error.errno not in _TAKEN:
+            raise
+        return False
+    return True
 
 
 def _print(array: Any) -> None:
@@ -177,5 +151,5 @@ def _only(arrays: Arrays) -> Any:
 
 @functools.cache
 def _dtype_name(dtype: np.dtype[Any]) -> str:
-    """Cached, because NumPy works the name out in Python each time."""
+    """Cache the name, which NumPy works out in Python each time."""
     return dtype.name

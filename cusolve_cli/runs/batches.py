@@ -1,7 +1,6 @@
 """Run many tasks in one process: load them in batches, and compute those that are alike as stacks."""
 
 import contextlib
-import os
 import queue
 import threading
 from collections import defaultdict
@@ -12,6 +11,7 @@ from cusolve_cli.core import Computed, Inputs, Session, can_gather, compute_toge
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import own_fault, print_traceback_if_debugging
+from cusolve_cli.results.saved import file_size
 from cusolve_cli.runs.request import Request
 from cusolve_cli.runs.runner import OpenTask, Runner, Task, bytes_of
 from cusolve_cli.sources import Header, Source
@@ -79,14 +79,14 @@ def compute_all(runner: Runner, everything: list[Inputs]) -> list[Computed | Rec
 
 
 def _compute_stack(runner: Runner, stack: list[Inputs]) -> list[Computed | Record]:
-    """Whatever the stack leaves unanswered is computed alone, where an error can name its input."""
+    """Compute the inputs together. One that this leaves unanswered runs alone, so its error can name it."""
     warnings = []
     together: list[Computed | None] = [None] * len(stack)
     try:
         together = compute_together(stack, runner.request.options, runner.session)
     except MemoryError:
         pass  # One at a time takes less.
-    except Exception as error:
+    except Exception as error:  # A bug in the stacking must show, but need cost no result.
         print_traceback_if_debugging(error)
         warnings.append(
             f"This input and {len(stack) - 1} more failed as a stack, and ran alone: {own_fault(error)}"
@@ -105,17 +105,12 @@ def start_early(session: Session, device: str | None) -> None:
 
 def typical_header(request: Request, tasks: list[Task]) -> Header | None:
     """The header of a readable file of middling size, among a few from all over the list."""
-    sizes = {}
-    for task in tasks[:: max(len(tasks) // _SAMPLED_FILES, 1)]:
-        if os.path.isfile(task.path):
-            with contextlib.suppress(OSError):
-                sizes[task] = os.path.getsize(task.path)
+    sampled = tasks[:: max(len(tasks) // _SAMPLED_FILES, 1)]
+    sizes = {task: size for task in sampled if (size := file_size(task.path)) is not None}
     ranked = sorted(sizes, key=sizes.__getitem__)
     middle = len(ranked) // 2
     for task in ranked[middle:] + ranked[:middle][::-1]:
-        with contextlib.suppress(
-            CusolveError, MemoryError
-        ):  # A bad file gets its record when its turn comes.
+        with contextlib.suppress(CusolveError, MemoryError):  # A bad file gets its record in its turn.
             header = files.open_matrix(task.path, task.dataset, request.reading).header
             if len(header.shape) >= 2:
                 return header
@@ -137,7 +132,7 @@ def _reading_ahead(batches: Iterator[Batch]) -> Iterator[Iterator[Batch]]:
         try:
             while wanted.get():
                 ready.put(next(batches, None))
-        except BaseException as error:
+        except BaseException as error:  # `take` raises it in the caller's thread.
             ready.put(error)
 
     def take() -> Iterator[Batch]:

@@ -1,7 +1,6 @@
 """Run tasks on a Dask cluster that shares our file system. Only paths and records travel."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import math
@@ -9,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
+from dataclasses import replace
 from typing import Any
 
 from cusolve_cli.core import Session
@@ -16,7 +16,7 @@ from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.report.record import Record
 from cusolve_cli.runs.batches import batch_size, run_in_order, typical_header
-from cusolve_cli.runs.dispatch import Death, Dispatcher, Reply, Workers
+from cusolve_cli.runs.dispatch import Dispatcher, Reply
 from cusolve_cli.runs.request import Request
 from cusolve_cli.runs.runner import Runner, Task
 from cusolve_cli.version import VERSION
@@ -27,6 +27,7 @@ _CALLS_A_WORKER = 4
 _MOST_CALLS_PENDING = 1024
 
 _one_call_at_a_time = threading.Lock()
+_worker_session = functools.cache(Session)
 
 
 def run_on_cluster(request: Request, tasks: list[Task], on_phase: Callable[[str], None]) -> Iterator[Record]:
@@ -34,11 +35,8 @@ def run_on_cluster(request: Request, tasks: list[Task], on_phase: Callable[[str]
         if not client.nthreads():
             on_phase("waiting for a Dask worker")
             client.wait_for_workers(1)
-        workers = _DaskWorkers(client, request, len(tasks))
-        fitting = batch_size(typical_header(request, tasks))
-        call_size = max(min(_MOST_IN_A_CALL, fitting, workers.share // _CALLS_A_WORKER), 1)
         as_named = {task.index: task for task in tasks}
-        for index, record in Dispatcher(request, workers, tasks, call_size).records():
+        for index, record in _DaskDispatcher(client, request, tasks).records():
             record["input"]["path"] = as_named[index].path
             record["output"] = record["output"] and as_named[index].destination.path
             yield record
@@ -55,60 +53,50 @@ def run_call(version: str, request: Request, tasks: list[Task], share: int) -> R
     return Reply(len(tasks), {task.index: record for task, record in zip(tasks, records, strict=False)})
 
 
-class _DaskWorkers(Workers):
-    """Dask's executor. It queues the calls itself, and gives a dead worker's to another."""
+class _DaskDispatcher(Dispatcher):
+    """Submits to Dask's executor, which queues the calls itself and gives a dead worker's to another."""
 
-    def __init__(self, client: Any, request: Request, count: int) -> None:
-        self._executor = client.get_executor(pure=False)
-        # Calls carry the request, and a shell glob may have put thousands of names in it.
-        self._request = dataclasses.replace(request, inputs=request.inputs[:1])
+    def __init__(self, client: Any, request: Request, tasks: list[Task]) -> None:
         workers = max(len(client.nthreads()), 1)
-        self.share = math.ceil(count / workers)
+        self._share = math.ceil(len(tasks) / workers)
         self._room = 2 * workers if request.fail_fast else _MOST_CALLS_PENDING
+        self._executor = client.get_executor(pure=False)
+        size = min(
+            _MOST_IN_A_CALL, batch_size(typical_header(request, tasks)), self._share // _CALLS_A_WORKER
+        )
+        # Calls carry the request, and a shell glob may have put thousands of names in it.
+        super().__init__(replace(request, inputs=request.inputs[:1]), tasks, max(size, 1))
 
     def has_room(self) -> bool:
-        return self._room > 0
+        return len(self.calls) < self._room
 
-    def submit(self, tasks: list[Task]) -> Future[object]:
-        self._room -= 1
+    def submit(self, tasks: list[Task]) -> Any:
         # As one opaque call, so that Dask looks for no task graph in the arguments.
-        work = functools.partial(
-            run_call, VERSION, self._request, list(map(_from_anywhere, tasks)), self.share
-        )
-        call: Future[object] = self._executor.submit(work)
-        return call
+        work = functools.partial(run_call, VERSION, self.request, [*map(_from_anywhere, tasks)], self._share)
+        return self._executor.submit(work)
 
-    def reply_to(self, call: Future[Any]) -> Reply | Death:
+    def collect(self, call: Future[Any], tasks: list[Task]) -> None:
         from distributed import KilledWorker
 
-        self._room += 1
         try:
-            reply: Reply = call.result()
+            self.accept(tasks, call.result())
         except KilledWorker:
-            return Death("on the Dask cluster", repeated=True)
+            self.retry(tasks, "on the Dask cluster", has_killed_others=True)
         except Exception as error:
             lost = isinstance(error, CancelledError)
             cause = "the scheduler dropped it" if lost else f"{type(error).__name__}: {error}"
             raise UnavailableError(
-                f"The Dask cluster at {self._request.scheduler} could not run the job ({cause}). Check that "
+                f"The Dask cluster at {self.request.scheduler} could not run the job ({cause}). Check that "
                 f"the scheduler is up, and that it and each worker have cusolve {VERSION}; then add --resume."
             ) from error
-        return reply
 
 
 def _from_anywhere(task: Task) -> Task:
     """Make the task's paths absolute, since workers have working directories of their own."""
     here = os.getcwd()
-    destination = dataclasses.replace(task.destination, path=os.path.join(here, task.destination.path))
+    destination = replace(task.destination, path=os.path.join(here, task.destination.path))
     second = task.second and os.path.join(here, task.second)
-    return dataclasses.replace(
-        task, path=os.path.join(here, task.path), second=second, destination=destination
-    )
-
-
-@functools.cache
-def _worker_session() -> Session:
-    return Session()
+    return replace(task, path=os.path.join(here, task.path), second=second, destination=destination)
 
 
 def _connect(request: Request) -> Any:

@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
+from typing import Any
 
+from cusolve_cli.core import Inputs
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.report.record import Record, ended_by, new_record
 from cusolve_cli.runs.request import Request
@@ -19,107 +21,88 @@ _HOLD_SECONDS = 1.0
 class Reply:
     """What a worker made of one call's tasks. Tasks are given by their index."""
 
-    taken: int
+    taken: int = 0
     """How many of them it dealt with, from the first on. The others go back in the queue."""
     records: dict[int, Record] = field(default_factory=dict)
-    awaiting_gpu: set[int] = field(default_factory=set)
-    """Their records come in the reply to a later call, which `Workers.serve` makes."""
+    for_gpu: dict[int, Inputs] = field(default_factory=dict)
+    """Inputs for this process's GPU. Their records come in the reply to a later call, which `serve` makes."""
+    put_off: set[int] = field(default_factory=set)
+    """Tasks to run after all the others, since they need the GPU or the memory to themselves."""
 
 
-@dataclass(frozen=True)
-class Death:
-    """The worker died during the call."""
+class Dispatcher(ABC):
+    """Hands out the tasks in calls of up to `call_size`, and retries those whose worker died."""
 
-    how: str
-    repeated: bool = False
-    """Whether the same call has already killed others."""
-
-
-class Workers(ABC):
-    """Executors that run calls, each of a few tasks."""
-
-    has_requests = False
-    """Whether `serve` has anything to do."""
+    def __init__(self, request: Request, tasks: list[Task], call_size: int) -> None:
+        self.request = request
+        self.calls: dict[Future[Any], list[Task]] = {}
+        self.stopped = False
+        """Whether --fail-fast has ended the run. Calls that had begun are still reported."""
+        self._waiting = deque(tasks)
+        self._ordering = Ordering([task.index for task in tasks])
+        self._suspects: set[int] = set()
+        self._size = self._most = call_size
 
     @abstractmethod
     def has_room(self) -> bool:
         """Whether another call may be submitted now."""
 
     @abstractmethod
-    def submit(self, tasks: list[Task]) -> Future[object]: ...
+    def submit(self, tasks: list[Task]) -> Future[Any]: ...
 
     @abstractmethod
-    def reply_to(self, call: Future[object]) -> Reply | Death:
-        """Collect a call that is done."""
+    def collect(self, call: Future[Any], tasks: list[Task]) -> None:
+        """Pass the outcome of a finished call to `accept` or `retry`."""
 
-    def serve(self) -> dict[Future[object], list[Task]]:
-        """Compute what workers have asked of this process, and return the calls that store the results."""
-        return {}
-
-
-class Dispatcher:
-    """Hands out the tasks in calls of up to `call_size`, and retries those whose worker died."""
-
-    def __init__(self, request: Request, workers: Workers, tasks: list[Task], call_size: int) -> None:
-        self._request = request
-        self._workers = workers
-        self._waiting = deque(tasks)
-        self._calls: dict[Future[object], list[Task]] = {}
-        self._ordering = Ordering([task.index for task in tasks])
-        self._suspects: set[int] = set()
-        self._size = self._most = call_size
-        self.stopped = False
-        """Whether --fail-fast has ended the run. Calls that had begun are still reported."""
+    def serve(self) -> bool:
+        """Compute what workers have asked of this process, and return whether more is waiting."""
+        return False
 
     def hand_out(self) -> None:
         """Fill the workers' room with calls. A task whose worker died gets a call to itself."""
-        while self._waiting and not self.stopped and self._workers.has_room():
+        while self._waiting and not self.stopped and self.has_room():
             tasks = [self._waiting.popleft()]
             while self._waiting and len(tasks) < self._size:
                 if not self._suspects.isdisjoint((tasks[0].index, self._waiting[0].index)):
                     break
                 tasks.append(self._waiting.popleft())
-            self._calls[self._workers.submit(tasks)] = tasks
+            self.calls[self.submit(tasks)] = tasks
 
     def records(self) -> Iterator[tuple[int, Record]]:
         """Yield each record with its task's index, nearly always in the order of the tasks."""
         self.hand_out()
-        while self._calls or self._workers.has_requests:
-            patience = 0 if self._workers.has_requests else self._ordering.patience()
-            for call in wait(self._calls, patience, FIRST_COMPLETED).done:
-                tasks, reply = self._calls.pop(call), self._workers.reply_to(call)
-                if isinstance(reply, Death):
-                    self._retry(tasks, reply)
-                else:
-                    self._accept(tasks, reply)
+        has_work = False
+        while self.calls:
+            for call in wait(self.calls, 0 if has_work else self._ordering.patience(), FIRST_COMPLETED).done:
+                self.collect(call, self.calls.pop(call))
             self.hand_out()
             yield from self._ordering.due()
-            self._calls |= self._workers.serve()
+            has_work = self.serve()
         yield from self._ordering.rest()
 
-    def _accept(self, tasks: list[Task], reply: Reply) -> None:
+    def accept(self, tasks: list[Task], reply: Reply) -> None:
         self._waiting.extendleft(reversed(tasks[reply.taken :]))
         self._size = max(reply.taken, 1) if reply.taken < len(tasks) else min(2 * self._size, self._most)
         for task in tasks[: reply.taken]:
-            if task.index not in reply.awaiting_gpu:
+            if task.index not in reply.for_gpu:
                 self._report(task, reply.records.get(task.index))
 
-    def _retry(self, tasks: list[Task], death: Death) -> None:
+    def retry(self, tasks: list[Task], cause: str, has_killed_others: bool = False) -> None:
         """Try the tasks again one at a time, and give up one that has killed a second worker."""
         first = tasks[0]
-        if len(tasks) == 1 and (death.repeated or first.index in self._suspects):
+        if len(tasks) == 1 and (has_killed_others or first.index in self._suspects):
             error = UnavailableError(
-                f"{first.path}: the worker that had it died again and again ({death.how}). It may need more "
+                f"{first.path}: the worker that had it died again and again ({cause}). It may need more "
                 "memory: try it alone, or with fewer workers."
             )
-            self._report(first, ended_by(error, new_record(self._request.options.command, first.path)))
+            self._report(first, ended_by(error, new_record(self.request.options.command, first.path)))
         else:
             self._suspects.update(task.index for task in tasks)
             self._waiting.extendleft(reversed(tasks))
 
     def _report(self, task: Task, record: Record | None) -> None:
         self._ordering.add(task.index, record)
-        self.stopped |= record is not None and self._request.stops_at(record)
+        self.stopped |= record is not None and self.request.stops_at(record)
 
 
 class Ordering:

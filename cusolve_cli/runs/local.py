@@ -23,10 +23,10 @@ from cusolve_cli.memory import host_free_bytes, usable_cores
 from cusolve_cli.report.record import Record
 from cusolve_cli.runs import worker
 from cusolve_cli.runs.batches import batch_size, compute_all, run_in_order, start_early, typical_header
-from cusolve_cli.runs.dispatch import Death, Dispatcher, Reply, Workers
+from cusolve_cli.runs.dispatch import Dispatcher, Reply
 from cusolve_cli.runs.request import Request
 from cusolve_cli.runs.runner import Runner, Task, bytes_of
-from cusolve_cli.runs.worker import SMALL_INPUT_BYTES, LocalReply, Mailbox, Role, Worker, can_fork
+from cusolve_cli.runs.worker import SMALL_INPUT_BYTES, Mailbox, Role, Worker, can_fork
 from cusolve_cli.sources import Header
 
 # A worker is worth its start for this many files, or for this many bytes of them.
@@ -63,13 +63,12 @@ def run_locally(runner: Runner, tasks: list[Task], one_at_a_time: bool) -> Itera
         start_early(session, early_device)
     # Two calls each at least, so that one worker's writing overlaps another's computing.
     call_size = min(_MOST_IN_A_CALL, batch_size(typical), math.ceil(len(tasks) / (2 * len(roles))))
-    with contextlib.closing(_LocalWorkers(runner, roles)) as workers:
-        dispatcher = Dispatcher(request, workers, tasks, call_size)
+    with contextlib.closing(_LocalDispatcher(runner, tasks, call_size, roles)) as dispatcher:
         dispatcher.hand_out()  # So that the workers read their first files while a GPU starts.
         start_early(session, early_device)
         yield from (record for _, record in dispatcher.records())
-    if workers.put_off and not dispatcher.stopped:
-        yield from run_in_order(runner, [task for task in tasks if task.index in workers.put_off])
+    if dispatcher.put_off and not dispatcher.stopped:
+        yield from run_in_order(runner, [task for task in tasks if task.index in dispatcher.put_off])
 
 
 class _Lane:
@@ -78,7 +77,6 @@ class _Lane:
     def __init__(self, request: Request, role: Role) -> None:
         self.role = role
         self.mailbox = Mailbox(shared=role.forks)
-        self.tasks: list[Task] = []
         self.process: multiprocessing.process.BaseProcess | None = None
         context = multiprocessing.get_context("fork" if role.forks else "spawn")
         try:
@@ -86,12 +84,12 @@ class _Lane:
         except (OSError, NotImplementedError) as error:
             raise UnavailableError(f"Worker processes cannot be started ({error}). Give --jobs 1.") from error
 
-    def call(self, step: Callable[[Worker, Any], LocalReply], message: Any) -> Future[object]:
+    def call(self, step: Callable[[Worker, Any], Reply], message: Any) -> Future[Any]:
         try:
             with contextlib.nullcontext() if self.process else self._starting():
                 return self.executor.submit(worker.call, step, self.mailbox.put(message))
         except BrokenProcessPool as error:  # It died while it was idle.
-            failed: Future[object] = Future()
+            failed: Future[Any] = Future()
             failed.set_exception(error)
             return failed
 
@@ -111,10 +109,6 @@ class _Lane:
             self.process = next(iter(set(multiprocessing.active_children()) - others), None)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def kill(self) -> None:
-        if self.process is not None:
-            self.process.kill()
-
     def cause_of_death(self) -> str:
         self.executor.shutdown()
         code = self.process.exitcode if self.process else None
@@ -123,10 +117,11 @@ class _Lane:
         return f"exit status {code}"
 
 
-class _LocalWorkers(Workers):
-    """Worker processes with one call each at a time. This process computes on the GPU for the helpers."""
+class _LocalDispatcher(Dispatcher):
+    """Gives each worker process one call at a time, and computes on the GPU for the helpers."""
 
-    def __init__(self, runner: Runner, roles: list[Role]) -> None:
+    def __init__(self, runner: Runner, tasks: list[Task], call_size: int, roles: list[Role]) -> None:
+        super().__init__(runner.request, tasks, call_size)
         self._runner = runner
         libraries = ThreadpoolController()
         # The user's environment may allow fewer threads than a role.
@@ -136,59 +131,58 @@ class _LocalWorkers(Workers):
         # Set once, for all forks to inherit: after a fork, setting it starts a whole pool of BLAS threads.
         self._thread_limit = libraries.limit(limits=threads)
         self._idle = deque(self._lanes)
-        self._busy: dict[Future[object], _Lane] = {}
-        self._requests: deque[tuple[_Lane, list[Inputs]]] = deque()
+        self._busy: dict[Future[Any], _Lane] = {}
+        self._asking: deque[tuple[_Lane, list[Task], dict[int, Inputs]]] = deque()
         self.put_off: set[int] = set()
 
     def has_room(self) -> bool:
         return bool(self._idle)
 
-    def submit(self, tasks: list[Task]) -> Future[object]:
+    def submit(self, tasks: list[Task]) -> Future[Any]:
         lane = self._idle.popleft()
-        lane.tasks = tasks
         call = lane.call(Worker.take, tasks)
         self._busy[call] = lane
         return call
 
-    def reply_to(self, call: Future[object]) -> Reply | Death:
+    def collect(self, call: Future[Any], tasks: list[Task]) -> None:
         lane = self._busy.pop(call)
         try:
-            reply: LocalReply = lane.mailbox.get(call.result())
+            reply: Reply = lane.mailbox.get(call.result())
         except BrokenProcessPool:
-            death = Death(lane.cause_of_death())
-            successor = _Lane(self._runner.request, lane.role)
-            self._lanes[self._lanes.index(lane)] = successor
+            self.retry(tasks, lane.cause_of_death())
+            self._lanes[self._lanes.index(lane)] = successor = _Lane(self.request, lane.role)
             self._idle.append(successor)
-            return death
+            return
+        self.accept(tasks, reply)
         self.put_off |= reply.put_off
         if reply.for_gpu:
-            lane.tasks = [task for task in lane.tasks if task.index in reply.awaiting_gpu]
-            self._requests.append((lane, reply.for_gpu))
-            self.has_requests = True
+            self._asking.append(
+                (lane, [task for task in tasks if task.index in reply.for_gpu], reply.for_gpu)
+            )
         else:
             self._idle.append(lane)
-        return reply
 
-    def serve(self) -> dict[Future[object], list[Task]]:
-        """Compute the requests that have come by now as one stack, and send the helpers their results."""
-        asking: list[_Lane] = []
+    def serve(self) -> bool:
+        """Compute the inputs that have come by now as one stack, and send the helpers their results."""
+        served: dict[_Lane, list[Task]] = {}
         everything: list[Inputs] = []
-        while self._requests and len(everything) < _MOST_IN_ONE_STACK:
-            lane, inputs = self._requests.popleft()
-            asking.append(lane)
-            everything += inputs
+        while self._asking and len(everything) < _MOST_IN_ONE_STACK:
+            lane, tasks, inputs = self._asking.popleft()
+            served[lane] = tasks
+            everything += inputs.values()
             if len(inputs) == 1:  # It is not small, and its result should not wait for others.
                 break
-        self.has_requests = bool(self._requests)
         results = map(_on_host, compute_all(self._runner, everything))
-        calls = {lane.call(Worker.store, [next(results) for _ in lane.tasks]): lane for lane in asking}
-        self._busy |= calls
-        return {call: lane.tasks for call, lane in calls.items()}
+        for lane, tasks in served.items():
+            call = lane.call(Worker.store, [next(results) for _ in tasks])
+            self._busy[call], self.calls[call] = lane, tasks
+        return bool(self._asking)
 
     def close(self) -> None:
         """Kill the workers. An idle one holds nothing, and results are written to survive a kill."""
         for lane in self._lanes:
-            lane.kill()
+            if lane.process is not None:
+                lane.process.kill()
         for lane in self._lanes:
             lane.executor.shutdown()
         self._thread_limit.restore_original_limits()

@@ -17,12 +17,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from threadpoolctl import threadpool_limits
 
-from cusolve_cli.core import Computed, Inputs, Session
+from cusolve_cli.core import Computed, Session
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.report.record import Record
@@ -59,16 +59,6 @@ class Role:
     def forks(self) -> bool:
         """CUDA cannot be used in a fork of a process that has touched it."""
         return self.gpu is None and can_fork()
-
-
-@dataclass
-class LocalReply(Reply):
-    """A reply that may leave work to the main process."""
-
-    for_gpu: list[Inputs] = field(default_factory=list)
-    """The inputs of the tasks that await the GPU, in order."""
-    put_off: set[int] = field(default_factory=set)
-    """Tasks to run after all the others, since they need the GPU or the memory to themselves."""
 
 
 class Mailbox:
@@ -116,7 +106,7 @@ def start(request: Request, role: Role, mailbox: Mailbox) -> None:
     _worker = Worker(request, role, mailbox)
 
 
-def call(step: Callable[["Worker", Any], LocalReply], sent: bytes | None) -> bytes | None:
+def call(step: Callable[["Worker", Any], Reply], sent: bytes | None) -> bytes | None:
     """Run one of `Worker`'s steps on a message from the main process."""
     with contextlib.closing(_worker.runner):
         return _worker.mailbox.put(step(_worker, _worker.mailbox.get(sent)))
@@ -139,8 +129,8 @@ class Worker:
         for session in (self._planner, self.runner.session):
             session.expect(role.count)
 
-    def take(self, tasks: list[Task]) -> LocalReply:
-        reply = LocalReply(taken=0)
+    def take(self, tasks: list[Task]) -> Reply:
+        reply = Reply()
         deadline = time.monotonic() + _CALL_SECONDS
         for batch in load_batches(self.runner, tasks, SMALL_INPUT_BYTES):
             # A large input ends its batch. It gets a call of its own, so that no other waits behind it.
@@ -156,22 +146,20 @@ class Worker:
                     here[index] = loaded
                 else:
                     self._awaiting_gpu.append(loaded)
-                    reply.awaiting_gpu.add(index)
-                    reply.for_gpu.append(loaded.inputs)
+                    reply.for_gpu[index] = loaded.inputs
             stopped = self._collect(reply, here, run_batch(self.runner, list(here.values())))
             if stopped or gives_back or reply.for_gpu or time.monotonic() > deadline:
                 break
         return reply
 
-    def store(self, results: list[Computed | Record]) -> LocalReply:
+    def store(self, results: list[Computed | Record]) -> Reply:
         awaiting, self._awaiting_gpu = self._awaiting_gpu, []
-        reply = LocalReply(taken=len(awaiting))
-        self._collect(
-            reply, [opened.task.index for opened in awaiting], map(self.runner.store, awaiting, results)
-        )
+        reply = Reply(taken=len(awaiting))
+        indices = [opened.task.index for opened in awaiting]
+        self._collect(reply, indices, map(self.runner.store, awaiting, results))
         return reply
 
-    def _collect(self, reply: LocalReply, indices: Iterable[int], records: Iterable[Record]) -> bool:
+    def _collect(self, reply: Reply, indices: Iterable[int], records: Iterable[Record]) -> bool:
         """Add the records to the reply, and return whether --fail-fast stopped at one."""
         for index, record in zip(indices, records, strict=True):
             reply.records[index] = record
@@ -193,12 +181,12 @@ class Worker:
         return "main process" if travels else "later"
 
     def _device_for(self, header: Header) -> str | None:
-        """Where such an input would run. None if nowhere: the main process then finds out why."""
+        """Where such an input would run."""
         kind = (header.shape, header.dtype, header.entries, header.symmetry)
         if kind not in self._devices:
             try:
                 self._devices[kind] = self._planner.device_for(header, self.runner.request.options)
-            except CusolveError:
+            except CusolveError:  # It is put off, and the main process gives it this error.
                 self._devices[kind] = None
         return self._devices[kind]
 
