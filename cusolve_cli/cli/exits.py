@@ -53,7 +53,7 @@ def clean_exits() -> Iterator[None]:
 
 
 def _finish(message: str, code: int) -> None:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # With standard error gone, the exit code is all that can be said.
         if error := sys.exception():
             print_traceback_if_debugging(error)
         print_error(message)
@@ -63,7 +63,7 @@ def _finish(message: str, code: int) -> None:
 def _flushes(stream: TextIO) -> bool:
     try:
         stream.flush()
-    except OSError:
+    except OSError:  # The callers report it, or have done so.
         return False
     return True
 

@@ -25,6 +25,8 @@ _MOST_LINES_ON_A_TERMINAL = 40
 _LISTED_FAILURES = 10
 _COLUMNS = "{:<12} {:<11} {:<6} {:>8} {:>8}  {}"
 _STATUS_WIDTH = len("unavailable")
+_TITLES = ("shape", "method", "device", "residual", "time", "input")
+_HEADING = f"{'status':{_STATUS_WIDTH}} {_COLUMNS.format(*_TITLES)}"
 
 
 class ManyDisplay:
@@ -57,7 +59,7 @@ class ManyDisplay:
         elif self._one_line_each or record["error"] or record["warnings"]:
             with self._line.erased():
                 if self._one_line_each and first:
-                    write_line(heading_line(style.stream), style.stream)
+                    write_line(styled(_HEADING, "dim", style.stream), style.stream)
                 if self._one_line_each:
                     write_line(record_line(record, style.stream), style.stream)
                 show_remarks(record, among_many=True)
@@ -69,11 +71,6 @@ class ManyDisplay:
         if not style.quiet and not style.dry_run:
             stream = sys.stderr if style.as_json else style.stream
             write_line(("\n" if self._summary.statuses else "") + self._summary.table(stream), stream)
-
-
-def heading_line(stream: TextIO) -> str:
-    titles = _COLUMNS.format("shape", "method", "device", "residual", "time", "input")
-    return styled(f"{'status':{_STATUS_WIDTH}} {titles}", "dim", stream)
 
 
 def record_line(record: Record, stream: TextIO) -> str:
@@ -131,12 +128,10 @@ class Summary:
             rows.append(("worst", f"residual {self.worst[0]:.1e}, of {listed([self.worst[1]])}"))
         rows.append(("time", self._speed(done - self.resumed)))
         if self.folders:
-            rows.append(
-                ("results", listed([os.path.join(os.path.commonpath(self.folders) or os.curdir, "")]))
-            )
+            folder = os.path.commonpath(self.folders) or os.curdir
+            rows.append(("results", listed([os.path.join(folder, "")])))
         rows += [(status, listed([name])) for status, name in self.failures]
-        unlisted = done - self.statuses["ok"] - len(self.failures)
-        if unlisted:
+        if unlisted := done - self.statuses["ok"] - len(self.failures):
             rows.append(("", f"and {unlisted:,} more: --report FILE lists them all"))
         return f"{title}: {', '.join(counts) or 'nothing to do'}\n{labelled(rows, stream, _STATUS_WIDTH)}"
 

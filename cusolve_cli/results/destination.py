@@ -1,23 +1,18 @@
 """Where a result goes and in what form, from `-o` and `--format`, and what it may replace there."""
 
+import functools
 import os
 import re
 import shlex
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
-from cusolve_cli.files import (
-    COMPRESSION_SUFFIXES,
-    CONTAINER_FORMATS,
-    format_of_suffix,
-    has_matrix_suffix,
-    suffix_of,
-)
 from cusolve_cli.options import Options
 from cusolve_cli.report.export import SUFFIXES, place_in_file
 from cusolve_cli.results.saved import REPORT_NAME, REPORT_START, Fingerprint, SavedResult, read_saved
@@ -25,9 +20,7 @@ from cusolve_cli.results.saved import REPORT_NAME, REPORT_START, Fingerprint, Sa
 Form = Literal["folder", "container", "array", "text"]
 
 _ARRAY_FORMATS = ("npy", "mtx", "csv")
-_OTHER_FILE_SUFFIXES = {*COMPRESSION_SUFFIXES, *SUFFIXES["--report"], *SUFFIXES["--plot"]}
-Identity = tuple[int, int]
-
+_OTHER_FILE_SUFFIXES = {*files.COMPRESSION_SUFFIXES, *SUFFIXES["--report"], *SUFFIXES["--plot"]}
 _ARRAY_NAMES = {
     *("L", "U", "D", "LU", "perm", "col_perm", "piv", "Q", "R", "QhC", "d", "e", "Ph"),
     *("X", "S", "Vh", "mean", "W", "V"),
@@ -51,27 +44,33 @@ class Destination:
         return self.form in ("folder", "container")
 
 
-class Located(Protocol):
-    """An input, as much of it as the path of its result depends on."""
+class Found(NamedTuple):
+    """One input, and where the listing came upon it. The path of its result follows from that."""
 
     path: str
     dataset: str | None
     root: str
-    in_directory: bool
+    """The folder below which the output mirrors its path."""
+    in_directory: bool = False
+    """Whether the root is a directory that the user named."""
 
 
 def destinations_of(
-    inputs: Sequence[Located], output: str | None, format: str | None, command: str, second: str | None
+    inputs: list[Found], output: str | None, format: str | None, command: str, second: str | None
 ) -> list[Destination]:
     """Give each input a result of its own in an output folder, such as A.svd or, with a second, A.b.solve."""
-    folders = _folders(inputs, output, command, from_common_root=False)
+    folders = _folders(inputs, output, command)
     names = _names(inputs, folders)
     if _repeated(folders, names):
-        folders = _folders(inputs, output, command, from_common_root=True)
-        names = _numbered(folders, _names(inputs, folders))
+        common = os.path.commonpath([os.path.abspath(found.root) for found in inputs])
+        folders = _folders(inputs, output, command, common)
+        names = _names(inputs, folders)
+        while repeated := _repeated(folders, names):
+            for number, position in enumerate(repeated, start=1):
+                names[position] += f"~{number}"
     ending = command if second is None else f"{stem_of_input(files.split_spec(second)[0])}.{command}"
     form: Form = "folder"
-    if format in CONTAINER_FORMATS:
+    if format in files.CONTAINER_FORMATS:
         form, ending = "container", f"{ending}.{format}"
     return [
         Destination(os.path.join(folder, f"{name}.{ending}"), form, format or "npy")
@@ -85,56 +84,30 @@ def stem_of_input(path: str) -> str:
     return files.stem_of(os.path.abspath(path) if os.path.basename(path) in (".", "..") else path)
 
 
-def _folders(
-    everything: Sequence[Located], output: str | None, command: str, from_common_root: bool
-) -> list[str]:
-    """The output folder of each input. From the common root, inputs of different folders stay apart."""
-    common = None
-    if from_common_root:
-        common = os.path.commonpath([os.path.abspath(found.root) for found in everything])
-    known: dict[tuple[str, str, bool], str] = {}
-    folders = []
-    for found in everything:
-        key = (os.path.dirname(found.path), found.root, found.in_directory)
-        if key not in known:
-            below = os.path.relpath(key[0] or os.curdir, common or found.root or os.curdir)
-            # A glob such as `*/../A.npy` must not lead out of the output folder.
-            parts = [part for part in below.split(os.sep) if part not in (os.curdir, os.pardir)]
-            known[key] = os.path.join(_output_root(found, output, command), *parts)
-        folders.append(known[key])
-    return folders
+def _folders(inputs: list[Found], output: str | None, command: str, common: str | None = None) -> list[str]:
+    """Find the output folder of each input. Below a common root, inputs of different folders stay apart."""
+
+    @functools.cache
+    def mirror(folder: str, root: str, in_directory: bool) -> str:
+        own = f"{os.path.basename(os.path.abspath(root)) or 'root'}.{command}" if in_directory else ""
+        below = os.path.relpath(folder or os.curdir, common or root or os.curdir)
+        # A glob such as `*/../A.npy` must not lead out of the output folder.
+        parts = [part for part in below.split(os.sep) if part not in (os.curdir, os.pardir)]
+        return os.path.join(own if output is None else output.rstrip("/") or "/", *parts)
+
+    return [mirror(os.path.dirname(found.path), found.root, found.in_directory) for found in inputs]
 
 
-def _output_root(found: Located, output: str | None, command: str) -> str:
-    if output is not None:
-        return output.rstrip("/") or "/"
-    if not found.in_directory:
-        return ""
-    return f"{os.path.basename(os.path.abspath(found.root)) or 'root'}.{command}"
-
-
-def _names(everything: Sequence[Located], folders: list[str]) -> list[str]:
+def _names(inputs: list[Found], folders: list[str]) -> list[str]:
     """Name each by its stem. Where they collide the extensions stay, and then the datasets are added."""
-    names = [stem_of_input(found.path) for found in everything]
+    names = [stem_of_input(found.path) for found in inputs]
     # A name that grows can meet another input's stem, so each way is tried twice.
-    for lengthen in (_file_name, _file_name, _file_and_dataset, _file_and_dataset):
+    for with_dataset in (False, False, True, True):
         for position in _repeated(folders, names):
-            names[position] = max(names[position], lengthen(everything[position]), key=len)
-    return names
-
-
-def _file_name(found: Located) -> str:
-    return os.path.basename(found.path)
-
-
-def _file_and_dataset(found: Located) -> str:
-    return ".".join([_file_name(found), *filter(None, (found.dataset or "").split("/"))])
-
-
-def _numbered(folders: list[str], names: list[str]) -> list[str]:
-    while repeated := _repeated(folders, names):
-        for number, position in enumerate(repeated, start=1):
-            names[position] += f"~{number}"
+            found = inputs[position]
+            groups = found.dataset.split("/") if with_dataset and found.dataset else []
+            longer = ".".join([os.path.basename(found.path), *filter(None, groups)])
+            names[position] = max(names[position], longer, key=len)
     return names
 
 
@@ -151,19 +124,16 @@ def named_destination(
     if output is None:
         return None
     one_array = options.one_array and not resume
-    fitting = [
-        f".{name}"
-        for name in (*(_ARRAY_FORMATS if one_array else ()), *CONTAINER_FORMATS)
-        if format in (None, name) and not many
-    ]
+    formats = (*(_ARRAY_FORMATS if one_array else ()), *files.CONTAINER_FORMATS)
+    fitting = [f".{name}" for name in formats if format in (None, name) and not many]
     _require_outside_files(output, fitting)
-    own_format = "text" if output == "-" else format_of_suffix(output)
+    own_format = "text" if output == "-" else files.format_of_suffix(output)
     if own_format is None:
         _require_folder_name(output, fitting)
         return None
     if many:
         raise UsageError(f"-o {output} takes one result, and there are many inputs. Give -o a folder.")
-    is_container = own_format in CONTAINER_FORMATS
+    is_container = own_format in files.CONTAINER_FORMATS
     if not is_container and resume:
         raise UsageError(f"--resume reads a result's report, and {output} has none. Give -o a folder.")
     if not is_container and not options.one_array:
@@ -185,7 +155,7 @@ def _require_outside_files(output: str, fitting: list[str]) -> None:
     file, group = place
     stem, suffix = os.path.splitext(file)
     name = "_".join([stem, *re.findall(r"[\w-]+", group)])
-    ending = suffix if f".{format_of_suffix(file)}" in fitting else "/"
+    ending = suffix if f".{files.format_of_suffix(file)}" in fitting else "/"
     raise UsageError(
         f"-o {output} names a place inside the file {file}, and a result is a whole file or folder. "
         f"Give it a path of its own, such as -o {shlex.quote(name + ending)}"
@@ -194,8 +164,8 @@ def _require_outside_files(output: str, fitting: list[str]) -> None:
 
 def _require_folder_name(output: str, fitting: list[str]) -> None:
     """Refuse `-o x.txt`, which means a file but would make a folder of that name."""
-    suffix = suffix_of(output)
-    if (has_matrix_suffix(output) or suffix in _OTHER_FILE_SUFFIXES) and not os.path.isdir(output):
+    suffix = files.suffix_of(output)
+    if (files.has_matrix_suffix(output) or suffix in _OTHER_FILE_SUFFIXES) and not os.path.isdir(output):
         raise UsageError(
             f"-o {output} looks like a file, and no result is written as {suffix}. "
             f"Give {output}/ for a folder of that name{_or_file(fitting)}."
@@ -219,31 +189,15 @@ class CannotReplaceError(UnavailableError):
     """Something that must stay lies at a result's path."""
 
 
-class InputGuard:
-    """Knows the inputs as files, not as names, so that no link or other spelling hides one."""
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        self._inputs: dict[Identity | None, str] = {}
-        folders: dict[str, str] = {}
-        for path in paths:
-            self._inputs[_identity(0 if path == "-" else path)] = path
-            folders[os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)] = path
-        self._folders = {_identity(folder or "."): path for folder, path in folders.items()}
-        for known in (self._inputs, self._folders):
-            known.pop(None, None)
-
-    def require_spared_by(self, path: str) -> None:
-        """Raise `UsageError` if this path is an input, holds one, or is part of one."""
+def require_inputs_spared(inputs: Collection[str], results: Iterable[str]) -> None:
+    """Raise if a result's path is an input, holds one, or is part of one, under any link or spelling."""
+    own = {_identity(0 if path == "-" else path): path for path in inputs}
+    holders = {_identity(folder): path for folder, path in {_holder(path): path for path in inputs}.items()}
+    for known in (own, holders):
+        known.pop(None, None)
+    for path in filter(_identity, results):
         identity = _identity(path)
-        if identity is None:
-            return
-        holder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
-        harmed = (
-            self._inputs.get(identity)
-            or self._folders.get(identity)
-            or self._inputs.get(_identity(holder or "."))
-        )
-        if harmed is not None:
+        if harmed := own.get(identity) or holders.get(identity) or own.get(_identity(_holder(path))):
             raise UsageError(f"Writing {path} would overwrite the input {harmed}. Give another path with -o.")
 
 
@@ -253,8 +207,7 @@ def require_replaceable(
     """Raise `CannotReplaceError` unless what lies at the destination, if anything, may go."""
     path = destination.path
     for _ in range(_LOOKS):
-        before = _identity(path)
-        if before is None:
+        if (before := _identity(path)) is None:
             return
         try:
             objection = _objection(destination, matrix, dataset, force)
@@ -288,31 +241,26 @@ def _objection(destination: Destination, matrix: Fingerprint, dataset: str | Non
     if not saved.has_known_version:
         return saved.why_too_new()
     if foreign := saved.foreign_names():
-        return f"it holds {_some(foreign)}, which cusolve did not write. {elsewhere}"
-    if force or destination.named or _is_of_matrix(saved, matrix, dataset):
+        more = f" and {len(foreign) - 1} more" if foreign[1:] else ""
+        return f"it holds {foreign[0]}{more}, which cusolve did not write. {elsewhere}"
+    owner, owner_dataset = saved.section["input"]["path"], saved.record["input"]["dataset"]
+    if force or destination.named or (owner_dataset == dataset and _is_of_file(saved, matrix["path"])):
         return None
-    owner = saved.section["input"]["path"] or "standard input"
-    if saved.record["input"]["dataset"]:
-        owner += f":{saved.record['input']['dataset']}"
+    owner = (owner or "standard input") + (f":{owner_dataset}" if owner_dataset else "")
     return f"it is the result of another matrix, {owner}. Add --force to replace it, or use -o."
 
 
-def _is_of_matrix(saved: SavedResult, matrix: Fingerprint, dataset: str | None) -> bool:
-    if saved.record["input"]["dataset"] != dataset:
-        return False
-    if saved.section["input"]["path"] == matrix["path"]:
+def _is_of_file(saved: SavedResult, path: str | None) -> bool:
+    if saved.section["input"]["path"] == path:
         return True
-    if matrix["path"] is None:
-        return False
-    return _identity(matrix["path"]) in map(_identity, saved.matrix_places())
+    return path is not None and _identity(path) in map(_identity, saved.matrix_places())
 
 
 def _is_wreck(path: str, mode: int) -> bool:
     """Whether it is empty, or what a power cut leaves of a result: our names and a report cut short."""
     if not stat.S_ISDIR(mode):
         return os.path.getsize(path) == 0
-    with os.scandir(path) as scan:
-        entries = list(scan)
+    entries = list(os.scandir(path))
     if not entries:
         return True
     arrays = [entry.name for entry in entries if entry.name != REPORT_NAME]
@@ -320,26 +268,25 @@ def _is_wreck(path: str, mode: int) -> bool:
         return False
     if not all(files.format_of_suffix(name) and files.stem_of(name) in _ARRAY_NAMES for name in arrays):
         return False
-    with open(os.path.join(path, REPORT_NAME), "rb") as stream:
-        text = stream.read().rstrip(b"\0")
+    text = Path(path, REPORT_NAME).read_bytes().rstrip(b"\0")
     return REPORT_START.startswith(text[: len(REPORT_START)]) and not text.endswith(b"\n}\n")
 
 
 def _is_container(path: str) -> bool:
     try:
         return bool(files.array_names(path))
-    except CusolveError:
+    except CusolveError:  # No reader knows it as one.
         return False
 
 
-def _some(names: Collection[str]) -> str:
-    first = next(iter(names))
-    return first if len(names) == 1 else f"{first} and {len(names) - 1} more"
+def _holder(path: str) -> str:
+    """The folder that holds the file, or that holds what it links to."""
+    return os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path) or os.curdir
 
 
-def _identity(path: str | int) -> Identity | None:
+def _identity(path: str | int) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
-    except OSError:
+    except OSError:  # Nothing is there, or nothing that a write could reach.
         return None
     return status.st_dev, status.st_ino

@@ -1,13 +1,16 @@
 """Read a saved result: its record, the fingerprints of what it was made from, and its arrays."""
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import math
 import os
 import stat
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,24 +30,24 @@ _SECTION_TYPES = {"format": str, "options": dict, "input": dict, "arrays": dict}
 _FINGERPRINT_KEYS = {"path", "relative", "dataset", "digest"}
 _encode = json.JSONEncoder(allow_nan=False).encode
 Fingerprint = dict[str, Any]
+"""Tells later whether an input is the same file with the same content."""
 
 WHOLE_FILE_BYTES = 8 << 20
 _SAMPLES = 16
 _SAMPLE_BYTES = 1 << 16
 
 
-@dataclass(frozen=True, slots=True)
-class Provenance:
-    """What a result is made from."""
+class Provenance(NamedTuple):
+    """What a result is made from, as its `saved` section has it."""
 
+    format: str
     options: dict[str, Any]
     input: Fingerprint
     second: Fingerprint | str | None
     """B, the mass or C; `ones`; or None where no second file was named."""
 
 
-@dataclass(frozen=True)
-class SavedResult:
+class SavedResult(NamedTuple):
     """A result on disk: its record, and the `saved` section that follows the record in its report."""
 
     path: str
@@ -96,12 +99,12 @@ class SavedResult:
         sizes = {entry["file"]: entry["bytes"] for entry in self.arrays.values()}
         return [name for name, size in sizes.items() if file_size(os.path.join(self.path, name)) != size]
 
-    def is_made_from(self, provenance: Provenance, format: str) -> bool:
+    def is_made_from(self, provenance: Provenance) -> bool:
         return (
-            self.section["format"] == format
+            self.section["format"] == provenance.format
             and self.section["options"] == provenance.options
-            and same_content(self.section["input"], provenance.input)
-            and same_content(self.section["second"], provenance.second)
+            and _same_content(self.section["input"], provenance.input)
+            and _same_content(self.section["second"], provenance.second)
         )
 
 
@@ -110,55 +113,35 @@ def saved_options(options: Options) -> dict[str, Any]:
     return {**options.as_dict(), "device": options.device_kind}
 
 
-def report_text(record: Record, provenance: Provenance, format: str, arrays: dict[str, Any]) -> str:
-    section = {
-        "format_version": FORMAT_VERSION,
-        "format": format,
-        "options": provenance.options,
-        "input": provenance.input,
-        "second": provenance.second,
-        "arrays": arrays,
-    }
+def report_text(record: Record, provenance: Provenance, arrays: dict[str, Any]) -> str:
+    section = {"format_version": FORMAT_VERSION, **provenance._asdict(), "arrays": arrays}
     # One key a line. `indent` would switch to the encoder that is written in Python, which is slower.
     lines = [f'  "{key}": {_encode(value)}' for key, value in {**record, "saved": section}.items()]
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def read_saved(path: str) -> SavedResult | None:
-    """The result at this path, or None for anything that is not one."""
+    """Read the result at this path. Return None for anything that is not one."""
     is_folder = os.path.isdir(path)
+    file = os.path.join(path, REPORT_NAME) if is_folder else path
+    if not os.path.isfile(file):
+        return None
     try:
-        text = _folder_report(path) if is_folder else _container_report(path)
-        record = json.loads(text) if text else None
-    except (OSError, ValueError, RecursionError, CusolveError):
+        record = json.loads((Path(file).read_bytes() if is_folder else files.read_report(file)) or "null")
+    except (OSError, ValueError, RecursionError, CusolveError):  # Without a report it is no result.
         return None
     section = record.pop("saved", None) if isinstance(record, dict) else None
     if not isinstance(section, dict) or not isinstance(section.get("format_version"), int):
         return None
-    assert isinstance(record, dict)
-    if section["format_version"] <= FORMAT_VERSION and not _is_well_formed(record, section, is_folder):
-        return None
-    return SavedResult(path, is_folder, cast(Record, record), section)
-
-
-def _folder_report(path: str) -> bytes | None:
-    report = os.path.join(path, REPORT_NAME)
-    if not os.path.isfile(report):
-        return None
-    with open(report, "rb") as stream:
-        return stream.read()
-
-
-def _container_report(path: str) -> str | None:
-    return files.read_report(path) if os.path.isfile(path) else None
+    saved = SavedResult(path, is_folder, record, section)
+    return saved if not saved.has_known_version or _is_well_formed(record, section, is_folder) else None
 
 
 def _is_well_formed(record: dict[str, Any], section: dict[str, Any], is_folder: bool) -> bool:
-    if not all(isinstance(section.get(key), kind) for key, kind in _SECTION_TYPES.items()):
-        return False
     array_keys = {"shape", "dtype", "file", "bytes"} if is_folder else {"shape", "dtype"}
     return (
-        _has(record, {"command", "status", "method", "input"})
+        all(isinstance(section.get(key), kind) for key, kind in _SECTION_TYPES.items())
+        and _has(record, {"command", "status", "method", "input"})
         and _has(record["input"], {"path", "dataset", "shape"})
         and _has(section, {"second"})
         and _has(section["input"], _FINGERPRINT_KEYS)
@@ -179,30 +162,22 @@ def file_size(path: str) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
-class Fingerprinter:
-    """Takes fingerprints, which tell later whether an input is the same file with the same content."""
+def path_resolver() -> Callable[[str], str]:
+    """Make a function that resolves a path's folder. It keeps its answers, which cost many system calls."""
+    real_folder = functools.cache(os.path.realpath)
+    return lambda path: os.path.join(real_folder(os.path.dirname(path)), os.path.basename(path))
 
-    def __init__(self) -> None:
-        # Finding a real path takes a system call for each of its parts.
-        self._real_folders: dict[str, str] = {}
 
-    def take(self, path: str, dataset: str | None, read_as: str | None = None) -> Fingerprint:
-        """Fingerprint a file. Do so before it is read, so that a change during the job shows."""
-        digest = content_digest(path, dataset)
-        fingerprint = {"path": self.absolute(path) if digest else None, "dataset": dataset, "digest": digest}
-        return fingerprint | ({"read_as": read_as} if read_as else {})
+def take_fingerprint(path: str, dataset: str | None, read_as: str | None, resolved: str) -> Fingerprint:
+    """Fingerprint a file. Do so before it is read, so that a change during the job shows."""
+    digest = content_digest(path, dataset)
+    taken = {"path": resolved if digest else None, "dataset": dataset, "digest": digest}
+    return taken | ({"read_as": read_as} if read_as else {})
 
-    def seen_from(self, fingerprint: Fingerprint, result: str) -> Fingerprint:
-        """Add the path from the result to the file, which still holds after both have moved together."""
-        path = fingerprint["path"]
-        relative = path and os.path.relpath(path, os.path.dirname(self.absolute(result)))
-        return {**fingerprint, "relative": relative}
 
-    def absolute(self, path: str) -> str:
-        folder, name = os.path.split(path)
-        if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder)
-        return os.path.join(self._real_folders[folder], name)
+def seen_from(result: str, taken: Fingerprint) -> Fingerprint:
+    """Add the path from the result to the file, which still holds after both have moved together."""
+    return {**taken, "relative": taken["path"] and os.path.relpath(taken["path"], os.path.dirname(result))}
 
 
 def content_digest(path: str, dataset: str | None = None) -> str | None:
@@ -220,12 +195,15 @@ def content_digest(path: str, dataset: str | None = None) -> str | None:
             if not linked:
                 return digest
             return _joined([digest, *(_file_digest(other, os.stat(other))[0] for other in linked)])
-        return _folder_digest(path) if stat.S_ISDIR(status.st_mode) else None
-    except OSError:
+        if not stat.S_ISDIR(status.st_mode):
+            return None
+        members = (os.path.join(path, name) for name in sorted(os.listdir(path)))
+        return _joined([content_digest(member) for member in members if os.path.isfile(member)])
+    except OSError:  # Opening it as an input gives the cause.
         return None
 
 
-def same_content(saved: object, current: object) -> bool:
+def _same_content(saved: object, current: object) -> bool:
     """Compare two fingerprints. For an input with no file, either may be None or a word such as `ones`."""
     if not (isinstance(saved, dict) and isinstance(current, dict)):
         return saved == current
@@ -236,32 +214,23 @@ def same_content(saved: object, current: object) -> bool:
 def _file_digest(path: str, status: os.stat_result) -> tuple[str, bool]:
     """Hash one file, and say whether it may be HDF5, so that any other is opened only once."""
     size = status.st_size
-    digest = hashlib.sha256()
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
+    with open(path, "rb", buffering=0) as file:
         if size <= WHOLE_FILE_BYTES:
-            content = os.read(descriptor, size)
-            digest.update(content)
-            may_link = starts_as_hdf5(content)
-        else:
-            may_link = not os.pread(descriptor, 8, 0).startswith(NPY_SIGNATURE)
-            # Samples miss a small edit. The times catch it, and nobody can set the second one back.
-            digest.update(f"{size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
-            for sample in range(_SAMPLES):
-                offset = sample * (size - _SAMPLE_BYTES) // (_SAMPLES - 1)
-                digest.update(os.pread(descriptor, _SAMPLE_BYTES, offset))
-    finally:
-        os.close(descriptor)
-    return digest.hexdigest()[:32], may_link
+            content = os.read(file.fileno(), size)
+            return _hash(content), starts_as_hdf5(content)
+        # Samples miss a small edit. The times catch it, and nobody can set the second one back.
+        times = f"{size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
+        offsets = (sample * (size - _SAMPLE_BYTES) // (_SAMPLES - 1) for sample in range(_SAMPLES))
+        samples = b"".join(os.pread(file.fileno(), _SAMPLE_BYTES, offset) for offset in offsets)
+    return _hash(times + samples), not samples.startswith(NPY_SIGNATURE)
 
 
-def _folder_digest(path: str) -> str:
-    members = (os.path.join(path, name) for name in sorted(os.listdir(path)))
-    return _joined([content_digest(member) for member in members if os.path.isfile(member)])
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def _joined(digests: list[str | None]) -> str:
-    return hashlib.sha256(repr(digests).encode()).hexdigest()[:32]
+    return _hash(repr(digests).encode())
 
 
 def open_factors(saved: SavedResult) -> SavedFactors:
@@ -299,11 +268,7 @@ def _open_array(saved: SavedResult, name: str) -> Source:
             f"{saved.path}: {name} has shape {source.header.shape}, and was saved with {shape}. "
             "Run cusolve factor again."
         )
-    return _as_written(source, shape, dtype)
-
-
-def _as_written(source: Source, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Source:
-    """Restore a vector's shape and the dtype, which text and MATLAB files do not always keep."""
+    # Text and MATLAB files do not always keep a vector's shape or the dtype.
     array = source.read().astype(dtype)
     header = dataclasses.replace(source.header, shape=shape, dtype=dtype, raw=None)
     return ArraySource(array if header.sparse else array.reshape(shape), header)
@@ -314,8 +279,6 @@ def _open_original(saved: SavedResult) -> Source | None:
     reading = files.Reading(fingerprint.get("read_as"), options.get("fill"), options.get("transpose", False))
     for path in saved.matrix_places():
         if content_digest(path, fingerprint["dataset"]) == fingerprint["digest"]:
-            try:
+            with contextlib.suppress(CusolveError):  # The answer is then checked against the factors.
                 return files.open_matrix(path, fingerprint["dataset"], reading)
-            except CusolveError:
-                continue
     return None

@@ -1,10 +1,10 @@
 """Run many tasks in one process: load them in batches, and compute those that are alike as stacks."""
 
 import contextlib
-import queue
 import threading
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import Future
 
 from cusolve_cli import files
 from cusolve_cli.core import Computed, Inputs, Session, can_gather, compute_together
@@ -27,13 +27,15 @@ _SAMPLED_FILES = 9
 
 def run_in_order(runner: Runner, tasks: list[Task], early_device: str | None = None) -> Iterator[Record]:
     """Run the tasks while the next batch is read. `early_device` starts while the first one is."""
-    with _reading_ahead(load_batches(runner, tasks, _READ_EARLY_BYTES)) as batches:
-        start_early(runner.session, early_device)
-        for batch in batches:
-            for record in run_batch(runner, batch):
-                yield record
-                if runner.request.stops_at(record):
-                    return
+    batches = load_batches(runner, tasks, _READ_EARLY_BYTES)
+    coming = _load_next(batches)
+    start_early(runner.session, early_device)
+    while batch := coming.result():
+        coming = _load_next(batches)
+        for record in run_batch(runner, batch):
+            yield record
+            if runner.request.stops_at(record):
+                return
 
 
 def load_batches(runner: Runner, tasks: Iterable[Task], read_bytes: int) -> Iterator[Batch]:
@@ -63,14 +65,14 @@ def run_batch(runner: Runner, batch: Batch) -> Iterator[Record]:
         yield runner.store(loaded, next(computed)) if isinstance(loaded, OpenTask) else loaded
 
 
-def compute_all(runner: Runner, everything: list[Inputs]) -> list[Computed | Record]:
+def compute_all(runner: Runner, everything: list[Inputs]) -> list[Computed]:
     """Compute small inputs of one shape and dtype as a stack, and the others one by one."""
     alike: dict[Hashable, list[int]] = defaultdict(list)
     for position, inputs in enumerate(everything):
         if can_gather(inputs, runner.request.options):
             headers = [source.header for source in (inputs.a, inputs.second) if isinstance(source, Source)]
             alike[tuple((header.shape, header.dtype, header.symmetry) for header in headers)].append(position)
-    stacked: dict[int, Computed | Record] = {}
+    stacked: dict[int, Computed] = {}
     for positions in alike.values():
         if len(positions) > 1:
             stack = _compute_stack(runner, [everything[position] for position in positions])
@@ -78,7 +80,7 @@ def compute_all(runner: Runner, everything: list[Inputs]) -> list[Computed | Rec
     return [stacked.get(position) or runner.compute(inputs) for position, inputs in enumerate(everything)]
 
 
-def _compute_stack(runner: Runner, stack: list[Inputs]) -> list[Computed | Record]:
+def _compute_stack(runner: Runner, stack: list[Inputs]) -> list[Computed]:
     """Compute the inputs together. One that this leaves unanswered runs alone, so its error can name it."""
     warnings = []
     together: list[Computed | None] = [None] * len(stack)
@@ -92,8 +94,7 @@ def _compute_stack(runner: Runner, stack: list[Inputs]) -> list[Computed | Recor
             f"This input and {len(stack) - 1} more failed as a stack, and ran alone: {own_fault(error)}"
         )
     results = [computed or runner.compute(inputs) for computed, inputs in zip(together, stack, strict=True)]
-    first = results[0].record if isinstance(results[0], Computed) else results[0]
-    first["warnings"] += warnings
+    results[0].record["warnings"] += warnings
     return results
 
 
@@ -122,29 +123,15 @@ def batch_size(typical: Header | None) -> int:
     return max(_BATCH_BYTES // max(bytes_of(typical), 1), 1) if typical else 1
 
 
-@contextlib.contextmanager
-def _reading_ahead(batches: Iterator[Batch]) -> Iterator[Iterator[Batch]]:
-    """Keep a thread one batch ahead. A thread pool would make Ctrl-C wait for the file being parsed."""
-    ready: queue.SimpleQueue[Batch | BaseException | None] = queue.SimpleQueue()
-    wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
+def _load_next(batches: Iterator[Batch]) -> Future[Batch]:
+    """Load a batch in a thread of its own. A thread pool would make Ctrl-C wait for the file being parsed."""
+    coming: Future[Batch] = Future()
 
-    def read() -> None:
+    def load() -> None:
         try:
-            while wanted.get():
-                ready.put(next(batches, None))
-        except BaseException as error:  # `take` raises it in the caller's thread.
-            ready.put(error)
+            coming.set_result(next(batches, []))
+        except BaseException as error:  # The future raises it in the caller's thread.
+            coming.set_exception(error)
 
-    def take() -> Iterator[Batch]:
-        while (batch := ready.get()) is not None:
-            if isinstance(batch, BaseException):
-                raise batch
-            wanted.put(True)
-            yield batch
-
-    threading.Thread(target=read, daemon=True).start()
-    wanted.put(True)
-    try:
-        yield take()
-    finally:
-        wanted.put(False)
+    threading.Thread(target=load, daemon=True).start()
+    return coming

@@ -231,7 +231,5 @@ def _allow_more_open_files(count: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft + count, hard))
 
 
-def _on_host(result: Computed | Record) -> Computed | Record:
-    if not isinstance(result, Computed):
-        return result
+def _on_host(result: Computed) -> Computed:
     return Computed({name: on_host(array) for name, array in result.arrays.items()}, result.record)

@@ -8,7 +8,7 @@ from cusolve_cli.core import Session
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.files import atomic
 from cusolve_cli.report.record import Record
-from cusolve_cli.results.destination import InputGuard, destinations_of, named_destination
+from cusolve_cli.results.destination import destinations_of, named_destination, require_inputs_spared
 from cusolve_cli.results.writer import ResultWriter
 from cusolve_cli.runs.listing import Listing, is_special_file, pair
 from cusolve_cli.runs.request import Request
@@ -25,12 +25,14 @@ class Run:
         listing = Listing(request)
         self._request = request
         self._everything = _make_tasks(listing, request)
-        self._tasks = _shard_of(self._everything, request.shard)
+        (shard, shards), total = request.shard or (0, 1), len(self._everything)
+        self._tasks = self._everything[shard * total // shards : (shard + 1) * total // shards]
         self._has_stream = _has_stream(request, self._everything)
         self.many = listing.many
         self.count = len(self._tasks)
         self.passed_over = listing.passed_over
-        self._new_folders = _missing_folders(_output_folders(self._tasks))
+        self._folders = set() if request.dry_run else _output_folders(self._tasks)
+        self._new_folders = _missing_folders(self._folders)
         self._refuse_what_cannot_start()
 
     def input_paths(self) -> Iterator[str]:
@@ -78,19 +80,17 @@ class Run:
         return record
 
     def _sweep(self) -> None:
-        if not self._request.dry_run:
-            for folder in _output_folders(self._tasks):
-                atomic.sweep(folder or os.curdir)
+        for folder in self._folders:
+            atomic.sweep(folder or os.curdir)
 
     def _remove_empty_new_folders(self) -> None:
-        if not self._request.dry_run:
-            for folder in sorted(self._new_folders, key=len, reverse=True):
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
+        for folder in sorted(self._new_folders, key=len, reverse=True):
+            with contextlib.suppress(OSError):  # It holds a result, or was never made.
+                os.rmdir(folder)
 
     def _refuse_what_cannot_start(self) -> None:
         request = self._request
-        _require_inputs_spared(self._tasks, self._everything)
+        _refuse_overwriting_inputs(self._tasks, self._everything)
         if len(request.devices) > 1 and not self.many:
             raise UsageError("A --device list shares many inputs among GPUs, and there is one. Name one GPU.")
         elsewhere = request.scheduler is not None or len(request.devices) > 1 or (request.jobs or 1) > 1
@@ -121,16 +121,11 @@ def _make_tasks(listing: Listing, request: Request) -> list[Task]:
     ]
 
 
-def _shard_of(tasks: list[Task], shard: tuple[int, int] | None) -> list[Task]:
-    index, count = shard or (0, 1)
-    return tasks[index * len(tasks) // count : (index + 1) * len(tasks) // count]
-
-
-def _require_inputs_spared(tasks: list[Task], everything: list[Task]) -> None:
+def _refuse_overwriting_inputs(tasks: list[Task], everything: list[Task]) -> None:
     """Refuse the run if one of these tasks' results would overwrite any task's input."""
     taken: set[str] = set()
     for folder in _output_folders(tasks):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # A folder that is yet to be made holds no input.
             taken.update(os.path.join(folder, name) for name in os.listdir(folder or os.curdir))
     destinations = (task.destination for task in tasks if task.destination.form != "text")
     at_risk = [place for place in destinations if place.named or place.path in taken]
@@ -140,9 +135,7 @@ def _require_inputs_spared(tasks: list[Task], everything: list[Task]) -> None:
     # Finding links opens every input. A result folder holds no HDF5, so there each task checks only its own.
     if any(place.form != "folder" and os.path.exists(place.path) for place in at_risk):
         paths.update(linked_paths(everything))
-    guard = InputGuard(paths)
-    for place in at_risk:
-        guard.require_spared_by(place.path)
+    require_inputs_spared(paths, (place.path for place in at_risk))
 
 
 def _output_folders(tasks: list[Task]) -> set[str]:

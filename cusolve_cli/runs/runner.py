@@ -16,16 +16,23 @@ from cusolve_cli.files import CONTAINER_FORMATS
 from cusolve_cli.report.export import require_writable
 from cusolve_cli.report.record import PHASES, Record, ended_by, new_record
 from cusolve_cli.report.text import own_fault, print_traceback_if_debugging
-from cusolve_cli.results.destination import CannotReplaceError, Destination, InputGuard, require_replaceable
+from cusolve_cli.results.destination import (
+    CannotReplaceError,
+    Destination,
+    require_inputs_spared,
+    require_replaceable,
+)
 from cusolve_cli.results.saved import (
     Fingerprint,
-    Fingerprinter,
     Provenance,
     example_matrix,
     open_factors,
+    path_resolver,
     read_saved,
     report_text,
     saved_options,
+    seen_from,
+    take_fingerprint,
 )
 from cusolve_cli.results.writer import ResultWriter
 from cusolve_cli.runs.request import ONES, Request
@@ -139,34 +146,34 @@ class Runner:
             return self._failure(error, opened.task, opened)
         return opened
 
-    def compute(self, inputs: Inputs, on_phase: Callable[[str], None] | None = None) -> Computed | Record:
+    def compute(self, inputs: Inputs, on_phase: Callable[[str], None] | None = None) -> Computed:
+        """Compute the inputs. A failure is a record with no arrays."""
         try:
             return compute(inputs, self.request.options, self.session, on_phase)
         except Exception as error:
             path = inputs.a.path if isinstance(inputs.a, SavedFactors) else inputs.a.header.path
-            return _failure_record(error, new_record(self.request.options.command, path))
+            return Computed({}, _failure_record(error, new_record(self.request.options.command, path)))
 
-    def store(self, opened: OpenTask, computed: Computed | Record, started: float | None = None) -> Record:
+    def store(self, opened: OpenTask, computed: Computed, started: float | None = None) -> Record:
         """Write the result and finish its record. The total time counts from `started`, if that is given."""
-        record = computed.record if isinstance(computed, Computed) else computed
+        record, destination = computed.record, opened.task.destination
         record["warnings"] = [*opened.warnings, *record["warnings"]]
         seconds = record["seconds"] = dict(record["seconds"])
         seconds["read"] += opened.read_seconds
-        destination = opened.task.destination
         writing = time.perf_counter()
 
         def stop_clock() -> None:
             now = time.perf_counter()
-            seconds["write"] = now - writing if isinstance(computed, Computed) else 0.0
+            seconds["write"] = now - writing if computed.arrays else 0.0
             seconds["total"] = sum(seconds[phase] for phase in PHASES if phase != "total")
             if started is not None:
                 seconds["total"] = max(seconds["total"], now - started)
 
         def report(arrays: dict[str, Any]) -> str:
             stop_clock()
-            return report_text(record, opened.provenance, destination.format, arrays)
+            return report_text(record, opened.provenance, arrays)
 
-        if not isinstance(computed, Computed):
+        if not computed.arrays:
             stop_clock()
             return _with_earlier_result(record, destination)
         record["output"] = destination.path
@@ -176,7 +183,7 @@ class Runner:
             self._writer.write(
                 destination, computed.arrays, report, lambda: self._loader.require_replaceable(opened)
             )
-        except BrokenPipeError:
+        except BrokenPipeError:  # Nobody reads the output any more, which ends the run.
             raise
         except Exception as error:
             failure = self._failure(error, opened.task, opened)
@@ -210,30 +217,32 @@ class _Loader:
         self._options = saved_options(request.options)
         self._reading = request.reading
         self._second_reading = self._reading if request.options.mass else files.Reading()
-        self._fingerprinter = Fingerprinter()
-        self._last_second: tuple[str, Fingerprint] | None = None
-        self._last_second_source: Source | None = None
+        self._resolve = path_resolver()
+        self._second_fingerprint: dict[str, Fingerprint] = {}
+        self._second_source: Source | None = None
 
     def provenance_of(self, task: Task) -> Provenance:
-        matrix = self._fingerprinter.take(task.path, task.dataset, self._reading.read_as)
-        matrix = self._fingerprinter.seen_from(matrix, task.destination.path)
+        result = self._resolve(task.destination.path)
+        matrix = seen_from(result, self._fingerprint(task.path, task.dataset, self._reading))
         if task.second is None:
-            return Provenance(self._options, matrix, ONES if task.ones else None)
+            return Provenance(task.destination.format, self._options, matrix, ONES if task.ones else None)
         # One file often serves every task. It is fingerprinted and read once.
-        if self._last_second is None or self._last_second[0] != task.second:
-            taken = self._fingerprinter.take(*files.split_spec(task.second), self._second_reading.read_as)
-            self._last_second = task.second, taken
-            self._last_second_source = None
-        second = self._fingerprinter.seen_from(self._last_second[1], task.destination.path)
-        return Provenance(self._options, matrix, second)
+        if task.second not in self._second_fingerprint:
+            taken = self._fingerprint(*files.split_spec(task.second), self._second_reading)
+            self._second_fingerprint, self._second_source = {task.second: taken}, None
+        second = seen_from(result, self._second_fingerprint[task.second])
+        return Provenance(task.destination.format, self._options, matrix, second)
+
+    def _fingerprint(self, path: str, dataset: str | None, reading: files.Reading) -> Fingerprint:
+        return take_fingerprint(path, dataset, reading.read_as, self._resolve(path))
 
     def resumed(self, task: Task, provenance: Provenance) -> Record | None:
         """The record of the task's result, if that is whole and was made from the same things."""
         destination = task.destination
-        saved = read_saved(destination.path) if os.path.exists(destination.path) else None
+        saved = read_saved(destination.path)
         if saved is None or not saved.has_known_version:
             return None
-        if not saved.is_made_from(provenance, destination.format) or saved.damaged_names():
+        if not saved.is_made_from(provenance) or saved.damaged_names():
             return None
         record = saved.record
         record["input"]["path"] = task.path
@@ -268,7 +277,7 @@ class _Loader:
         second = None if second is None else _in_memory(second)
         # A second that is read with --read-as is fitted to each A, so it cannot be kept.
         if opened.task.second is not None and not self._second_reading.read_as:
-            self._last_second_source = second
+            self._second_source = second
         opened.inputs = Inputs(_in_memory(a), second)
         opened.read_seconds += time.perf_counter() - started
 
@@ -308,8 +317,8 @@ class _Loader:
 
     def _open_second(self, task: Task, a: Source | SavedFactors) -> Source | None:
         if task.second is not None:
-            second = self._last_second_source or files.open_matrix(task.second, None, self._second_reading)
-            self._last_second_source = second
+            second = self._second_source or files.open_matrix(task.second, None, self._second_reading)
+            self._second_source = second
             return second.aligned_with(a) if isinstance(a, Source) else second
         if task.ones or self._request.options.command != "solve":
             return None
@@ -339,7 +348,7 @@ class _Loader:
         if any(source.header.format in ("h5", "mat") for source in sources) and os.path.exists(destination):
             paths += linked_paths([opened.task])
         if paths:
-            InputGuard(paths).require_spared_by(destination)
+            require_inputs_spared(paths, [destination])
 
 
 def linked_paths(tasks: Iterable[Task]) -> Iterator[str]:
@@ -371,7 +380,7 @@ def _in_memory(source: Source) -> Source:
 
 def _prefetch(path: str) -> None:
     if hasattr(os, "posix_fadvise") and os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:  # It is only a hint.
             os.posix_fadvise(file.fileno(), 0, _READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
 
 

@@ -152,7 +152,7 @@ class Worker:
                 break
         return reply
 
-    def store(self, results: list[Computed | Record]) -> Reply:
+    def store(self, results: list[Computed]) -> Reply:
         awaiting, self._awaiting_gpu = self._awaiting_gpu, []
         reply = Reply(taken=len(awaiting))
         indices = [opened.task.index for opened in awaiting]
