@@ -10,7 +10,7 @@ from cusolve_cli.api.result import Result
 from cusolve_cli.api.running import run, warn_of
 from cusolve_cli.errors import UsageError
 from cusolve_cli.files.arrays import filled
-from cusolve_cli.files.names import READ_AS
+from cusolve_cli.files.formats import READ_AS
 from cusolve_cli.options import FILLS, Options
 
 Matrix = Any

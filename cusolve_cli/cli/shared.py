@@ -9,7 +9,7 @@ from click.shell_completion import CompletionItem
 
 from cusolve_cli.catalog import ALIASES, methods_of
 from cusolve_cli.cli.helptext import Decorated, option
-from cusolve_cli.files.names import READ_AS
+from cusolve_cli.files.formats import READ_AS
 from cusolve_cli.options import CHECKS, FILLS, PRECISIONS, UNIT_DIAGONALS
 from cusolve_cli.runs.request import FORMATS
 

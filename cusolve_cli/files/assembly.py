@@ -1,5 +1,6 @@
 """Assemble the canonical sparse matrix from what a file stores, trusting none of its indices."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,11 @@ from scipy import sparse
 
 from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.origin import Origin, shape_text
+from cusolve_cli.sources import Header, Source
 
+Entries = tuple[Array, Array, Array]
+"""Rows, columns and values. The indices count from 0."""
+Shape = tuple[int, ...]
 # A diagonal that is real but for rounding is left as the file has it.
 _ROUNDING = 1e-12
 
@@ -23,7 +28,7 @@ def index_dtype(*sizes: int) -> type[np.signedinteger[Any]]:
 
 
 def require_room(origin: Origin, shape: tuple[int, ...], entries: int, dtype: np.dtype[Any]) -> None:
-    """Room for the entries as they are read and as they are kept, and for the row pointers."""
+    """Require memory for the entries as they are read and as they are kept, and for the row pointers."""
     index_bytes = np.dtype(index_dtype(*shape, entries)).itemsize
     needed = entries * (2 * dtype.itemsize + 3 * index_bytes) + 3 * index_bytes * shape[0]
     origin.require_memory(needed, f"a sparse {shape_text(shape)} matrix of {entries:,} entries")
@@ -31,17 +36,41 @@ def require_room(origin: Origin, shape: tuple[int, ...], entries: int, dtype: np
         raise origin.invalid(f"the declared size, {shape_text(shape)}, is past what an index can hold.")
 
 
-def from_compressed(
-    origin: Origin, layout: str, shape: tuple[int, ...], pointers: Array, indices: Array, values: Array
+def from_parts(
+    origin: Origin, header: Header, parts: Mapping[str, Source], layout: str, warnings: list[str]
 ) -> Any:
-    """From `csr` or `csc` arrays that count from 0. Room past the last pointer is ignored."""
+    """Assemble it from the arrays of one of SciPy's layouts, under SciPy's names."""
+    shape = header.shape
+    require_room(origin, shape, header.entries or 0, header.dtype)
+    arrays = {name: part.read() for name, part in parts.items()}
+    warnings += [warning for name in sorted(parts) for warning in parts[name].warnings]
+    values = arrays["data"].astype(header.dtype, copy=False)
+    if layout in ("csr", "csc"):
+        if values.size != arrays["indices"].size and header.format != "mat":  # MATLAB may keep spare room.
+            raise origin.invalid(f"it holds {arrays['indices'].size} indices for {values.size} values.")
+        return from_compressed(origin, layout, shape, (arrays["indptr"], arrays["indices"], values))
+    with origin.naming_errors(f"sparse {shape_text(shape)}", (ValueError, TypeError, ZeroDivisionError)):
+        if layout == "coo":
+            rows, columns = arrays["coords"] if "coords" in arrays else (arrays["row"], arrays["col"])
+            return from_coordinates(origin, shape, (rows, columns, values))
+        if layout == "dia":
+            return _canonical(sparse.dia_array((values, arrays["offsets"]), shape=shape))
+        blocks = sparse.bsr_array((values, arrays["indices"], arrays["indptr"]), shape=shape)
+        blocks.check_format(full_check=True)
+        by_row = blocks.tocsr()
+        return from_compressed(origin, "csr", shape, (by_row.indptr, by_row.indices, by_row.data))
+
+
+def from_compressed(origin: Origin, layout: str, shape: Shape, arrays: tuple[Array, Array, Array]) -> Any:
+    """Assemble it from the pointers, indices and values of `csr` or `csc`. Spare room is ignored."""
     major, minor = shape if layout == "csr" else shape[::-1]
+    pointers, indices, values = arrays
     pointers, indices = _whole_numbers(origin, pointers), _whole_numbers(origin, indices)
-    count = int(pointers[-1]) if pointers.size else 0
     if pointers.size != major + 1:
         raise origin.invalid(
             f"a {layout} matrix of {shape_text(shape)} has {major + 1} pointers, not {pointers.size}."
         )
+    count = int(pointers[-1])
     if pointers[0] != 0 or np.any(pointers[1:] < pointers[:-1]) or count > min(indices.size, values.size):
         raise origin.invalid(
             f"the pointers of its {layout} matrix must rise from 0 to the number of entries, "
@@ -49,56 +78,50 @@ def from_compressed(
         )
     _require_within(origin, indices[:count], minor, shape)
     index = index_dtype(*shape, count)
-    parts = (
-        values.ravel()[:count].astype(sparse_dtype(values.dtype), copy=False),
-        indices[:count].astype(index),
-        pointers.astype(index),
-    )
     build = sparse.csr_array if layout == "csr" else sparse.csc_array
-    matrix = build(parts, shape=shape)
+    matrix = build((values.ravel()[:count], indices[:count].astype(index), pointers.astype(index)), shape)
     if matrix.dtype.kind in "iu" and not matrix.has_canonical_format:
         stored = matrix.tocoo()
-        return from_coordinates(origin, shape, stored.row, stored.col, stored.data)
-    return canonical(matrix)
+        return _summed(origin, shape, (stored.row, stored.col, stored.data))
+    return _canonical(matrix)
 
 
-def from_coordinates(
-    origin: Origin, shape: tuple[int, ...], rows: Array, columns: Array, values: Array
-) -> Any:
-    """From coordinates that count from 0."""
-    rows, columns = _whole_numbers(origin, rows), _whole_numbers(origin, columns)
+def from_coordinates(origin: Origin, shape: Shape, entries: Entries) -> Any:
+    """Assemble it from entries whose indices are yet to be checked."""
+    rows, columns, values = _whole_numbers(origin, entries[0]), _whole_numbers(origin, entries[1]), entries[2]
     if not rows.size == columns.size == values.size:
-        raise origin.invalid(
-            f"it holds {rows.size} rows and {columns.size} columns for {values.size} values."
-        )
+        raise origin.invalid(f"it has {rows.size} rows and {columns.size} columns for {values.size} values.")
     _require_within(origin, rows, shape[0], shape)
     _require_within(origin, columns, shape[1], shape)
     values = values.ravel().astype(sparse_dtype(values.dtype), copy=False)
-    matrix = canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
-    _require_sums_fit(origin, matrix, (rows, columns, values))
-    return matrix
+    return _summed(origin, shape, (rows, columns, values))
 
 
 def from_entries(
-    origin: Origin,
-    shape: tuple[int, ...],
-    entries: tuple[Array, Array, Array],
-    symmetry: str | None,
-    warnings: list[str],
+    origin: Origin, shape: Shape, entries: Entries, symmetry: str | None, warnings: list[str]
 ) -> Any:
-    """From (rows, columns, values) within the shape. Adds the declared mirror."""
-    rows, columns, values = entries if symmetry is None else _with_mirror(origin, shape, entries, symmetry)
-    matrix = canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
-    _require_sums_fit(origin, matrix, (rows, columns, values))
-    if matrix.nnz < values.size:
+    """Assemble it from entries that lie within the shape, and add the declared mirror."""
+    entries = entries if symmetry is None else _with_mirror(origin, shape, entries, symmetry)
+    matrix = _summed(origin, shape, entries)
+    if matrix.nnz < entries[2].size:
         warnings.append(f"{origin.label}: entries that are given more than once were added together.")
     return matrix
 
 
-def canonical(matrix: Any) -> Any:
-    matrix = sparse.csr_array(matrix)
-    if not matrix.data.flags.writeable:
-        matrix = matrix.copy()
+def _summed(origin: Origin, shape: Shape, entries: Entries) -> Any:
+    """Add repeated entries together, and refuse integers whose sum wraps around."""
+    rows, columns, values = entries
+    matrix = _canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
+    if values.dtype.kind in "iu" and matrix.nnz < values.size:
+        bits, unwrapped = 8 * values.itemsize, _summed(origin, shape, (rows, columns, values.astype(float)))
+        if np.any(np.abs(unwrapped.data - matrix.data) > 2.0 ** (bits - 2)):
+            raise origin.invalid(f"its repeated entries add up past {bits} bits. Store them as real numbers.")
+    return matrix
+
+
+def _canonical(matrix: Any) -> Any:
+    matrix = matrix.tocsr()
+    matrix = matrix if matrix.data.flags.writeable else matrix.copy()
     matrix.sum_duplicates()
     return matrix
 
@@ -110,7 +133,7 @@ def mirror_of(values: Array, symmetry: str) -> Array:
 
 
 def require_negatable(origin: Origin, values: Array, symmetry: str) -> None:
-    """The least integer is its own negative."""
+    """Refuse the least integer in a skew-symmetric matrix, since its negative wraps around."""
     if symmetry == "skew-symmetric" and values.dtype.kind == "i" and np.iinfo(values.dtype).min in values:
         raise origin.invalid(f"the mirror of {values.min()} does not fit in 64 bits. Declare the field real.")
 
@@ -130,10 +153,9 @@ def require_fitting_diagonal(origin: Origin, places: Array, diagonal: Array, sym
         )
 
 
-def require_equal_mirror(
-    origin: Origin, rows: Array, columns: Array, lower: Array, upper: Array, symmetry: str
-) -> None:
-    """Where a file stores both (i, j) and (j, i), they must say the same."""
+def require_equal_mirror(origin: Origin, matrix: Any, rows: Array, columns: Array, symmetry: str) -> None:
+    """Refuse a matrix whose entries at these places differ from the mirrors that it stores too."""
+    lower, upper = matrix[rows, columns], matrix[columns, rows]
     differs = (lower != mirror_of(upper, symmetry)) & ~(np.isnan(lower) & np.isnan(upper))
     if differs.any():
         first = differs.argmax()
@@ -144,46 +166,23 @@ def require_equal_mirror(
         )
 
 
-def _with_mirror(
-    origin: Origin, shape: tuple[int, ...], entries: tuple[Array, Array, Array], symmetry: str
-) -> tuple[Array, Array, Array]:
+def _with_mirror(origin: Origin, shape: Shape, entries: Entries, symmetry: str) -> Entries:
     rows, columns, values = entries
     require_negatable(origin, values, symmetry)
     on_diagonal = rows == columns
     require_fitting_diagonal(origin, rows[on_diagonal], values[on_diagonal], symmetry)
     lacks_mirror = ~on_diagonal
     if np.any(rows < columns) and np.any(rows > columns):
-        lacks_mirror &= ~_has_stored_mirror(origin, shape, entries, symmetry)
+        stored = _summed(origin, shape, entries)
+        present = sparse.csr_array((np.ones(stored.nnz, bool), stored.indices, stored.indptr), shape=shape)
+        lacks_mirror &= ~present[columns, rows]
+        if (paired := ~lacks_mirror & (rows > columns)).any():
+            require_equal_mirror(origin, stored, rows[paired], columns[paired], symmetry)
     return (
         np.concatenate((rows, columns[lacks_mirror])),
         np.concatenate((columns, rows[lacks_mirror])),
         np.concatenate((values, mirror_of(values[lacks_mirror], symmetry))),
     )
-
-
-def _has_stored_mirror(
-    origin: Origin, shape: tuple[int, ...], entries: tuple[Array, Array, Array], symmetry: str
-) -> Array:
-    rows, columns, values = entries
-    stored = canonical(sparse.coo_array((values, (rows, columns)), shape=shape))
-    present = sparse.csr_array((np.ones(stored.nnz, bool), stored.indices, stored.indptr), shape=shape)
-    paired: Array = present[columns, rows]
-    below = paired & (rows > columns)
-    if below.any():
-        rows, columns = rows[below], columns[below]
-        require_equal_mirror(origin, rows, columns, stored[rows, columns], stored[columns, rows], symmetry)
-    return paired
-
-
-def _require_sums_fit(origin: Origin, matrix: Any, entries: tuple[Array, Array, Array]) -> None:
-    """Repeated integers are added in their own type, where they may wrap around."""
-    rows, columns, values = entries
-    if values.dtype.kind not in "iu" or matrix.nnz == values.size:
-        return
-    bits = 8 * values.itemsize
-    unwrapped = canonical(sparse.coo_array((values.astype(float), (rows, columns)), shape=matrix.shape))
-    if np.any(np.abs(unwrapped.data - matrix.data) > 2.0 ** (bits - 2)):
-        raise origin.invalid(f"its repeated entries add up past {bits} bits. Store them as real numbers.")
 
 
 def _whole_numbers(origin: Origin, indices: Array) -> Array:

@@ -7,9 +7,9 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import glob
 import os
 import shutil
-import stat
 from collections.abc import Iterator
 
 STAGING_PREFIX = ".cusolve-partial-"
@@ -25,28 +25,22 @@ class Staging:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        for tries_left in reversed(range(_OPENING_TRIES)):
+        for _ in range(_OPENING_TRIES):
+            self.path = _new_staging_path(folder)
+            os.mkdir(self.path)
             try:
-                self._open()
+                self._lock = _open_lock(self.path)
+            except FileNotFoundError:  # Another run swept the folder away before it was locked.
+                continue
+            except OSError:
+                remove(self.path)
+                raise
+            with contextlib.suppress(OSError):  # Some file systems have no locks.
+                fcntl.flock(self._lock, fcntl.LOCK_EX)
+            if os.path.isdir(self.path):
                 return
-            except FileNotFoundError:
-                # Either the folder is missing, or another run swept ours away before it was locked.
-                if not tries_left:
-                    raise
-
-    def _open(self) -> None:
-        self.path = _new_staging_path(self.folder)
-        os.mkdir(self.path)
-        try:
-            self._lock = _open_lock(self.path)
-        except OSError:
-            remove(self.path)
-            raise
-        with contextlib.suppress(OSError):  # Some file systems have no locks.
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
-        if not os.path.isdir(self.path):
             os.close(self._lock)
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
 
     def replace_folder(self, new: str, final: str) -> None:
         """Put the folder `new` in the place of the folder `final`, and delete that one."""
@@ -64,7 +58,7 @@ class Staging:
             _restore_earlier(self.path, self.folder)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # The next `sweep` finishes this.
             _restore_earlier(self.path, self.folder)
             remove(self.path)
         os.close(self._lock)
@@ -95,46 +89,35 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[str]:
 
 def replace_file(new: str, final: str) -> None:
     """Rename, keeping the permissions of the file that is replaced."""
-    with contextlib.suppress(OSError):
-        os.chmod(new, stat.S_IMODE(os.stat(final).st_mode))
+    with contextlib.suppress(OSError):  # There may be no such file, or no permissions on its file system.
+        shutil.copymode(final, new)
     os.replace(new, final)
 
 
 def sweep(folder: str) -> None:
     """Delete what dead runs left in a folder, and put back any result that they had moved aside."""
-    try:
-        names = [name for name in os.listdir(folder) if name.startswith(STAGING_PREFIX)]
-    except OSError:
-        return
-    for name in names:
-        path = os.path.join(folder, name)
+    for name in glob.glob(STAGING_PREFIX + "*", root_dir=folder):
+        path, taken = os.path.join(folder, name), _new_staging_path(folder)
         if os.path.islink(path):
             continue
+        # The lock is refused while its owner lives, and another user's folder is not ours to delete.
         with contextlib.suppress(OSError):
-            _sweep_one(path, folder)
+            with open(_open_lock(path), "rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # Where locks do not reach other hosts, the owner may be alive. Once its folder has another
+                # name, it can no longer publish a result that we have half deleted.
+                os.rename(path, taken)
+                _restore_earlier(taken, folder)
+            remove(taken)
 
 
 def remove(path: str, quietly: bool = False) -> None:
-    """Delete a file or a folder, if it is there."""
+    """Delete a file or a folder, if it is there. `quietly` lets an earlier error be the one told."""
     with contextlib.suppress(OSError if quietly else FileNotFoundError):
-        if stat.S_ISDIR(os.lstat(path).st_mode):
+        if os.path.isdir(path) and not os.path.islink(path):
             shutil.rmtree(path, ignore_errors=quietly)
         else:
             os.unlink(path)
-
-
-def _sweep_one(path: str, folder: str) -> None:
-    lock = _open_lock(path)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # Where locks do not reach other hosts, the owner may be alive. Once its folder has another
-        # name, it can no longer publish a result that we have half deleted.
-        taken = _new_staging_path(folder)
-        os.rename(path, taken)
-        _restore_earlier(taken, folder)
-    finally:
-        os.close(lock)
-    remove(taken)
 
 
 def _restore_earlier(staging: str, folder: str) -> None:
@@ -163,8 +146,5 @@ def _open_lock(staging: str) -> int:
 def _exchange(first: str, second: str) -> bool:
     """Swap two names in one step. False where the system or the file system cannot."""
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
-    if renameat2 is None:
-        return False
-    return bool(
-        renameat2(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE) == 0
-    )
+    names = _AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second)
+    return renameat2 is not None and renameat2(*names, _RENAME_EXCHANGE) == 0

@@ -1,9 +1,10 @@
-"""What the formats with several named arrays share: finding the one that is meant, and sparse parts."""
+"""Files of several named arrays: find the one that is meant, and recognize a sparse matrix's parts."""
 
+import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +15,11 @@ from cusolve_cli.sources import Header, Source
 
 REPORT_NAME = "report"
 _LISTED = 12
-_PART_SETS = (
-    {"data", "indices", "indptr"},
-    {"data", "row", "col"},
-    {"data", "coords"},
-    {"data", "offsets"},
-)
-PART_NAMES = frozenset().union(*_PART_SETS)
+_INDEX_PARTS = ({"indices", "indptr"}, {"row", "col"}, {"coords"}, {"offsets"})
+PART_NAMES = frozenset({"data"}).union(*_INDEX_PARTS)
 
 
-@dataclass(frozen=True)
-class Unreadable:
+class Unreadable(NamedTuple):
     """An item that may be the matrix that is meant, such as a broken link. It is never passed over."""
 
     cause: str
@@ -39,6 +34,7 @@ Item = Source | Unreadable | str
 class Container(ABC):
     """A file of named arrays. A format lists its items, and this class finds the one that is meant."""
 
+    format: str
     separator = "/"
 
     def __init__(self, origin: Origin) -> None:
@@ -68,6 +64,7 @@ class Container(ABC):
         return [name for name in self.top_names() if name != REPORT_NAME or self.report() is None]
 
     def open(self, name: str | None) -> Source:
+        """The array of that name, or with no name the file's one matrix."""
         source = self._only_matrix() if name is None else self._named(name)
         if source.header.dataset == "Problem.A":
             source.find_right_hand_side = self._problem_b
@@ -81,6 +78,30 @@ class Container(ABC):
         if not found:
             raise self._nothing_numeric(items)
         return found
+
+    def sparse_item(self, name: str, parts: Mapping[str, Source], size: Any, layout: str | None) -> Item:
+        """The matrix, or why these parts make none. `layout` is SciPy's name for it, if the file has one."""
+        from cusolve_cli.files import assembly
+
+        size = np.ravel(size)
+        if size.shape != (2,) or size.dtype.kind not in "iu" or size.min() < 0:
+            return "the parts of a sparse matrix, but no shape of two sizes"
+        if not has_sparse_parts(parts):
+            return "the parts of a sparse matrix, but not as numbers"
+        if "indptr" not in parts or "indices" not in parts:
+            layout = "dia" if "offsets" in parts else "coo"
+        elif layout not in ("csr", "csc", "bsr"):
+            if size[0] == size[1]:
+                return (
+                    "a square sparse matrix that does not say whether it is stored by rows or by columns. "
+                    "Give it a `format` of csr or csc"
+                )
+            layout = "csr" if parts["indptr"].header.shape == (int(size[0]) + 1,) else "csc"
+        data = parts["data"].header
+        dtype, entries = assembly.sparse_dtype(data.dtype), math.prod(data.shape)
+        header = Header(self.origin.name, self.format, tuple(size.tolist()), dtype, name or None, entries)
+        load = functools.partial(assembly.from_parts, self.origin, header, parts, layout)
+        return DeferredSource(self.origin, header, load)
 
     def _named(self, name: str) -> Source:
         item = self.find(name)
@@ -157,64 +178,9 @@ def _printable(name: str | None) -> str:
 
 
 def has_sparse_parts(names: Collection[str]) -> bool:
-    return any(all(part in names for part in parts) for parts in _PART_SETS)
+    return "data" in names and any(all(part in names for part in parts) for parts in _INDEX_PARTS)
 
 
 def parts_of(matrix: Any) -> dict[str, Any]:
     matrix = matrix.tocsr()
     return {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
-
-
-def sparse_source(
-    origin: Origin, format: str, name: str, parts: Mapping[str, Source], size: Any, layout: str | None
-) -> Source | str:
-    """The matrix, or why these parts make none. `layout` is SciPy's name for it, if the file has one."""
-    from cusolve_cli.files.assembly import sparse_dtype
-
-    size = np.ravel(size)
-    if size.shape != (2,) or size.dtype.kind not in "iu" or size.min() < 0:
-        return "the parts of a sparse matrix, but no shape of two sizes"
-    shape = (int(size[0]), int(size[1]))
-    if not has_sparse_parts(parts):
-        return "the parts of a sparse matrix, but not as numbers"
-    if "indptr" not in parts or "indices" not in parts:
-        layout = "dia" if "offsets" in parts else "coo"
-    elif layout not in ("csr", "csc", "bsr"):
-        if shape[0] == shape[1]:
-            return (
-                "a square sparse matrix that does not say whether it is stored by rows or by columns. "
-                "Give it a `format` of csr or csc"
-            )
-        layout = "csr" if parts["indptr"].header.shape == (shape[0] + 1,) else "csc"
-    data = parts["data"].header
-    entries = int(np.prod(data.shape, dtype=object))
-    header = Header(origin.name, format, shape, sparse_dtype(data.dtype), name or None, entries)
-    return DeferredSource(origin, header, lambda warnings: _assemble(origin, header, parts, layout, warnings))
-
-
-def _assemble(
-    origin: Origin, header: Header, parts: Mapping[str, Source], layout: str, warnings: list[str]
-) -> Any:
-    from scipy import sparse
-
-    from cusolve_cli.files import assembly
-
-    shape = header.shape
-    assembly.require_room(origin, shape, header.entries or 0, header.dtype)
-    arrays = {name: part.read() for name, part in parts.items()}
-    warnings += [warning for name in sorted(parts) for warning in parts[name].warnings]
-    values = arrays["data"].astype(header.dtype, copy=False)
-    if layout in ("csr", "csc"):
-        if values.size != arrays["indices"].size:
-            raise origin.invalid(f"it holds {arrays['indices'].size} indices for {values.size} values.")
-        return assembly.from_compressed(origin, layout, shape, arrays["indptr"], arrays["indices"], values)
-    with origin.naming_errors(f"sparse {shape_text(shape)}", (ValueError, TypeError, ZeroDivisionError)):
-        if layout == "coo":
-            rows, columns = arrays["coords"] if "coords" in arrays else (arrays["row"], arrays["col"])
-            return assembly.from_coordinates(origin, shape, rows, columns, values)
-        if layout == "dia":
-            return assembly.canonical(sparse.dia_array((values, arrays["offsets"]), shape=shape))
-        blocks = sparse.bsr_array((values, arrays["indices"], arrays["indptr"]), shape=shape)
-        blocks.check_format(full_check=True)
-        by_row = blocks.tocsr()
-        return assembly.from_compressed(origin, "csr", shape, by_row.indptr, by_row.indices, by_row.data)

@@ -8,26 +8,8 @@ import tempfile
 from typing import Any, NamedTuple
 
 from cusolve_cli.errors import UnavailableError, UsageError
-from cusolve_cli.files import atomic
-from cusolve_cli.files.access import (
-    linked_files,
-    open_matrix,
-    require_holds,
-    write_array,
-    write_container,
-    write_text,
-)
+from cusolve_cli.files import atomic, formats
 from cusolve_cli.files.arrays import filled, is_sparse, read_or_map
-from cusolve_cli.files.formats import (
-    COMPRESSION_SUFFIXES,
-    CONTAINER_FORMATS,
-    WRITTEN,
-    Holds,
-    format_of_suffix,
-    split_spec,
-    suffix_of,
-    without_compression,
-)
 from cusolve_cli.files.origin import Reading, open_compressed
 
 
@@ -41,9 +23,9 @@ class Target:
     """Where the array goes. `-` is standard output: as text, unless a format is named."""
 
     def __init__(self, spec: str, format: str | None) -> None:
-        self.path, self.name = split_spec(spec)
-        self.compression = COMPRESSION_SUFFIXES.get(suffix_of(self.path))
-        implied = format_of_suffix(without_compression(self.path))
+        self.path, name = formats.split_spec(spec)
+        self.compression = formats.COMPRESSION_SUFFIXES.get(formats.suffix_of(self.path))
+        implied = formats.format_of_suffix(formats.without_compression(self.path))
         self.format = format or implied
         if format and implied and format != implied:
             raise UsageError(f"--format is {format}, but the name {self.path} says {implied}. Drop one.")
@@ -52,42 +34,32 @@ class Target:
                 f"The name {self.path!r} says no format. End it in .npy, .npz, .h5, .mtx, .mat or .csv, "
                 "or give --format."
             )
-        if self.name is not None:
-            self.name = self.name.strip("/")
-            if not all(part.strip(".") for part in self.name.split("/")):
-                raise UsageError(f"{spec} has an empty name, or one of dots alone. Give one, as out.h5:K.")
-            if self.format not in CONTAINER_FORMATS:
-                raise UsageError(
-                    f"{spec} cannot name an array. Only h5, npz and mat hold names, as out.h5:K."
-                )
-
-    def write(self, path: str, array: Any) -> None:
-        assert self.format is not None
-        if self.name is None:
-            write_array(path, self.format, array)
-        else:
-            write_container(path, self.format, {self.name: array})
+        self.name = name and name.strip("/")
+        if self.name is not None and not all(part.strip(".") for part in self.name.split("/")):
+            raise UsageError(f"{spec} has an empty name, or one of dots alone. Give one, as out.h5:K.")
+        if self.name and self.format not in formats.CONTAINER_FORMATS:
+            raise UsageError(f"{spec} cannot name an array. Only h5, npz and mat hold names, as out.h5:K.")
 
 
 def convert(spec: str, target: Target, dataset: str | None, reading: Reading, force: bool) -> Written:
     if target.path != "-":
-        input_path, named = split_spec(spec)
+        input_path, named = formats.split_spec(spec)
         _require_replaceable(input_path, named or dataset, target.path, force)
     try:
         with contextlib.ExitStack() as stack:
             # First, so that a bad output path fails before a long read.
             new = None if target.path == "-" else stack.enter_context(atomic.replacing(target.path))
-            source = filled(open_matrix(spec, dataset, reading), reading)
-            require_holds(target.format or "", source.header.shape)
+            source = filled(formats.open_matrix(spec, dataset, reading), reading)
+            formats.require_holds(target.format or "", source.header.shape)
             array = _transposed(read_or_map(source.as_matrix())) if reading.transpose else read_or_map(source)
             _write(target, new, array)
-    except BrokenPipeError:
+    except BrokenPipeError:  # The command ends quietly when its reader leaves.
         raise
     except OSError as error:
         where = "to standard output" if target.path == "-" else target.path
         cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
         raise UnavailableError(f"Cannot write {where}: {cause or error}. Give another output.") from error
-    stays_sparse = is_sparse(array) and Holds.SPARSE in WRITTEN[target.format or "csv"].holds
+    stays_sparse = is_sparse(array) and "sparse" in formats.WRITTEN[target.format or "csv"].holds
     return Written(array.shape, stays_sparse, source.warnings)
 
 
@@ -98,7 +70,7 @@ def _require_replaceable(input_path: str, dataset: str | None, path: str, force:
         read = os.fstat(sys.stdin.fileno()) if input_path == "-" else os.stat(input_path)
         if os.path.samestat(read, os.stat(path)):
             raise UsageError(f"{path} is the input, which is never replaced. Give another output.")
-    if any(os.path.samefile(path, linked) for linked in linked_files(input_path, dataset)):
+    if any(os.path.samefile(path, linked) for linked in formats.linked_files(input_path, dataset)):
         raise UsageError(f"{path} holds the input's values, so it is never replaced. Give another output.")
     if not force:
         raise UnavailableError(f"{path} exists. Give another name, or --force to replace the whole file.")
@@ -112,18 +84,20 @@ def _transposed(array: Any) -> Any:
 
 def _write(target: Target, path: str | None, array: Any) -> None:
     if target.format is None:
-        write_text(sys.stdout, array)
+        formats.write_text(sys.stdout, array)
         return
     is_file = path is not None and (os.path.isfile(path) or not os.path.exists(path))
-    if path is not None and is_file and target.compression is None:
-        target.write(path, array)
-        return
-    # Some writers jump about, which a pipe or a compressor does not allow.
     with contextlib.ExitStack() as stack:
-        folder = os.path.dirname(path) if path and is_file else None
-        plain = stack.enter_context(tempfile.NamedTemporaryFile(dir=folder, prefix="cusolve-"))
-        target.write(plain.name, array)
-        stream = sys.stdout.buffer if path is None else stack.enter_context(open(path, "wb"))
-        if target.compression:
-            stream = stack.enter_context(open_compressed(target.compression, stream, "wb"))
-        shutil.copyfileobj(plain, stream)
+        plain = path or ""
+        if target.compression or not is_file:  # Some writers seek, which no pipe or compressor allows.
+            folder = os.path.dirname(plain) if is_file else None
+            plain = stack.enter_context(tempfile.NamedTemporaryFile(dir=folder, prefix="cusolve-")).name
+        if target.name:
+            formats.write_container(plain, target.format, {target.name: array})
+        else:
+            formats.write_array(plain, target.format, array)
+        if plain != path:
+            stream = sys.stdout.buffer if path is None else stack.enter_context(open(path, "wb"))
+            if target.compression:
+                stream = stack.enter_context(open_compressed(target.compression, stream, "wb"))
+            shutil.copyfileobj(stack.enter_context(open(plain, "rb")), stream)

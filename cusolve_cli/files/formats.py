@@ -1,14 +1,18 @@
-"""The table of formats, and how a file's first bytes or its name point to one of them."""
+"""The table of formats: tell a file's format by its content or its name, and open or write it by that."""
 
-import enum
 import importlib
 import os
 import re
 import struct
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
 
-from cusolve_cli.files.origin import Origin
+from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
+from cusolve_cli.files.origin import NO_FLAGS, Origin, Reading, open_origin
+
+if TYPE_CHECKING:
+    from cusolve_cli.files.container import Container
+    from cusolve_cli.sources import Source
 
 StrPath = str | os.PathLike[str]
 
@@ -28,32 +32,22 @@ _SPOILT_BANNER = re.compile(
 _HARWELL_BOEING_HEADER = re.compile(
     r"^[ \t]*[rcpiq][suhzr][ae][ \t]+\d.*\n[ \t]*\(\s*\d*\s*I\s*\d", re.I | re.M
 )
+# What other files start with, in lower case, and how to get a matrix from them.
 _NOT_MATRICES = {
-    b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with `git lfs pull`",
-    b"/annex/objects/": "a git-annex pointer, not the data. Fetch the data with `git annex get`",
-    b"<!doctype html": "a web page, perhaps from a failed download. Download the file itself",
-    b"<html": "a web page, perhaps from a failed download. Download the file itself",
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it first, or pipe it in with `zstd -dc`",
-    b"\x0e\x03\x13\x01": "an HDF4 file. Convert it to HDF5 with `h4toh5`",
-    b"cdf\x01": "a classic NetCDF file. Convert it with `nccopy -k nc4`",
-    b"cdf\x02": "a classic NetCDF file. Convert it with `nccopy -k nc4`",
-    b"octave-1-": "in Octave's own binary format. Save it with `save -v7`",
-    b"\xd0\xcf\x11\xe0": "an Excel or Office document. Save the sheet as CSV",
-    b"par1\x15": "a Parquet file. Save the matrix as .npy or CSV",
-    **{
-        bytes([0x80, protocol]): "a Python pickle, which is never loaded. Save the matrix with numpy.save"
-        for protocol in range(2, 6)
-    },
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with `git lfs pull`",
+    rb"/annex/objects/": "a git-annex pointer, not the data. Fetch the data with `git annex get`",
+    rb"<!doctype html|<html": "a web page, perhaps from a failed download. Download the file itself",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it first, or pipe it in with `zstd -dc`",
+    rb"\x0e\x03\x13\x01": "an HDF4 file. Convert it to HDF5 with `h4toh5`",
+    rb"cdf[\x01\x02]": "a classic NetCDF file. Convert it with `nccopy -k nc4`",
+    rb"octave-1-": "in Octave's own binary format. Save it with `save -v7`",
+    rb"\xd0\xcf\x11\xe0": "an Excel or Office document. Save the sheet as CSV",
+    rb"par1\x15": "a Parquet file. Save the matrix as .npy or CSV",
+    rb"\x80[\x02-\x05]": "a Python pickle, which is never loaded. Save the matrix with numpy.save",
 }
-
-
-class Holds(enum.Flag):
-    """What a format has room for, beyond one dense matrix."""
-
-    NAMES = enum.auto()
-    STACKS = enum.auto()
-    SPARSE = enum.auto()
-    ALL = NAMES | STACKS | SPARSE
+_UNWRITTEN_SUFFIXES = re.compile(r"\.(?:hdf|he5|h5ad|mm|rb|hb|[rcpi][suhzr]a|tsv|txt|dat)")
+# Notes and logs have these suffixes too, so such a file must show numbers to count as a matrix.
+_VAGUE_SUFFIXES = (".txt", ".dat", ".rb", ".mm", "")
 
 
 class Format(NamedTuple):
@@ -62,23 +56,15 @@ class Format(NamedTuple):
     recognizes: Callable[[Origin], object] | None
     """Tells whether a file is of this format. None for one that its content cannot show."""
     reader: str
-    """`module:name`, imported on use. It takes an `Origin` and a `Reading`, and returns a `Source`. Where the
-    format holds names, it is a `Container`."""
-    holds: Holds
+    """`module:name` of a function from an `Origin` and a `Reading` to a `Source`, or of a `Container`."""
+    holds: set[str]
+    """What it has room for beyond one dense matrix: "sparse", "stacks", and for a container "names"."""
     suffixes: tuple[str, ...] = ()
     """Those that choose it for an output. With any, the reader's module also has a function `write`."""
 
-    @property
-    def is_container(self) -> bool:
-        return Holds.NAMES in self.holds
 
-    @property
-    def writer(self) -> str:
-        return self.reader.split(":")[0] + ":write"
-
-
-def imported(name: str) -> Any:
-    """What `module:name` names in this package. A .npy job thus imports no other format, and no SciPy."""
+def _imported(name: str) -> Any:
+    """Import `module:name` from this package. A .npy job thus loads no other format, and no SciPy."""
     module, function = name.split(":")
     return getattr(importlib.import_module(f"cusolve_cli.files.{module}"), function)
 
@@ -88,7 +74,7 @@ def _starts_with(*signatures: bytes) -> Callable[[Origin], bool]:
 
 
 def _text_has(pattern: re.Pattern[str]) -> Callable[[Origin], object]:
-    return lambda origin: pattern.search(imported("text:head_text")(origin))
+    return lambda origin: pattern.search(_imported("text:head_text")(origin))
 
 
 def starts_as_hdf5(head: bytes | bytearray) -> bool:
@@ -97,23 +83,17 @@ def starts_as_hdf5(head: bytes | bytearray) -> bool:
     )
 
 
-def has_hdf5_signature(origin: Origin) -> bool:
-    if starts_as_hdf5(origin.head):
-        return True
+def _is_hdf5(origin: Origin) -> bool:
     further = [offset for offset in _HDF5_OFFSETS if len(origin.head) <= offset < origin.size]
     if origin.compression or not further:
-        return False
-    with origin.open() as stream:
-        for offset in further:
-            stream.seek(offset)
-            if stream.read(8) == _HDF5_SIGNATURE:
-                return True
-    return False
+        return starts_as_hdf5(origin.head)
+    with origin.open() as file:
+        return any(os.pread(file.fileno(), 8, offset) == _HDF5_SIGNATURE for offset in _HDF5_OFFSETS)
 
 
 def _is_matlab73(origin: Origin) -> object:
     # The first releases that wrote v7.3 files called them 7.0.
-    return re.match(rb"MATLAB \d\.\d MAT-file|MATLAB 7\.3", origin.head) and has_hdf5_signature(origin)
+    return re.match(rb"MATLAB \d\.\d MAT-file|MATLAB 7\.3", origin.head) and _is_hdf5(origin)
 
 
 def _is_matlab5(origin: Origin) -> bool:
@@ -133,49 +113,165 @@ def _is_matlab4(origin: Origin) -> bool:
     return False
 
 
+_EVERYTHING = {"sparse", "stacks", "names"}
 # A file is of the first format that recognizes it. Text of no other format is a table.
 FORMATS = (
-    Format("npy", _starts_with(NPY_SIGNATURE), "npy:read", Holds.STACKS, (".npy",)),
-    Format("mat", _is_matlab73, "matlab73:Matlab73Container", Holds.ALL),
-    Format("h5", has_hdf5_signature, "hdf5.groups:Hdf5Container", Holds.ALL, (".h5", ".hdf5")),
-    Format("npz", _starts_with(b"PK\x03\x04", b"PK\x05\x06"), "npz:NpzContainer", Holds.ALL, (".npz",)),
-    Format("mat", _is_matlab5, "matlab:Matlab5Container", Holds.ALL, (".mat",)),
-    Format("mat", _is_matlab4, "matlab:Matlab4Container", Holds.NAMES | Holds.SPARSE),
-    Format("mtx", _text_has(MATRIX_MARKET_BANNER), "matrix_market:read", Holds.SPARSE, (".mtx",)),
-    Format("hb", _text_has(_HARWELL_BOEING_HEADER), "harwell_boeing:read", Holds.SPARSE),
-    Format("triplets", None, "coordinates:read_triplets", Holds.SPARSE),
-    Format("abaqus", None, "coordinates:read_abaqus", Holds.SPARSE),
-    Format("csv", None, "delimited.table:read", Holds(0), (".csv",)),
+    Format("npy", _starts_with(NPY_SIGNATURE), "npy:read", {"stacks"}, (".npy",)),
+    Format("mat", _is_matlab73, "matlab73:Matlab73Container", _EVERYTHING),
+    Format("h5", _is_hdf5, "hdf5.groups:Hdf5Container", _EVERYTHING, (".h5", ".hdf5")),
+    Format("npz", _starts_with(b"PK\x03\x04", b"PK\x05\x06"), "npz:NpzContainer", _EVERYTHING, (".npz",)),
+    Format("mat", _is_matlab5, "matlab:Matlab5Container", _EVERYTHING, (".mat",)),
+    Format("mat", _is_matlab4, "matlab:Matlab4Container", {"sparse", "names"}),
+    Format("mtx", _text_has(MATRIX_MARKET_BANNER), "matrix_market:read", {"sparse"}, (".mtx",)),
+    Format("hb", _text_has(_HARWELL_BOEING_HEADER), "harwell_boeing:read", {"sparse"}),
+    Format("triplets", None, "coordinates:read_triplets", {"sparse"}),
+    Format("abaqus", None, "coordinates:read_abaqus", {"sparse"}),
+    _TABLE := Format("csv", None, "delimited.table:read", set(), (".csv",)),
 )
-TABLE = FORMATS[-1]
 WRITTEN = {format.name: format for format in FORMATS if format.suffixes}
-CONTAINER_FORMATS = tuple(name for name, format in WRITTEN.items() if format.is_container)
-READ_AS = tuple(format.name for format in FORMATS if format.recognizes is None and format is not TABLE)
+CONTAINER_FORMATS = tuple(name for name, format in WRITTEN.items() if "names" in format.holds)
+READ_AS = tuple(format.name for format in FORMATS if format.recognizes is None and format is not _TABLE)
 _WRITTEN_SUFFIXES = {suffix: format.name for format in FORMATS for suffix in format.suffixes}
-_OTHER_SUFFIXES = re.compile(r"\.(?:hdf|he5|h5ad|mm|rb|hb|[rcpi][suhzr]a|tsv|txt|dat)")
 
 
-def detect_format(origin: Origin, read_as: str | None = None) -> Format:
-    """What the file declares itself to be, or else what --read-as says, or else a table."""
+def open_matrix(spec: StrPath, dataset: str | None = None, reading: Reading = NO_FLAGS) -> "Source":
+    """Open `path`, `path:dataset` or `-`, and read only its header. A dataset in the spec comes first."""
+    path, named = split_spec(spec)
+    origin, dataset = open_origin(path), named or dataset
+    with origin.naming_errors():
+        opened = _open(origin, format := _detect_format(origin, reading.read_as), reading)
+        if not isinstance(opened, list):
+            source = opened.open(dataset)
+        elif matching := [source for source in opened if source.header.dataset == dataset]:
+            source = matching[0]
+        else:
+            raise origin.invalid(f"it holds one unnamed matrix, so it has no dataset {dataset!r}. Drop it.")
+    if reading.read_as not in (None, format.name):
+        source.warnings.append(f"{origin.label}: --read-as is not used, since the file declares its format.")
+    return source
+
+
+def list_matrices(
+    spec: StrPath, dataset: str | None = None, reading: Reading = NO_FLAGS
+) -> "list[Source | InvalidInputError]":
+    """The matrix that is named, or else every numeric array in the file and each broken link's error."""
+    path, named = split_spec(spec)
+    if named or dataset:
+        return [open_matrix(spec, dataset, reading)]
+    origin = open_origin(path)
+    with origin.naming_errors():
+        opened = _open(origin, _detect_format(origin, reading.read_as), reading)
+        return [*opened] if isinstance(opened, list) else opened.open_all()
+
+
+def linked_files(path: str, dataset: str | None) -> list[str]:
+    """The other files that an input's values come from. Only a plain HDF5 file can have any."""
+    try:
+        origin = Origin(path) if path != "-" and os.path.isfile(path) else None
+        container = _container(origin) if origin and not origin.compression and _is_hdf5(origin) else None
+        return container.linked_files(dataset) if container else []
+    except CusolveError:  # Reading the file raises this again, for its record.
+        return []
+
+
+def looks_like_matrix(path: StrPath) -> bool:
+    """Whether a scan of its folder should take this file. A broken `.npy` counts, to get its error."""
+    is_vague = suffix_of(without_compression(os.fspath(path))) in _VAGUE_SUFFIXES
+    if has_matrix_suffix(path) and not is_vague:
+        return True
+    if not os.path.isfile(path):  # Looking into a pipe would use it up.
+        return False
+    try:
+        format = _detect_format(origin := Origin(os.fspath(path)))
+    except CusolveError:  # Nothing shows that it is a matrix.
+        return False
+    if format.name == "npz":
+        return b".npy" in origin.head[:512]
+    return format is not _TABLE or (is_vague and _imported("delimited.layout:shows_numbers")(origin))
+
+
+def read_report(path: StrPath) -> str | None:
+    """The report inside a container that cusolve wrote, or None for any other file."""
+    try:
+        return container.report() if (container := _container(open_origin(os.fspath(path)))) else None
+    except CusolveError:  # A file that cannot be read is not known to be a result, and so is not replaced.
+        return None
+
+
+def array_names(path: StrPath) -> list[str]:
+    """Everything at the top of a container, numeric or not, but the report."""
+    return container.array_names() if (container := _container(open_origin(os.fspath(path)))) else []
+
+
+def write_array(path: StrPath, format: str, array: Any) -> None:
+    """Write one array as one file. A sparse one is dense in npy and csv, and has SciPy's layout in npz."""
+    require_holds(format, array.shape)
+    if format in CONTAINER_FORMATS:
+        write_container(path, format, {"" if format == "npz" and hasattr(array, "nnz") else "A": array})
+    else:
+        _writer(format)(os.fspath(path), array)
+
+
+def write_container(
+    path: StrPath, format: str, arrays: Mapping[str, Any], report: Callable[[], str] | None = None
+) -> None:
+    """Write several arrays as one h5, npz or mat file. The report is asked for once they are written."""
+    _writer(format)(os.fspath(path), arrays, report)
+
+
+def write_text(stream: IO[str], array: Any) -> None:
+    """Write one array as lines of numbers with spaces between. A blank line parts a stack's matrices."""
+    _imported("delimited.table:write_rows")(stream, array, " ")
+
+
+def require_holds(format: str, shape: tuple[int, ...]) -> None:
+    """Refuse an array that the format has no room for. Ask before the work, where the shape is known."""
+    if format in WRITTEN and "stacks" not in WRITTEN[format].holds and len(shape) > 2:
+        raise UnavailableError(
+            f"A stack of shape {tuple(shape)} cannot be written as {format}, which holds one matrix. "
+            "Use npy, h5, npz or mat."
+        )
+
+
+def _writer(format: str) -> Any:
+    return _imported(WRITTEN[format].reader.split(":")[0] + ":write")
+
+
+def _open(origin: Origin, format: Format, reading: Reading) -> "Container | list[Source]":
+    """The container, or else the file's one matrix and any right-hand side that comes with it."""
+    origin.refuse_swelling()
+    if "names" in format.holds:
+        return cast("Container", _imported(format.reader)(origin.unpacked()))
+    source: Source = _imported(format.reader)(origin, reading)
+    return [source, partner] if (partner := source.right_hand_side()) else [source]
+
+
+def _container(origin: Origin) -> "Container | None":
+    format = _detect_format(origin)
+    return cast("Container", _open(origin, format, NO_FLAGS)) if "names" in format.holds else None
+
+
+def _detect_format(origin: Origin, read_as: str | None = None) -> Format:
+    """The format that the file declares, or else what --read-as says, or else a table."""
     if not origin.head:
         raise origin.invalid("it is empty.")
     for format in FORMATS:
         if format.recognizes and format.recognizes(origin):
             return format
     _refuse_other_formats(origin)
-    return next((format for format in FORMATS if format.name == read_as), TABLE)
+    return next((format for format in FORMATS if format.name == read_as), _TABLE)
 
 
 def _refuse_other_formats(origin: Origin) -> None:
     start = bytes(origin.head[:64]).lstrip().lower()
     for signature, what in _NOT_MATRICES.items():
-        if start.startswith(signature):
+        if re.match(signature, start):
             raise origin.invalid(f"it is {what}.")
     if origin.head[257:262] == b"ustar":
         raise origin.invalid("it is a tar archive. Unpack it with `tar xf`, and name the matrix file in it.")
     if re.match(rb"MATLAB [57](?:.{0,10}\Z|\.\d MAT-file)", origin.head):
         raise origin.invalid("the MATLAB file is damaged or cut short.")
-    text = imported("text:head_text")(origin)
+    text = _imported("text:head_text")(origin)
     # As a table, its banner would be a comment and its size line would be data.
     if _SPOILT_BANNER.search(text):
         raise origin.invalid("its banner is damaged. It must start with %%MatrixMarket and four words.")
@@ -193,14 +289,10 @@ def split_spec(spec: StrPath) -> tuple[str, str | None]:
         return spec, None
     colons = [colon.start() for colon in re.finditer(":", spec)]
     splits = [(spec[:colon], spec[colon + 1 :]) for colon in reversed(colons)]
-    for path, dataset in splits:
-        if path == "-" or os.path.isfile(path):
-            return path, dataset or None
-    # A glob, a template or a missing file: only the suffix can tell where its name ends.
-    for path, dataset in splits:
-        if has_matrix_suffix(path):
-            return path, dataset or None
-    return spec, None
+    found = [split for split in splits if split[0] == "-" or os.path.isfile(split[0])]
+    # For a glob, a template or a missing file, only the suffix can tell where its name ends.
+    found = found or [split for split in splits if has_matrix_suffix(split[0])]
+    return (found[0][0], found[0][1] or None) if found else (spec, None)
 
 
 def stem_of(name: StrPath) -> str:
@@ -216,7 +308,7 @@ def format_of_suffix(path: StrPath) -> str | None:
 
 def has_matrix_suffix(path: StrPath) -> bool:
     suffix = suffix_of(without_compression(os.fspath(path)))
-    return suffix in _WRITTEN_SUFFIXES or _OTHER_SUFFIXES.fullmatch(suffix) is not None
+    return suffix in _WRITTEN_SUFFIXES or _UNWRITTEN_SUFFIXES.fullmatch(suffix) is not None
 
 
 def without_compression(name: str) -> str:

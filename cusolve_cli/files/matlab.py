@@ -221,7 +221,7 @@ class Matlab5Container(Container):
             pointers = elements.next_array(8 * (variable.shape[1] + 1))
             values = _values(elements, variable, int(pointers[-1]), max(variable.capacity, 1))
             elements.verify()
-        return assembly.from_compressed(self.origin, "csc", variable.shape, pointers, rows, values)
+        return assembly.from_compressed(self.origin, "csc", variable.shape, (pointers, rows, values))
 
     @contextmanager
     def _file(self) -> Iterator[IO[bytes]]:
@@ -309,7 +309,7 @@ class Matlab4Container(Container):
                 continue
             if is_sparse(array):
                 assembly.require_room(self.origin, array.shape, array.nnz, array.dtype)
-                array = assembly.from_coordinates(self.origin, array.shape, array.row, array.col, array.data)
+                array = assembly.from_coordinates(self.origin, array.shape, (*array.coords, array.data))
             else:
                 array = np.asarray(array, array.dtype.newbyteorder("="))
             entries = array.nnz if is_sparse(array) else None

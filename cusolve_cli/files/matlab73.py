@@ -1,19 +1,19 @@
 """MATLAB v7.3: HDF5 with every array's axes reversed, and MATLAB's classes in attributes."""
 
-from typing import Any
+import dataclasses
 
 import h5py
 import numpy as np
 
-from cusolve_cli.files.arrays import DeferredSource
 from cusolve_cli.files.container import Item
 from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype
 from cusolve_cli.files.hdf5.groups import Hdf5Container
 from cusolve_cli.files.matlab import NUMERIC_CLASSES, stack_warnings
-from cusolve_cli.sources import ArraySource, Header, Source
+from cusolve_cli.sources import ArraySource, Header
 
 
 class Matlab73Container(Hdf5Container):
+    format = "mat"
     separator = "."
     sparse_names = ("jc", "ir", "data")
 
@@ -22,10 +22,13 @@ class Matlab73Container(Hdf5Container):
         dtype = numeric_dtype(dataset.dtype)
         if dtype is None or dataset.shape is None or matlab_class not in ("", *NUMERIC_CLASSES):
             return f"a MATLAB {matlab_class or 'struct'} array, which is not numeric"
-        if dataset.attrs.get("MATLAB_empty"):
-            return self._empty(dataset, name, np.dtype(NUMERIC_CLASSES.get(matlab_class, float)))
-        if matlab_class == "logical":
-            dtype = np.dtype(bool)
+        if dataset.attrs.get("MATLAB_empty"):  # Its dataset then holds its shape.
+            shape = tuple(map(int, np.ravel(dataset[()]))) if dataset.size <= 32 else ()
+            if 0 not in shape:
+                return "a damaged empty array"
+            dtype = np.dtype(NUMERIC_CLASSES.get(matlab_class, float))
+            return ArraySource(np.empty(shape, dtype), Header(self.origin.name, "mat", shape, dtype, name))
+        dtype = np.dtype(bool) if matlab_class == "logical" else dtype
         source = DatasetSource(self.origin, dataset, name, dtype, matlab=True)
         source.warnings += stack_warnings(self.origin, source.header)
         return source
@@ -39,28 +42,9 @@ class Matlab73Container(Hdf5Container):
         rows = int(group.attrs["MATLAB_sparse"])
         if "jc" not in parts or rows < 0 or not group["jc"].size:
             return "a damaged sparse matrix"
-        # A matrix of zeros has neither `ir` nor `data`.
-        dtype = parts["data"].header.dtype if "data" in parts else np.dtype(float)
+        nothing = ArraySource(np.empty(0))  # A matrix of zeros has neither `ir` nor `data`.
+        data = parts.get("data", nothing)
         if as_text(group.attrs.get("MATLAB_class")) == "logical":
-            dtype = np.dtype(bool)
-        entries = group["data"].size if "data" in parts else 0
-        header = Header(self.origin.name, "mat", (rows, group["jc"].size - 1), dtype, name, entries)
-        return DeferredSource(self.origin, header, lambda warnings: self._assemble(header, parts, warnings))
-
-    def _empty(self, dataset: h5py.Dataset, name: str, dtype: np.dtype[Any]) -> Item:
-        """An empty array's dataset holds its shape."""
-        shape = tuple(map(int, np.ravel(dataset[()]))) if dataset.size <= 32 else ()
-        if 0 not in shape:
-            return "a damaged empty array"
-        return ArraySource(np.empty(shape, dtype), Header(self.origin.name, "mat", shape, dtype, name))
-
-    def _assemble(self, header: Header, parts: dict[str, Source], warnings: list[str]) -> Any:
-        from cusolve_cli.files import assembly
-
-        assembly.require_room(self.origin, header.shape, header.entries or 0, header.dtype)
-        pointers, rows, values = (
-            parts[part].read() if part in parts else np.empty(0, int) for part in ("jc", "ir", "data")
-        )
-        warnings += [warning for part in parts.values() for warning in part.warnings]
-        values = values.astype(header.dtype, copy=False)
-        return assembly.from_compressed(self.origin, "csc", header.shape, pointers, rows, values)
+            data.header = dataclasses.replace(data.header, dtype=np.dtype(bool))
+        renamed = {"indptr": parts["jc"], "indices": parts.get("ir", nothing), "data": data}
+        return self.sparse_item(name, renamed, (rows, group["jc"].size - 1), "csc")

@@ -386,8 +386,7 @@ def _read_dense(origin: Origin, banner: _Banner) -> Array:
     else:
         matrix = values.reshape(banner.shape, order="F")
         rows, columns = np.tril_indices(len(matrix), -1)
-        lower, upper = matrix[rows, columns], matrix[columns, rows]
-        assembly.require_equal_mirror(origin, rows, columns, lower, upper, banner.symmetry)
+        assembly.require_equal_mirror(origin, matrix, rows, columns, banner.symmetry)
     assembly.require_fitting_diagonal(origin, np.arange(len(matrix)), matrix.diagonal(), banner.symmetry)
     return matrix
 

@@ -3,7 +3,6 @@
 import functools
 import io
 import math
-import os
 import re
 import tokenize
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from cusolve_cli.sources import Header, RawLayout, Source, members_of, rows_of
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
+SAVE_AGAIN = "Save or copy the file again."
 _BLOCK_BYTES = 1 << 24
 
 
@@ -28,30 +28,23 @@ class Layout(NamedTuple):
 
     shape: tuple[int, ...]
     stored: np.dtype[Any]
-    fortran_order: bool
+    order: Literal["C", "F"]
     offset: int
-
-    @property
-    def order(self) -> Literal["C", "F"]:
-        return "F" if self.fortran_order else "C"
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.stored.itemsize
+    nbytes: int
 
 
 class NpySource(Source):
     """A .npy file, or one member of a .npz."""
 
     def __init__(
-        self, header: Header, origin: Origin, layout: Layout, opener: Opener, start: int | None
+        self, origin: Origin, layout: Layout, opener: Opener, start: int | None, name: str | None = None
     ) -> None:
         """`opener` gives the .npy as a stream. `start` is its place in the file, unless it is compressed."""
-        super().__init__(header)
-        self.origin = origin
-        self.layout = layout
-        self.opener = opener
-        self.start = start
+        is_raw = start == 0 and layout.stored.isnative
+        raw = RawLayout(origin.path, layout.offset, layout.order == "F") if is_raw else None
+        shape, dtype = layout.shape or (1, 1), layout.stored.newbyteorder("=")
+        super().__init__(Header(origin.name, "npy" if name is None else "npz", shape, dtype, name, raw=raw))
+        self.origin, self.layout, self.opener, self.start = origin, layout, opener, start
         self.whole: Array | None = None
 
     def read(self) -> Array:
@@ -76,7 +69,7 @@ class NpySource(Source):
     def _part(self, shape: tuple[int, ...], first: int | None, select: Callable[[Array], Array]) -> Array:
         """A part of this shape. `first` is where it starts, if it is one run of values in C order."""
         layout = self.layout
-        first = None if layout.fortran_order else first
+        first = first if layout.order == "C" else None
         if layout.nbytes <= _BLOCK_BYTES:
             return select(self.read())
         if self.start is not None and (first is None or self.header.format == "npz"):
@@ -102,7 +95,10 @@ class NpySource(Source):
         self.origin.require_memory(count * stored.itemsize, f"a {shape_text(self.header.shape)} array")
         with self.opener() as stream:
             values = np.empty(count, self.header.dtype)
-            _skip(stream, offset)
+            # After any seek, zipfile no longer compares the checksum. So a header is read past.
+            at = stream.seek(offset) if offset > HEAD_BYTES and stream.seekable() else 0
+            while at < offset and (block := stream.read(min(offset - at, _BLOCK_BYTES))):
+                at += len(block)
             self._fill(stream, values.view(np.uint8))
             if (first + count) * stored.itemsize == self.layout.nbytes:
                 stream.read(1)  # A compressed stream compares its checksum only at its end.
@@ -129,11 +125,7 @@ def read(origin: Origin, reading: Reading) -> Source:
             f"{format_bytes(surplus)} follow the {shape_text(layout.shape)} array that its header declares. "
             "If several arrays were saved into one file, save them with numpy.savez."
         )
-    raw = None
-    if layout.stored.isnative and not origin.compression:
-        raw = RawLayout(origin.path, layout.offset, layout.fortran_order)
-    header = Header(origin.name, "npy", layout.shape or (1, 1), layout.stored.newbyteorder("="), raw=raw)
-    return NpySource(header, origin, layout, origin.open, None if origin.compression else 0)
+    return NpySource(origin, layout, origin.open, None if origin.compression else 0)
 
 
 def parse_header(head: bytes | bytearray, origin: Origin) -> Layout:
@@ -141,9 +133,7 @@ def parse_header(head: bytes | bytearray, origin: Origin) -> Layout:
     try:
         return _layout_of(bytes(head[: start + int.from_bytes(head[8:start], "little")]))
     except (ValueError, TypeError, SyntaxError, LookupError, RecursionError, tokenize.TokenError) as error:
-        raise origin.invalid(
-            "the .npy header is damaged or cut short. Save or copy the file again."
-        ) from error
+        raise origin.invalid(f"the .npy header is damaged or cut short. {SAVE_AGAIN}") from error
 
 
 @functools.lru_cache(maxsize=256)
@@ -153,13 +143,13 @@ def _layout_of(header: bytes) -> Layout:
     stream = io.BytesIO(re.sub(rb"(?<=\d)L(?=[,)])", b" ", header))
     major, _ = npy_format.read_magic(stream)
     # Version 3 differs from 2 only in how the names of fields are encoded.
-    read_fields = {1: npy_format.read_array_header_1_0} | dict.fromkeys(
-        (2, 3), npy_format.read_array_header_2_0
-    )
-    shape, fortran_order, stored = read_fields[major](stream, HEAD_BYTES)
+    old, new = npy_format.read_array_header_1_0, npy_format.read_array_header_2_0
+    shape, fortran_order, stored = {1: old, 2: new, 3: new}[major](stream, HEAD_BYTES)
     if len(shape) > 32 or not all(type(size) is int and 0 <= size < 2**56 for size in shape):
         raise ValueError(f"no array has the shape {shape}")
-    return Layout(shape, stored, fortran_order, len(header))
+    return Layout(
+        shape, stored, "F" if fortran_order else "C", len(header), math.prod(shape) * stored.itemsize
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -179,9 +169,7 @@ def why_not_numeric(layout: Layout) -> str | None:
             "scipy.sparse.save_npz, and a dense one as a numeric array"
         )
     if layout.stored.names:
-        return (
-            "records with named fields. Convert them with numpy.lib.recfunctions.structured_to_unstructured"
-        )
+        return "records with named fields. Convert them with NumPy's recfunctions.structured_to_unstructured"
     return f"values of type {layout.stored}, which are not numbers"
 
 
@@ -204,17 +192,8 @@ def write_stream(stream: IO[bytes], array: Array) -> None:
         stream.write(values[start : start + _BLOCK_BYTES].data)
 
 
-def _skip(stream: IO[bytes], count: int) -> None:
-    # After any seek, zipfile no longer compares the checksum. So a header is read past.
-    if count > HEAD_BYTES and stream.seekable():
-        stream.seek(count, os.SEEK_SET)
-        return
-    while count and (block := stream.read(min(count, _BLOCK_BYTES))):
-        count -= len(block)
-
-
 def _cut_short(layout: Layout, found: int) -> str:
     return (
         f"it is cut short: the header declares a {shape_text(layout.shape)} array of "
-        f"{format_bytes(layout.nbytes)}, and {format_bytes(found)} follow. Save or copy the file again."
+        f"{format_bytes(layout.nbytes)}, and {format_bytes(found)} follow. {SAVE_AGAIN}"
     )

@@ -13,17 +13,8 @@ import numpy as np
 
 from cusolve_cli.files import npy
 from cusolve_cli.files.arrays import dense_on_host, is_sparse
-from cusolve_cli.files.container import (
-    PART_NAMES,
-    REPORT_NAME,
-    Container,
-    Item,
-    has_sparse_parts,
-    parts_of,
-    sparse_source,
-)
+from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, has_sparse_parts, parts_of
 from cusolve_cli.files.origin import HEAD_BYTES, Origin
-from cusolve_cli.sources import Header, Source
 
 # RuntimeError is how zipfile refuses an encrypted member or an unknown method.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, LookupError)
@@ -31,90 +22,68 @@ _LONGEST_TEXT_BYTES = 64_000_000
 
 
 class NpzContainer(Container):
+    format = "npz"
+
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin)
-        self.layouts: dict[str, npy.Layout] = {}
-        self.starts: dict[str, int | None] = {}
-        self.foreign: list[str] = []
-        with self._archive() as archive:
-            for member in archive.infolist():
-                if member.filename.endswith(".npy"):
-                    self.layouts[member.filename[:-4]] = self._layout(archive, member)
-                    self.starts[member.filename[:-4]] = _start_of(archive, member)
-                elif not member.is_dir():
-                    self.foreign.append(member.filename)
-        if self.foreign and not self.layouts:
+        with origin.naming_errors(".npz", _DAMAGE), zipfile.ZipFile(origin.path) as archive:
+            members = [member for member in archive.infolist() if not member.is_dir()]
+            arrays = [member for member in members if member.filename.endswith(".npy")]
+            self.arrays = {member.filename[:-4]: self._array(archive, member) for member in arrays}
+        self.foreign = [member.filename for member in members if not member.filename.endswith(".npy")]
+        if self.foreign and not self.arrays:
             if any(name.startswith("xl/") or name == "content.xml" for name in self.foreign):
                 raise origin.invalid("it is a spreadsheet. Save the sheet as CSV.")
             raise origin.invalid("it is a zip archive with no .npy arrays. Unpack it, and name a file in it.")
 
     def items(self) -> Iterator[tuple[str, Item]]:
-        folders: dict[str, dict[str, str]] = {}
-        for name in self.layouts:
+        folders: dict[str, dict[str, npy.NpySource]] = {}
+        for name, array in self.arrays.items():
             folder, _, leaf = name.rpartition("/")
-            folders.setdefault(folder, {})[leaf] = name
+            folders.setdefault(folder, {})[leaf] = array
         for folder, members in folders.items():
             if "shape" in members and has_sparse_parts(members):
                 yield folder, self._sparse(folder, members)
                 own = PART_NAMES | {"shape", "format", "_is_array"}
-                members = {leaf: name for leaf, name in members.items() if leaf not in own}
-            yield from ((name, self._dense(name)) for name in members.values())
+                members = {leaf: array for leaf, array in members.items() if leaf not in own}
+            for array in members.values():
+                yield str(array.header.dataset), npy.why_not_numeric(array.layout) or array
         yield from ((name, "a file that is not a .npy array") for name in self.foreign)
 
     def report(self) -> str | None:
-        return self._text(REPORT_NAME)
+        return _text(self.arrays.get(REPORT_NAME))
 
-    def _layout(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> npy.Layout:
+    def _array(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> npy.NpySource:
         with archive.open(member) as stream:
             layout = npy.parse_header(stream.read(HEAD_BYTES), self.origin)
         if not layout.stored.hasobject and layout.offset + layout.nbytes != member.file_size:
             raise self.origin.invalid(
                 f"{member.filename!r} declares {layout.nbytes:,} bytes of values, "
-                f"and holds {member.file_size - layout.offset:,}. Save or copy the file again."
+                f"and holds {member.file_size - layout.offset:,}. {npy.SAVE_AGAIN}"
             )
-        return layout
+        opener = functools.partial(_open_member, self.origin, member.filename)
+        return npy.NpySource(self.origin, layout, opener, _start_of(archive, member), member.filename[:-4])
 
-    def _dense(self, name: str) -> Item:
-        layout = self.layouts[name]
-        if problem := npy.why_not_numeric(layout):
-            return problem
-        header = Header(
-            self.origin.name, "npz", layout.shape or (1, 1), layout.stored.newbyteorder("="), name
-        )
-        return npy.NpySource(
-            header, self.origin, layout, functools.partial(self._member, name), self.starts[name]
-        )
+    def _sparse(self, folder: str, members: dict[str, npy.NpySource]) -> Item:
+        numeric = {leaf: array for leaf, array in members.items() if not npy.why_not_numeric(array.layout)}
+        shape = numeric.get("shape")
+        size = shape.read() if shape and shape.header.shape == (2,) else None
+        parts = {leaf: part for leaf, part in numeric.items() if leaf in PART_NAMES}
+        return self.sparse_item(folder, parts, size, _text(members.get("format")))
 
-    def _sparse(self, folder: str, members: dict[str, str]) -> Item:
-        items = {leaf: self._dense(name) for leaf, name in members.items()}
-        parts = {leaf: item for leaf, item in items.items() if isinstance(item, Source)}
-        size = parts["shape"].read() if "shape" in parts and parts["shape"].header.shape == (2,) else None
-        layout = self._text(members["format"]) if "format" in members else None
-        parts = {leaf: part for leaf, part in parts.items() if leaf in PART_NAMES}
-        return sparse_source(self.origin, "npz", folder, parts, size, layout)
 
-    def _text(self, name: str) -> str | None:
-        layout = self.layouts.get(name)
-        if (
-            not layout
-            or layout.shape
-            or layout.stored.kind not in "SU"
-            or layout.nbytes > _LONGEST_TEXT_BYTES
-        ):
-            return None
-        with self._member(name) as stream:
-            text = np.frombuffer(stream.read(), layout.stored, offset=layout.offset)[0]
-        return text.decode("utf-8", "replace") if isinstance(text, bytes) else str(text)
+def _text(member: npy.NpySource | None) -> str | None:
+    """The string that a member holds, if it holds just one."""
+    if member is None or (layout := member.layout).shape or layout.stored.kind not in "SU":
+        return None
+    text = member.read().item() if layout.nbytes <= _LONGEST_TEXT_BYTES else None
+    return text.decode("utf-8", "replace") if isinstance(text, bytes) else text
 
-    @contextmanager
-    def _archive(self) -> Iterator[zipfile.ZipFile]:
-        with self.origin.naming_errors(".npz", _DAMAGE), zipfile.ZipFile(self.origin.path) as archive:
-            yield archive
 
-    @contextmanager
-    def _member(self, name: str) -> Iterator[IO[bytes]]:
-        with self._archive() as archive, archive.open(name + ".npy") as stream:
-            yield stream
+@contextmanager
+def _open_member(origin: Origin, name: str) -> Iterator[IO[bytes]]:
+    with origin.naming_errors(".npz", _DAMAGE), zipfile.ZipFile(origin.path) as file, file.open(name) as part:
+        yield part
 
 
 def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None) -> None:

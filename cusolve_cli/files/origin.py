@@ -1,6 +1,5 @@
 """Where an input's bytes come from (a file, a compressed file or a pipe), and errors that name it."""
 
-import contextlib
 import errno
 import functools
 import importlib
@@ -23,19 +22,21 @@ _WHOLE_FILE_BYTES = 262_144
 # Asking how much memory is free costs more than an allocation of this size can.
 _ALWAYS_FITS_BYTES = 32_000_000
 _COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2", b"\xfd7z": "xz"}
+_COMPRESSION_MODULES = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma"}
 # Text of numbers packs about 3 to 30 times. Past both of these limits a file is refused.
 ALWAYS_UNPACKED_BYTES = 100_000_000
 LARGEST_RATIO = 200
 _STEP_BYTES = 1 << 20
-_COMPRESSION_MODULES = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma"}
 # HDF5 and zlib report a failed allocation with the exception that they raise for damage.
-_FAILED_ALLOCATION = re.compile(
-    r"(?:can't|cannot|unable to|failed to) (?:re)?allocate|allocation failed", re.I
-)
+_NO_MEMORY = re.compile(r"(?:can't|cannot|unable to|failed to) (?:re)?allocate|allocation failed", re.I)
+_UNREADABLE = {
+    errno.ENOENT: "no such file. Check the path.",
+    errno.EISDIR: "it is a folder. Name a matrix file in it.",
+}
 
 
 class Reading(NamedTuple):
-    """The flags that say how a matrix's file is meant. Each field is the flag of the same name."""
+    """The flags that say how to read a file. Each field is the flag of the same name."""
 
     read_as: str | None = None
     fill: str | None = None
@@ -53,44 +54,46 @@ NO_FLAGS = Reading()
 class Origin:
     """A file that can be read any number of times, and the name that the user knows it by."""
 
-    def __init__(self, name: str, path: str) -> None:
-        self.name = name
-        self.path = path
-        self.head, self.size = _read_start(path)
+    def __init__(self, name: str, content: IO[bytes] | None = None) -> None:
+        """`content` is read in place of the named file. It is copied, as a pipe is, to a temporary file."""
+        self.name = self.path = name
+        self.label = "standard input" if name == "-" else name
+        with self.naming_errors():
+            if content is not None:
+                self._keep_copy(content)
+            elif not os.path.isfile(name):
+                with open(name, "rb") as pipe:
+                    self._keep_copy(pipe)
+            with open(self.path, "rb", buffering=0) as file:
+                self.size = os.fstat(file.fileno()).st_size
+                self.head = bytearray(file.read(self.size if self.size <= _WHOLE_FILE_BYTES else HEAD_BYTES))
+        self.is_copy = self.path != name
         self.compression = _COMPRESSIONS.get(bytes(self.head[:3]))
+        self.head_is_whole = self.compression is None and len(self.head) == self.size
         if self.compression:
             with self.open() as stream:
                 self.head = bytearray(stream.read(HEAD_BYTES))
 
-    @property
-    def label(self) -> str:
-        return _label(self.name)
-
-    @property
-    def is_copy(self) -> bool:
-        """Whether the path is a temporary copy of a pipe, or of what a compressed file holds."""
-        return self.path != self.name
-
-    @property
-    def head_is_whole(self) -> bool:
-        return self.compression is None and len(self.head) == self.size
-
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The content, unpacked if it is compressed."""
-        with self.naming_errors(), open(self.path, "rb") as stream:
-            if self.compression is None:
-                yield stream
-            else:
-                with _unpacking(stream, self) as unpacked:
-                    yield unpacked
+        with self.naming_errors(), open(self.path, "rb") as file:
+            yield io.BufferedReader(_Unpacker(file, self)) if self.compression else file
 
     def unpacked(self) -> "Origin":
-        """The same content as a plain file, for the formats whose readers jump about."""
+        """The same content as a plain file, for the readers that seek."""
         if self.compression is None:
             return self
         with self.open() as stream:
-            return _spool(self.name, stream)
+            return Origin(self.name, stream)
+
+    def refuse_swelling(self) -> None:
+        """Refuse a file that unpacks past the limit, before a parser spends time and memory on its start."""
+        if self.compression:
+            with open(self.path, "rb") as packed, _Unpacker(packed, self) as stream:
+                while stream.read(_STEP_BYTES):
+                    if 4 * _STEP_BYTES < stream.produced < packed.tell() * LARGEST_RATIO / 2:
+                        return
 
     @contextmanager
     def naming_errors(self, kind: str = "", damage: tuple[type[Exception], ...] = ()) -> Iterator[None]:
@@ -101,12 +104,13 @@ class Origin:
         except CusolveError:
             raise
         except caught as error:
-            if _is_lack_of_memory(error):
+            code, cause = getattr(error, "errno", None), " ".join(str(error).split()) or type(error).__name__
+            if isinstance(error, MemoryError) or (code == errno.ENOMEM if code else _NO_MEMORY.search(cause)):
                 raise UnavailableError(f"{self.label}: there is too little memory to read it.") from error
-            if isinstance(error, OSError) and not isinstance(error, damage):
-                raise _unreadable(self.label, error) from error
-            cause = " ".join(str(error).split()) or type(error).__name__
-            raise self.invalid(f"the {kind} file is damaged or cut short ({cause}).") from error
+            if isinstance(error, damage):
+                raise self.invalid(f"the {kind} file is damaged or cut short ({cause}).") from error
+            unreadable = f"it cannot be read ({os.strerror(code) if code else cause})."
+            raise self.invalid(_UNREADABLE.get(code or 0, unreadable)) from error
 
     def invalid(self, cause: str, line: int | None = None) -> InvalidInputError:
         place = self.label if line is None else f"{self.label}, line {line}"
@@ -119,146 +123,70 @@ class Origin:
                 f"{format_bytes(free)} is free. Check the declared size, or use a larger machine."
             )
 
+    def _keep_copy(self, stream: IO[bytes]) -> None:
+        """Point `path` at a temporary copy of the stream, which lasts as long as this object."""
+        import shutil
+        import tempfile
+
+        is_descriptor = isinstance(getattr(stream, "raw", None), io.FileIO)
+        if is_descriptor and stat.S_ISCHR(os.fstat(stream.fileno()).st_mode):
+            raise self.invalid("it is empty or a device, and holds no matrix.")
+        # A file with no name cannot be left behind by a kill, but only Linux can open one by a path.
+        nameless = os.path.isdir("/proc/self/fd")
+        make: Any = tempfile.TemporaryFile if nameless else tempfile.NamedTemporaryFile
+        try:
+            copy = make(prefix="cusolve-", buffering=0)
+            weakref.finalize(self, copy.close)
+            with open(copy.fileno(), "wb", closefd=False) as writer:
+                shutil.copyfileobj(stream, writer, _STEP_BYTES)
+        except OSError as error:
+            raise UnavailableError(
+                f"{self.label}: cannot keep a copy in the temporary folder ({error.strerror}). "
+                "Set TMPDIR to a folder with room."
+            ) from error
+        self.path = f"/proc/{os.getpid()}/fd/{copy.fileno()}" if nameless else copy.name
+
+
+# Kept, because one run may open `-` twice, for two datasets.
+_piped_origin = functools.lru_cache(maxsize=1)(Origin)
+
 
 def open_origin(name: str) -> Origin:
-    try:
-        if name == "-":
-            return _standard_input(_binary_stdin())
-        try:
-            return Origin(name, name)
-        except _NotRegularError:
-            with open(name, "rb") as stream:
-                return _spool_pipe(name, stream)
-    except OSError as error:
-        raise _unreadable(_label(name), error) from error
-
-
-def _label(name: str) -> str:
-    return "standard input" if name == "-" else name
-
-
-class _NotRegularError(OSError):
-    """A pipe, a device or a folder: it has no size, and may be readable only once."""
-
-
-def _read_start(path: str) -> tuple[bytearray, int]:
-    # Opening a named pipe just to look at it would end its writer, so look first.
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise _NotRegularError
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        wanted = status.st_size if status.st_size <= _WHOLE_FILE_BYTES else HEAD_BYTES
-        return bytearray(os.read(descriptor, wanted)), status.st_size
-    finally:
-        os.close(descriptor)
-
-
-def _binary_stdin() -> IO[bytes]:
-    if sys.stdin is None or sys.stdin.isatty():
+    """Open a path, or standard input for `-`."""
+    if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise InvalidInputError("standard input: nothing is piped in. Pipe a matrix in, or name a file.")
-    return sys.stdin.buffer
-
-
-@functools.lru_cache(maxsize=1)
-def _standard_input(stream: IO[bytes]) -> Origin:
-    """Kept, because one run may open `-` twice, for two datasets."""
-    return _spool_pipe("-", stream)
-
-
-def _spool_pipe(name: str, stream: IO[bytes]) -> Origin:
-    is_in_memory = not hasattr(stream, "raw")
-    if not is_in_memory and stat.S_ISCHR(os.fstat(stream.fileno()).st_mode):
-        raise InvalidInputError(f"{_label(name)}: it is empty or a device, and holds no matrix.")
-    return _spool(name, stream)
-
-
-def _spool(name: str, stream: IO[bytes]) -> Origin:
-    """Copy a stream to a temporary file that lasts as long as the origin that is returned."""
-    import shutil
-    import tempfile
-
-    # A file with no name cannot be left behind by a kill, but only Linux can open one by a path.
-    nameless = os.path.isdir("/proc/self/fd")
-    make: Any = tempfile.TemporaryFile if nameless else tempfile.NamedTemporaryFile
-    try:
-        with contextlib.ExitStack() as stack:
-            copy = stack.enter_context(make(prefix="cusolve-"))
-            shutil.copyfileobj(stream, copy, _STEP_BYTES)
-            copy.flush()
-            origin = Origin(name, f"/proc/{os.getpid()}/fd/{copy.fileno()}" if nameless else copy.name)
-            weakref.finalize(origin, stack.pop_all().close)
-            return origin
-    except OSError as error:
-        if error.errno is None:  # Not the disk's doing: the stream itself is damaged.
-            raise
-        raise UnavailableError(
-            f"{_label(name)}: cannot keep a copy in the temporary folder ({error.strerror}). "
-            "Set TMPDIR to a folder with room."
-        ) from error
-
-
-def _is_lack_of_memory(error: Exception) -> bool:
-    if isinstance(error, OSError) and error.errno is not None:
-        return error.errno == errno.ENOMEM
-    return isinstance(error, MemoryError) or _FAILED_ALLOCATION.search(str(error)) is not None
-
-
-def _unreadable(label: str, error: OSError) -> InvalidInputError:
-    if isinstance(error, FileNotFoundError):
-        return InvalidInputError(f"{label}: no such file. Check the path.")
-    if isinstance(error, IsADirectoryError):
-        return InvalidInputError(f"{label}: it is a folder. Name a matrix file in it.")
-    return InvalidInputError(f"{label}: it cannot be read ({error.strerror or error}).")
-
-
-@contextmanager
-def _unpacking(packed: IO[bytes], origin: Origin) -> Iterator[IO[bytes]]:
-    import lzma
-    import zlib
-
-    name, damage = str(origin.compression), (OSError, EOFError, zlib.error, lzma.LZMAError)
-    with origin.naming_errors(name, damage), open_compressed(name, packed, "rb") as stream:
-        yield io.BufferedReader(_Bounded(stream, packed, origin))
+    return _piped_origin(name, sys.stdin.buffer) if name == "-" else Origin(name)
 
 
 def open_compressed(compression: str, file: IO[bytes], mode: str) -> Any:
     return importlib.import_module(_COMPRESSION_MODULES[compression]).open(file, mode)
 
 
-def refuse_swelling(origin: Origin) -> None:
-    """Find a file that swells without end before a parser has spent time and memory on its start."""
-    if origin.compression is None:
-        return
-    with open(origin.path, "rb") as packed, _unpacking(packed, origin) as stream:
-        produced = 0
-        while block := stream.read(_STEP_BYTES):
-            produced += len(block)
-            if produced > 4 * _STEP_BYTES and produced < packed.tell() * LARGEST_RATIO / 2:
-                return
+class _Unpacker(io.RawIOBase):
+    """Unpacks a compressed file, and refuses one that is damaged or swells past the limit."""
 
+    def __init__(self, packed: IO[bytes], origin: Origin) -> None:
+        import lzma
+        import zlib
 
-class _Bounded(io.RawIOBase):
-    def __init__(self, stream: IO[bytes], packed: IO[bytes], origin: Origin) -> None:
-        self.stream = stream
-        self.packed = packed
-        self.origin = origin
-        self.produced = 0
+        self.packed, self.origin, self.produced = packed, origin, 0
+        self.stream = open_compressed(str(origin.compression), packed, "rb")
+        self.damage = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        block = self.stream.read(min(len(buffer), _STEP_BYTES))
-        self.produced += len(block)
+        with self.origin.naming_errors(str(self.origin.compression), self.damage):
+            count: int = self.stream.readinto(memoryview(buffer)[:_STEP_BYTES])
+        self.produced += count
         if self.produced > max(ALWAYS_UNPACKED_BYTES, LARGEST_RATIO * self.packed.tell()):
             raise UnavailableError(
                 f"{self.origin.label}: its first {format_bytes(self.packed.tell())} unpack to more than "
                 f"{format_bytes(self.produced)}, past the limit of {LARGEST_RATIO} times. "
                 "If that is as it should be, unpack it first."
             )
-        buffer[: len(block)] = block
-        return len(block)
+        return count
 
 
 def shape_text(shape: tuple[int, ...]) -> str:

@@ -11,17 +11,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from cusolve_cli.files import container
 from cusolve_cli.files.arrays import is_on_device, is_sparse
-from cusolve_cli.files.container import (
-    PART_NAMES,
-    REPORT_NAME,
-    Container,
-    Item,
-    Unreadable,
-    has_sparse_parts,
-    parts_of,
-    sparse_source,
-)
+from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, Unreadable
 from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype, opened
 from cusolve_cli.files.hdf5.links import files_behind, node_at
 from cusolve_cli.sources import Source
@@ -35,6 +27,7 @@ _BLOCK_VALUES = 1 << 21
 
 
 class Hdf5Container(Container):
+    format = "h5"
     sparse_names: tuple[str, ...] = (*sorted(PART_NAMES), *_SHAPE_LABELS, *_LAYOUT_LABELS)
     """What a sparse matrix's group is read from."""
 
@@ -92,12 +85,12 @@ class Hdf5Container(Container):
                 "Save it from Python with numpy.save('A.npy', pandas.read_hdf(FILE, KEY).to_numpy(float))"
             )
             return Unreadable("is a pandas table, whose columns are not stored as one matrix", remedy)
-        if not has_sparse_parts(group) or (size := _label(group, _SHAPE_LABELS)) is None:
+        if not container.has_sparse_parts(group) or (size := _label(group, _SHAPE_LABELS)) is None:
             return None
         # 10x Genomics files do not say that they store columns.
         layout = as_text(_label(group, _LAYOUT_LABELS)) or ("csc" if "barcodes" in group else "")
         parts = self.numeric_parts(group, name, PART_NAMES)
-        return sparse_source(self.origin, "h5", name, parts, size, layout.lower().removesuffix("_matrix"))
+        return self.sparse_item(name, parts, size, layout.lower().removesuffix("_matrix"))
 
     def numeric_parts(self, group: h5py.Group, name: str, wanted: frozenset[str]) -> dict[str, Source]:
         nodes = {part: node_at(self.origin, group, part) for part in wanted}
@@ -182,7 +175,9 @@ def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None
             group.attrs.update(
                 {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": array.shape}
             )
-            places += [(part, _reserve(group, leaf, part)) for leaf, part in parts_of(array).items()]
+            places += [
+                (part, _reserve(group, leaf, part)) for leaf, part in container.parts_of(array).items()
+            ]
     for array, offset in places:
         if offset is not None:
             _write_values(path, array, offset)
