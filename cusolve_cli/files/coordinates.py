@@ -10,9 +10,9 @@ from scipy import sparse
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files import assembly
 from cusolve_cli.files.arrays import Array
-from cusolve_cli.files.delimited.cells import is_label, is_number, is_whole, split_cells, trimmed
-from cusolve_cli.files.delimited.layout import Layout, Row, choose_delimiter, sample_lines, skipped_heading
+from cusolve_cli.files.delimited.layout import NO_NUMBERS, Layout, sample_rows
 from cusolve_cli.files.delimited.rows import read_table, table_rows
+from cusolve_cli.files.delimited.syntax import is_label, is_number, is_whole, trimmed
 from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
 from cusolve_cli.files.text import cut_number_warnings
 from cusolve_cli.sources import ArraySource, Header, Source
@@ -28,7 +28,7 @@ class AbaqusSource(ArraySource):
     """For each row, its node times `_DOFS_PER_NODE` plus its degree of freedom. They ascend."""
 
     def aligned_with(self, matrix: Source) -> Source:
-        """Abaqus leaves zeros out, so a lumped mass lacks some of the stiffness's rows."""
+        """Spread this mass over the stiffness's rows. Abaqus leaves zeros out, so it may lack some."""
         if not isinstance(matrix, AbaqusSource) or np.array_equal(self.keys, matrix.keys):
             return self
         if (extra := np.setdiff1d(self.keys, matrix.keys)).size:
@@ -67,11 +67,10 @@ def read_triplets(origin: Origin, reading: Reading) -> Source:
     if values[-1] == 0 and tuple(places[-1] + 1) == shape:
         places, values = places[:-1], values[:-1]
     rows, columns = places.T
-    matrix = _assembled(origin, shape, (rows, columns, values), None, warnings)
     if not reading.fill and shape[0] == shape[1] and np.any(rows < columns) != np.any(rows > columns):
         side = reading.flag_for("upper" if np.any(rows < columns) else "lower")
         warnings.append(f"{origin.label}: it holds one triangle. If the other is its mirror, give {side}.")
-    source = ArraySource(matrix, Header(origin.name, "triplets", shape, matrix.dtype, entries=matrix.nnz))
+    source = ArraySource(*lines.assembled("triplets", shape, (rows, columns, values)))
     source.warnings = warnings
     return source
 
@@ -93,9 +92,7 @@ def read_abaqus(origin: Origin, reading: Reading) -> Source:
             f"{origin.label}: it has entries on both sides of the diagonal, but none with its mirror. "
             "It is read as one half of a symmetric matrix."
         )
-    matrix = _assembled(origin, shape, (rows, columns, lines.cells[:, 4].copy()), symmetry, lines.warnings)
-    header = Header(origin.name, "abaqus", shape, matrix.dtype, entries=matrix.nnz, symmetry=symmetry)
-    source = AbaqusSource(matrix, header)
+    source = AbaqusSource(*lines.assembled("abaqus", shape, (rows, columns, lines.cells[:, 4]), symmetry))
     source.keys, source.warnings = keys, lines.warnings
     return source
 
@@ -105,14 +102,12 @@ class _Lines:
 
     def __init__(self, origin: Origin, widths: tuple[int, ...], form: str) -> None:
         self.origin, self.form = origin, form
-        sample = sample_lines(origin)
-        if not sample:
-            raise origin.invalid("it holds no numbers: every line is blank or a comment.")
-        delimiter, _ = choose_delimiter([text for _, text in sample])
-        rows = [Row(line, text, split_cells(text, delimiter)) for line, text in sample]
+        delimiter, sample = sample_rows(origin)
+        if not (rows := [row for row in sample if any(row.cells)]):
+            raise origin.invalid(NO_NUMBERS)
         headings = list(itertools.takewhile(lambda row: _is_heading(row.cells), rows))
         rows = rows[len(headings) :] or rows[-1:]
-        self.warnings = [f"{origin.label}: {skipped_heading(row)}" for row in headings]
+        self.warnings = [f"{origin.label}: {row.as_skipped()}" for row in headings]
         self.sizes: list[int] = []
         top, *below = (row.cells for row in rows[:2])
         if below and 1 < len(top) < len(trimmed(below[0])) < 5 and all(map(is_whole, top)):
@@ -124,7 +119,7 @@ class _Lines:
         self.start = int(bool(headings) and headings[-1].cells[0] == "" and width - 1 in widths)
         if width - self.start not in widths:
             raise origin.invalid(f"{quoted(first.text.strip())} is not {form}.", first.line)
-        self.layout = Layout(delimiter, first, self.start, width, width)
+        self.layout = Layout(delimiter, [first], self.start, width, width)
         cells, _ = read_table(origin, self.layout)
         self.cells = cells.astype(np.result_type(cells, float), copy=False)
         self.warnings += cut_number_warnings(origin)
@@ -143,9 +138,19 @@ class _Lines:
             )
         return np.asarray(cells.real, np.int64)
 
+    def assembled(
+        self, format: str, shape: tuple[int, int], entries: assembly.Entries, symmetry: str | None = None
+    ) -> tuple[Any, Header]:
+        rows, columns, values = entries
+        assembly.require_room(self.origin, shape, values.size, values.dtype)
+        index = assembly.index_dtype(*shape, 2 * values.size)
+        entries = rows.astype(index), columns.astype(index), values
+        matrix = assembly.from_entries(self.origin, shape, entries, symmetry, self.warnings)
+        return matrix, Header(self.origin.name, format, shape, matrix.dtype, None, matrix.nnz, symmetry)
+
 
 def _is_heading(cells: list[str]) -> bool:
-    """Words, and so no entry with one mistake in it."""
+    """Whether the cells are words, and so not an entry with one mistake in it."""
     return not any(map(is_number, cells)) or sum(map(is_label, cells)) > 1
 
 
@@ -166,17 +171,3 @@ def _shape(origin: Origin, places: Array, sizes: list[int]) -> tuple[int, int]:
             f"{shape_text((rows, columns))}. The file is cut short, or that line is wrong."
         )
     return sizes[0], sizes[1]
-
-
-def _assembled(
-    origin: Origin,
-    shape: tuple[int, int],
-    entries: tuple[Array, Array, Array],
-    symmetry: str | None,
-    warnings: list[str],
-) -> Any:
-    rows, columns, values = entries
-    assembly.require_room(origin, shape, values.size, values.dtype)
-    index = assembly.index_dtype(*shape, 2 * values.size)
-    entries = rows.astype(index), columns.astype(index), values
-    return assembly.from_entries(origin, shape, entries, symmetry, warnings)

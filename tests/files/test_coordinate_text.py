@@ -114,6 +114,8 @@ def test_an_abaqus_mass_that_lacks_rows_is_fitted_to_the_stiffness(tmp_path):
         ("triplets", "1 nan 2\n", "line 1: column 2 holds 'nan'"),
         ("triplets", "1 1 2\n2 2\n", "line 2"),
         ("triplets", "2,2,\n1,1,3\n", "line 1"),
+        ("triplets", '""\n2\t\t3\n', "line 2: .* is not `row column value`"),
+        ("triplets", '1,1,2\n""\n2,2,3\n', "line 2: .* has 0 cells"),
         ("triplets", "x 1 2\n2 2 3\n", "line 1"),
         ("triplets", "2 2 3\n1 1 2 0\n", "cut short"),
         ("triplets", ABAQUS, "line 1: .* is not `row column value`"),

@@ -9,9 +9,10 @@ import numpy as np
 
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files.arrays import Array, as_double, dense_on_host
-from cusolve_cli.files.delimited.cells import is_grouped, is_number, is_whole, split_cells
-from cusolve_cli.files.delimited.layout import Layout, Sample, find_layout, sample_lines
+from cusolve_cli.files.delimited import syntax
+from cusolve_cli.files.delimited.layout import NO_NUMBERS, Layout, Row, find_layout, sample_rows
 from cusolve_cli.files.delimited.rows import Numbers, read_table, read_triangle
+from cusolve_cli.files.delimited.syntax import TAB_RUNS, counts_from, is_grouped, is_label, is_whole, trimmed
 from cusolve_cli.files.formats import suffix_of, without_compression
 from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
 from cusolve_cli.files.text import cut_number_warnings, head_text, numbered_lines, text_blocks
@@ -19,11 +20,16 @@ from cusolve_cli.sources import ArraySource, Header, Source
 
 _OCTAVE_TABLES = re.compile(r"(?:float |bool )?(?:complex )?(?:matrix|scalar)")
 _SUMMARY_ROW = re.compile(r"\W*(?:grand |sub)?(?:totals?|summ?e?|mean|average|all|gesamt)\b", re.I)
+_EXCEL_SEP = re.compile(r'"?sep=."?', re.I)
+_PAIR = re.compile(r"\s*-?\d+,\d+(?:[eE][+-]?\d+)?\s*")
+# Signs that such a pair is one number: an exponent, many decimals, a leading zero, or a minus before a zero.
+_FRACTION = re.compile(r"[eE]|,\d{5}|,0\d|-0,")
 _PRINTOUTS = {
     r"^%?Mat Object:(?:.*\n)+?(?:row 0:|zzz = )": "PETSc's text. Save it as Matrix Market, with the viewer "
     "ascii:A.mtx:ascii_matrixmarket",
     r"^ *\[(?:,1|1,)\] ": "a matrix as R prints it, with few digits. Save it with write.csv",
 }
+_FEWEST_ROWS = 3
 _MOST_DOFS = 32
 _LISTED_LINES = 8
 _COMPARED_PLACES = 1000
@@ -32,20 +38,22 @@ _EMPTY_COMMENT = "# empty, of shape"
 
 
 def read(origin: Origin, reading: Reading) -> Source:
-    """Text has no header, so all of it is read here."""
-    sample = sample_lines(origin)
+    """Read all of it at once, since a table has no header that gives its shape."""
+    delimiter, sample = sample_rows(origin)
     if not sample:
-        return _source(origin, _empty_array(origin), [])
-    _refuse_octave_structures(origin)
-    _refuse_printed_sparse(origin, sample)
+        declared = re.fullmatch(rf"{_EMPTY_COMMENT}((?: \d{{1,9}}){{1,2}})\s*", head_text(origin))
+        if not declared or 0 not in (shape := tuple(map(int, declared[1].split()))):
+            raise origin.invalid(NO_NUMBERS)
+        return _source(origin, np.empty(shape), [])
+    _refuse_lookalikes(origin, sample)
     try:
-        layout = find_layout(origin, sample)
-        values, table = read_table(origin, layout)
+        layout = find_layout(origin, delimiter, sample)
+        values, numbers = read_table(origin, layout)
     except InvalidInputError as error:
         for pattern, what in _PRINTOUTS.items():
             if re.search(pattern, head_text(origin), re.M):
                 raise origin.invalid(f"it is {what}.") from None
-        if (triangle := read_triangle(origin, sample, reading.fill is not None)) is None:
+        if (triangle := read_triangle(origin, delimiter, sample, reading.fill is not None)) is None:
             raise
         values, side, warnings = triangle
         if reading.flag_for(side) != f"--fill {reading.fill}":
@@ -58,8 +66,9 @@ def read(origin: Origin, reading: Reading) -> Source:
             f"{shape_text(values.shape)} matrix below it. Is the file whole?",
             layout.size_line.line,
         )
-    doubts = [*_remarks(layout, table, values, sample), *_doubt_coordinates(origin, layout, values)]
-    return _source(origin, values, layout.warnings + doubts)
+    warnings = [*_skipped(origin, layout, numbers, len(values)), *_doubt_labels(layout, numbers, values)]
+    warnings += [*_doubt_marks(layout, numbers, values), *_doubt_coordinates(origin, layout, values)]
+    return _source(origin, values, warnings)
 
 
 def _source(origin: Origin, values: Array, warnings: list[str]) -> Source:
@@ -71,17 +80,19 @@ def _source(origin: Origin, values: Array, warnings: list[str]) -> Source:
     return source
 
 
-def _empty_array(origin: Origin) -> Array:
-    declared = re.fullmatch(rf"{_EMPTY_COMMENT}((?: \d{{1,9}}){{1,2}})\s*", head_text(origin))
-    shape = tuple(map(int, declared[1].split())) if declared else ()
-    if 0 not in shape:
-        raise origin.invalid("it holds no numbers: every line is blank or a comment.")
-    return np.empty(shape)
-
-
-def _refuse_printed_sparse(origin: Origin, sample: Sample) -> None:
-    """MATLAB and SciPy print `(row, column) value`, whose brackets would pass for a complex number."""
-    entries = [text for _, text in sample if re.match(r"\s*\(\d+, ?\d+\)\s+[^(\s][^(]*$", text)]
+def _refuse_lookalikes(origin: Origin, sample: list[Row]) -> None:
+    """Refuse the text that would read as a table of other numbers than it means."""
+    # Octave's text format keeps names, types and shapes in comments, which would be skipped.
+    if re.search(r"^# name: .*\n# type: ", head_text(origin), re.M):
+        labels = (text for _, text in numbered_lines(origin) if text.startswith(("# type: ", "# ndims: ")))
+        first, *more = itertools.islice(labels, 2)
+        if more or not _OCTAVE_TABLES.fullmatch(first.removeprefix("# type: ").strip()):
+            raise origin.invalid(
+                "it is in Octave's text format, and holds something other than one full matrix. "
+                "Save it with `save -v7`."
+            )
+    # MATLAB and SciPy print `(row, column) value`, whose brackets would pass for a complex number.
+    entries = [row.text for row in sample if re.match(r"\s*\(\d+, ?\d+\)\s+[^(\s][^(]*$", row.text)]
     if 2 * len(entries) > len(sample):
         raise origin.invalid(
             f"lines such as {quoted(entries[0].strip())} are a printed sparse matrix, which may lack digits "
@@ -89,39 +100,90 @@ def _refuse_printed_sparse(origin: Origin, sample: Sample) -> None:
         )
 
 
-def _refuse_octave_structures(origin: Origin) -> None:
-    """Octave's text format keeps names, types and shapes in comments, which would be skipped."""
-    if not re.search(r"^# name: .*\n# type: ", head_text(origin), re.M):
-        return
-    labels = (text for _, text in numbered_lines(origin) if text.startswith(("# type: ", "# ndims: ")))
-    first, *more = itertools.islice(labels, 2)
-    if more or not _OCTAVE_TABLES.fullmatch(first.removeprefix("# type: ").strip()):
-        raise origin.invalid(
-            "it is in Octave's text format, and holds something other than one full matrix. "
-            "Save it with `save -v7`."
-        )
+def _skipped(origin: Origin, layout: Layout, numbers: Numbers, count: int) -> Iterator[str]:
+    """Warn of each line and column that is left out of a matrix of `count` rows."""
+    rows, width = layout.rows, layout.width
+    if layout.size_line:
+        yield f"skipped line {layout.size_line.line}, which gives the size."
+    yield from (row.as_skipped() for row in layout.headings if not _EXCEL_SEP.fullmatch(row.text.strip()))
+    if width == len(trimmed(rows[0].cells)) and all(len(row.cells) > width for row in rows):
+        yield f"skipped column {width + 1}, which is empty."
+    for at in (*range(layout.start), *range(layout.stop, width)):
+        has_labels = any(row.cells[at] for row in rows)
+        what = f"holds row labels such as {quoted(rows[0].cells[at])}" if has_labels else "is empty"
+        yield f"skipped column {at + 1}, which {what}."
+    # In one column, a blank line is all that an empty cell leaves, even at the top.
+    top, (last, _) = rows[0].line if width > 1 else 1, numbers.last
+    blank = itertools.takewhile(lambda line: line < last, _blank_lines(origin, top))
+    if last - top >= count and (found := list(itertools.islice(blank, _LISTED_LINES + 1))):
+        listed = ", ".join(map(str, found[:_LISTED_LINES])) + " and more" * (len(found) > _LISTED_LINES)
+        yield f"skipped the blank {'line' if len(found) == 1 else 'lines'} {listed}."
 
 
-def _remarks(layout: Layout, table: Numbers, values: Array, sample: Sample) -> Iterator[str]:
-    """The warnings that a table earns once all of it is read."""
-    if blank := list(itertools.islice(_blank_lines(layout, table, len(values)), _LISTED_LINES + 1)):
-        more = " and more" if len(blank) > _LISTED_LINES else ""
-        lines = "line" if len(blank) == 1 else "lines"
-        yield f"skipped the blank {lines} {', '.join(map(str, blank[:_LISTED_LINES]))}{more}."
-    if _SUMMARY_ROW.match(table.last_text):
-        yield f"line {table.last_line} is read as a row, but may be a total. If so, start it with #."
-    if table.grouped:
-        line, cell = table.grouped
+def _blank_lines(origin: Origin, top: int) -> Iterator[int]:
+    for line, block in text_blocks(origin):
+        at = 0
+        for blank in re.finditer(r'\n(?=[ \t,;|"]*\n)', "\n" + block):
+            line, at = line + block.count("\n", at, blank.start()), blank.start()
+            if line >= top:
+                yield line
+
+
+def _doubt_labels(layout: Layout, numbers: Numbers, values: Array) -> Iterator[str]:
+    """Warn of a row or a column that is read as numbers, and may not belong to the matrix."""
+    top, *below = rows = [trimmed(row.cells) for row in layout.rows]
+    first = f"line {layout.rows[0].line} is read as numbers, but may"
+    if below and layout.lacks_header and _may_be_header(top, below):
+        yield f"{first} be a header. If it is, start it with #."
+    rest = values[1:]
+    is_size = layout.width <= 2 and len(rest) > 1 and values[0].tolist() == list(rest.shape[: layout.width])
+    if is_size and all(map(is_whole, filter(None, top))) and np.any(rest != np.round(rest)):
+        yield f"{first} give the size. If so, start it with #."
+    side = [cells[0] for cells in rows]
+    if layout.start == 0 and layout.stop > 1 and len(side) >= _FEWEST_ROWS and all(map(is_whole, side)):
+        lacks_a_name = len(layout.names) == layout.stop - 1 and len(set(side)) == len(side)
+        others_are_whole = all(is_whole(cell) for cells in rows for cell in cells[1 : layout.stop])
+        if lacks_a_name or (counts_from(side, 0) and not others_are_whole):
+            yield "column 1 is read as numbers, but may only label the rows. If so, remove it."
+    if _SUMMARY_ROW.match(numbers.last[1]):
+        yield f"line {numbers.last[0]} is read as a row, but may be a total. If so, start it with #."
+
+
+def _may_be_header(top: list[str], below: list[list[str]]) -> bool:
+    """Whether whole numbers count the columns, or rise, as years do, above others that are never whole."""
+    stands_out = not any(map(is_whole, itertools.chain(*below)))
+    if counts_from(top, 0):
+        return len(top) > 2 or stands_out
+    names = top[1:] if is_label(top[0]) else top
+    if len(names) < 2 or not all(map(is_whole, names)):
+        return False
+    counts = is_label(top[0]) and names[0].isdecimal() and counts_from(names, int(names[0][:9]))
+    return counts or (stands_out and list(map(float, names)) == sorted(set(map(float, names))))
+
+
+def _doubt_marks(layout: Layout, numbers: Numbers, values: Array) -> Iterator[str]:
+    """Warn of tabs, commas and points that may mean something else."""
+    rows, delimiter = layout.rows, layout.delimiter
+    if delimiter == TAB_RUNS and len({len(syntax.split_cells(row.text, "\t")) for row in rows}) == 1:
+        yield "runs of tabs are read as one. If they hold missing values, fill those in."
+    # A spreadsheet saves one column with no semicolon. People type two such lines as a 2×2 matrix.
+    is_pair = delimiter == "," and len(layout.names) <= 1 and all(_PAIR.fullmatch(row.text) for row in rows)
+    if is_pair and (layout.names or len(rows) >= _FEWEST_ROWS or any(_FRACTION.search(r.text) for r in rows)):
+        yield "it is read as two columns. If they are one with decimal commas, write points."
+    cells = [cell for row in rows for cell in row.cells[layout.start : layout.stop]]
+    pointed = [cell for cell in cells if "." in cell]
+    if numbers.grouped:
+        line, cell = numbers.grouped
         yield f"{quoted(cell)} on line {line}, and its like, are read as having thousands separators."
-    elif pointed := _cell_with_doubtful_point(layout, table, sample):
-        yield f"the point in {quoted(pointed)} is read as a decimal point, not as thousands."
-    if row := _cell_that_may_be_a_row(table, values, sample):
+    elif delimiter == ";" and pointed and all(is_grouped(cell, ",") for cell in pointed):
+        # Semicolons go with decimal commas, so there 1.234 may be a thousand and more.
+        yield f"the point in {quoted(pointed[0])} is read as a decimal point, not as thousands."
+    is_vector = delimiter == ";" and numbers.decimal == "," and 1 in values.shape and not layout.headings
+    if is_vector and all("," in cell for row in rows for cell in row.cells if cell):
         yield (
-            f"{quoted(row)} is read as one number with a decimal comma. If semicolons end rows, as in "
+            f"{quoted(cells[0])} is read as one number with a decimal comma. If semicolons end rows, as in "
             "MATLAB, drop them and give each row its own line."
         )
-    if _may_start_with_size(layout, values):
-        yield f"line {layout.first.line} is read as numbers, but may give the size. If so, start it with #."
 
 
 def _doubt_coordinates(origin: Origin, layout: Layout, values: Array) -> Iterator[str]:
@@ -138,9 +200,8 @@ def _doubt_coordinates(origin: Origin, layout: Layout, values: Array) -> Iterato
             "`%%MatrixMarket matrix coordinate real general`, or give --read-as triplets."
         )
     if width == 5 and _may_be_abaqus(places):
-        if len(layout.names) != layout.width and (
-            is_named_mtx or not is_whole(layout.first.cells[layout.stop - 1])
-        ):
+        is_real = not is_whole(layout.rows[0].cells[layout.stop - 1])
+        if len(layout.names) != layout.width and (is_named_mtx or is_real):
             raise origin.invalid(
                 "its lines are `node, dof, node, dof, value`, as Abaqus exports a matrix. "
                 "Give --read-as abaqus. If it is a table of 5 columns, put a line of their names above it."
@@ -170,45 +231,6 @@ def _may_be_abaqus(places: Array) -> bool:
     return bool(2 * np.count_nonzero(keys[:, 0] == keys[:, 1]) > np.unique(keys).size)
 
 
-def _blank_lines(layout: Layout, table: Numbers, rows: int) -> Iterator[int]:
-    # In one column, a blank line is all that an empty cell leaves, even at the top.
-    top = layout.first.line if layout.width > 1 else 1
-    if table.last_line - top < rows:
-        return
-    for line, block in text_blocks(table.origin):
-        at = 0
-        for blank in re.finditer(r'\n(?=[ \t,;|"]*\n)', "\n" + block):
-            line, at = line + block.count("\n", at, blank.start()), blank.start()
-            if line >= table.last_line:
-                return
-            if line >= top:
-                yield line
-
-
-def _cell_with_doubtful_point(layout: Layout, table: Numbers, sample: Sample) -> str | None:
-    """Semicolons go with decimal commas, so there 1.234 may be a thousand and more."""
-    if layout.delimiter != ";" or table.decimal != ".":
-        return None
-    rows = (split_cells(text, ";") for line, text in sample if line >= layout.first.line)
-    pointed = [cell for row in rows for cell in row[layout.start : layout.stop] if "." in cell]
-    return pointed[0] if pointed and all(is_grouped(cell, ",") for cell in pointed) else None
-
-
-def _cell_that_may_be_a_row(table: Numbers, values: Array, sample: Sample) -> str | None:
-    """MATLAB's 1,2;3,4 is also two numbers with decimal commas, on one line or on a line each."""
-    if table.decimal != "," or 1 not in values.shape or not any(";" in text for _, text in sample):
-        return None
-    cells = [cell for _, text in sample for cell in split_cells(text, ";") if cell]
-    return cells[0] if all("," in cell and is_number(cell) for cell in cells) else None
-
-
-def _may_start_with_size(layout: Layout, values: Array) -> bool:
-    rest = values[1:]
-    if layout.width > 2 or len(rest) < 2 or not all(map(is_whole, filter(None, layout.first.cells))):
-        return False
-    return values[0].tolist() == list(rest.shape[: layout.width]) and bool(np.any(rest != np.round(rest)))
-
-
 def write(path: str, array: Any) -> None:
     with open(path, "w", encoding="ascii", newline="") as stream:
         if 0 in array.shape:
@@ -217,18 +239,14 @@ def write(path: str, array: Any) -> None:
 
 
 def write_rows(stream: IO[str], array: Any, delimiter: str) -> None:
-    """A vector is one column."""
+    """Write each row as a line, with the shortest digits that read back the same. A vector is a column."""
     if 0 in array.shape:
         return
     values = as_double(dense_on_host(array), "text")
     values = values.reshape(-1, 1) if values.ndim < 2 else values
-    spell: Any = _complex_text if values.dtype.kind == "c" else repr
+    spell: Any = "{0.real!r}{0.imag:+}j".format if values.dtype.kind == "c" else repr
     for member, index in enumerate(np.ndindex(values.shape[:-2])):
         if member:
             stream.write("\n")
         for row in values[index]:
             stream.write(delimiter.join(map(spell, row.tolist())) + "\n")
-
-
-def _complex_text(value: complex) -> str:
-    return f"{value.real!r}{value.imag:+}j"

@@ -1,4 +1,4 @@
-"""The cells of delimited text: cutting a line into them, and what each one is."""
+"""The syntax of delimited text: comments, how a line is cut into cells, and what each cell is."""
 
 import csv
 import re
@@ -22,14 +22,13 @@ _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[.'’\u00a0\u202f]\d{3})+(?:,\d+)?"),
 }
 _SPREADSHEET_ERROR = r"#(?:N/A|NV|DIV/0!|[A-ZÄÖÜ]{3,7}[!?]|#{2,}(?=[,;\t]))"
-COMMENT_LINE = rf"[^\S\n]*(?:(?!{_SPREADSHEET_ERROR})#|%|//|!|```|\*\*(?= *\n| +[A-Za-z])).*\n"
-EMPTY_ROW = r"[\s,;|]*\n"
-IDLE_LINES = f"{EMPTY_ROW}|{COMMENT_LINE}"
+_COMMENT_LINE = rf"[^\S\n]*(?:(?!{_SPREADSHEET_ERROR})#|%|//|!|```|\*\*(?= *\n| +[A-Za-z])).*\n"
+IDLE_LINES = rf"[\s,;|]*\n|{_COMMENT_LINE}"
 TAB_RUNS = "\t+"
 """The delimiter of a table that is aligned by tabs."""
 # As pandas, R and Julia write them, and Excel in English, German, French, Spanish, Italian and Dutch.
-_TRUTHS = dict.fromkeys(("true", "wahr", "vrai", "verdadero", "vero", "waar"), 1.0)
-_TRUTHS |= dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), 0.0)
+TRUTHS = dict.fromkeys(("true", "wahr", "vrai", "verdadero", "vero", "waar"), 1.0)
+TRUTHS |= dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), 0.0)
 _END_COMMENT = re.compile(rf"(?<=[\d.ij)])\s+(?:(?!{_SPREADSHEET_ERROR})#|//|%\s+[^\W\d]).*")
 _MISSING = re.compile(rf"n/?a|null|none|nil|missing|[-–—?.*]+|{_SPREADSHEET_ERROR}", re.I)
 _LIKE_A_NUMBER = re.compile(r"[-+−–(\[{<>~≈$€£¥'=\s]*[.,]?\d")
@@ -37,7 +36,7 @@ _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}(?:[ T].*)?|\d{4}-(?:
 
 
 def split_cells(line: str, delimiter: str) -> list[str]:
-    """A delimiter of " " stands for any run of spaces and tabs."""
+    """Cut a line into stripped cells. A delimiter of " " stands for any run of spaces and tabs."""
     if any(mark in line for mark in "#/%") and _LIKE_A_NUMBER.match(line):
         line = _END_COMMENT.sub("", line)
     if "(" in line and ";" not in line:
@@ -50,10 +49,8 @@ def split_cells(line: str, delimiter: str) -> list[str]:
         return [cell for cell in split_cells(line, "\t") if cell]
     if '"' in line:
         try:
-            return [
-                cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            ]
-        except csv.Error:
+            return list(map(str.strip, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))))
+        except csv.Error:  # As one cell it is no number, and is refused with its line.
             return [line]
     return line.split() if delimiter == " " else [cell.strip() for cell in line.split(delimiter)]
 
@@ -62,8 +59,8 @@ def parse_cell(cell: str, decimal: str) -> float | complex | None:
     """The cell's value where `decimal` is the decimal mark, or None if it is then no number."""
     if decimal == "." and _PLAIN.fullmatch(cell):
         return float(cell)
-    if is_truth(cell):
-        return _TRUTHS[cell.lower()]
+    if cell.lower() in TRUTHS:
+        return TRUTHS[cell.lower()]
     # Mathematica writes an exponent as *^.
     cell = _JULIA_SINGLE.sub(r"\1e", cell.replace("−", "-").replace("*^", "e"))
     if is_grouped(cell, decimal):
@@ -85,16 +82,8 @@ def is_number(cell: str) -> bool:
     return parse_cell(cell, ".") is not None or parse_cell(cell, ",") is not None
 
 
-def is_truth(cell: str) -> bool:
-    return cell.lower() in _TRUTHS
-
-
 def is_whole(cell: str) -> bool:
     return re.fullmatch(r"[+-]?[0-9]+", cell) is not None
-
-
-def none_is_whole(rows: list[list[str]]) -> bool:
-    return not any(is_whole(cell) for cells in rows for cell in cells)
 
 
 def counts_from(cells: list[str], first: int) -> bool:
@@ -102,7 +91,7 @@ def counts_from(cells: list[str], first: int) -> bool:
 
 
 def is_label(cell: str) -> bool:
-    """A name or a date. A spoilt number (5kg, $3) or a missing one (NA) is none, and must not be skipped."""
+    """Whether it is a name or a date. A spoilt number (5kg, $3) or a missing one (NA) is not."""
     if _DATE_OR_TIME.fullmatch(cell):
         return True
     return bool(cell) and not (_LIKE_A_NUMBER.match(cell) or is_missing(cell) or is_number(cell))
@@ -124,7 +113,7 @@ def _parse_complex(cell: str) -> complex | None:
 
 
 def trimmed(cells: list[str]) -> list[str]:
-    """Without the empty cells that trailing delimiters make."""
+    """The row without the empty cells that trailing delimiters make."""
     end = len(cells)
     while end and not cells[end - 1]:
         end -= 1
