@@ -51,6 +51,14 @@ class UnavailableError(CusolveError, RuntimeError):
     status = "unavailable"
 
 
+class DoesNotFitError(UnavailableError):
+    """No method has the memory for the job."""
+
+    def __init__(self, fact: str, advice: str = "") -> None:
+        super().__init__(f"{fact} {advice}".strip())
+        self.fact, self.advice = fact, advice
+
+
 class InaccurateError(CusolveError, ArithmeticError):
     """A result was computed but failed a check. It is kept in `result`."""
 

@@ -1,38 +1,56 @@
-"""What a method is given and what it gives back. Methods and checks share these, and nothing else."""
+"""The values that pass between the core, a method and a check."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, DType, Host, epsilon, ldexp
+from cusolve_cli.backends.layout import Array, DType, Host, epsilon, ldexp, single_type, transposed
 from cusolve_cli.backends.operand import DenseOperand, Operand
-from cusolve_cli.options import Options
+from cusolve_cli.commands.declaration import Method, Options, Structure, flag_name
+from cusolve_cli.products import Factor
 
 _SVD_UP_TO = 8_000
 
 
 @dataclass(frozen=True)
-class Structure:
-    """What was measured, to rounding, in every member of a stack."""
+class Fault:
+    """What went wrong with one member."""
 
-    lower: bool = False
-    upper: bool = False
-    hermitian: bool = False
-    symmetric: bool = False
-    positive_diagonal: bool = False
-    nearly_hermitian: bool = False
-    """To the digits that a file may hold. It is measured for eigenproblems alone."""
+    message: str
+    status: str = "failed"
+    """`failed` has no result. `inaccurate` has one that is not to be trusted. `imprecise` has one that is
+    `ok` with a warning, unless a later attempt does better."""
+    final: bool = False
+    """It is a fact about the matrix, so no other attempt will do better."""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "nearly_hermitian", self.nearly_hermitian or self.hermitian)
+
+class Saved(NamedTuple):
+    """Saved factors that stand in for A."""
+
+    factors: list[Factor]
+    """Empty if the attempt factors their matrix again, and that is still there."""
+    dtype: DType
+    is_gone: bool
+    """The matrix is gone, so A is only their product."""
+
+
+@dataclass
+class Series:
+    """What a session keeps of the last sparse matrix that `refactor` factored afresh."""
+
+    pattern: Any = None
+    pivots: Any = None
 
 
 @dataclass(frozen=True)
 class Problem:
+    """The input of one attempt."""
+
     options: Options
     dtype: DType
     """The working precision, complex if A or the mass is."""
@@ -41,15 +59,9 @@ class Problem:
     second: Operand | None
     """B, the mass or C."""
     structure: Structure
-    variant: str | None = None
-    """Which form of its method the attempt asks for."""
-    carried: Any = None
-    """What an attempt takes over from outside this input: saved factors, or a sequence's state."""
-    from_factors: bool = False
-    """The input is a saved result of `factor`."""
-    uncertainty: Callable[[Host, Host], Host] | None = None
-    """Set where A is only the product of saved factors. Given scales for its rows and columns, how far an
-    entry of each scaled member may be from that of the matrix that was factored."""
+    method: Method
+    saved: Saved | None = None
+    series: Series | None = None
     value_exponents: Host | None = None
     """Set where the inputs were scaled: each member's eigenvalues are the user's times 2 to this power."""
 
@@ -68,6 +80,14 @@ class Problem:
         return self.second.array
 
     @property
+    def is_wide(self) -> bool:
+        return self.a.shape[1] < self.a.shape[2]
+
+    @property
+    def factor_type(self) -> DType:
+        return single_type(self.dtype) if self.method.mixed else self.dtype
+
+    @property
     def epsilon(self) -> float:
         return epsilon(self.dtype)
 
@@ -75,6 +95,11 @@ class Problem:
     def rounding(self) -> float:
         """The share of a matrix's largest eigenvalue below which another is zero to rounding."""
         return 10 * math.sqrt(max(self.a.shape[1], 10)) * self.epsilon
+
+    @property
+    def solve_limit(self) -> float:
+        """The largest backward error that a solution may have. It has no factor n."""
+        return max(30 * self.epsilon, self.options.tol or 0)
 
     @property
     def wants_vectors(self) -> bool:
@@ -88,17 +113,33 @@ class Problem:
         near = np.full((self.a.shape[0], 1), self.options.near, complex)
         return near if self.value_exponents is None else np.nan_to_num(ldexp(near, self.value_exponents))
 
+    def member(self, index: int) -> "Problem":
+        """One member of the stack."""
+        if self.a.shape[0] == 1:
+            return self
+        a = DenseOperand(self.backend, self.matrix[index : index + 1])
+        second = self.second and DenseOperand(self.backend, self.second_matrix[index : index + 1])
+        exponents = None if self.value_exponents is None else self.value_exponents[[index]]
+        return replace(self, a=a, second=second, value_exponents=exponents)
+
+    def tall_copy(self, rows: Host | None, columns: Host | None) -> Array:
+        """diag(rows)·A·diag(columns), or its adjoint if A is wide, since the routines need m ≥ n."""
+        a, wide = self.matrix, self.is_wide
+        if wide:
+            a, rows, columns = transposed(a), columns, rows
+        return self.backend.copy(a, self.dtype, conjugate=wide, row_scale=rows, column_scale=columns)
+
     def in_given_units(self, value: Any, member: int) -> Any:
         """An eigenvalue, a singular value or an error in one, for a message."""
         if self.value_exponents is None:
             return value
         return ldexp(np.array([value]), -self.value_exponents[member])[0]
 
-    def singular(self, fact: str) -> "Fault":
+    def singular(self, fact: str) -> Fault:
         """For a matrix that is exactly singular."""
         return Fault(f"The matrix is singular: {fact}. {self._singular_advice()}.", final=True)
 
-    def singular_to_rounding(self, rcond: float, final: bool = True) -> "Fault":
+    def singular_to_rounding(self, rcond: float, final: bool = True) -> Fault:
         retry = ", or try --precision double" if self.dtype.char in "fF" else ""
         return Fault(
             f"The matrix is singular to working precision: its equilibrated rcond is {rcond:.1e}, "
@@ -108,13 +149,16 @@ class Problem:
         )
 
     def _singular_advice(self) -> str:
-        if self.options.command == "factor":
-            return "--method qr factors any matrix"
+        options = self.options
+        if options.command.if_singular:
+            return options.command.if_singular
         # The SVD needs the dense form.
         if not isinstance(self.a, DenseOperand) and self.a.shape[1] > _SVD_UP_TO:
             return "Look for unknowns with no support or ground, and for repeated constraints"
-        how = "solve with the matrix itself and" if self.from_factors else "use"
-        return f"For a least-squares answer of minimum norm, {how} --method svd"
+        how = "solve with the matrix itself and" if self.saved else "use"
+        unfit = [flag_name(name) for name in ("tol", "mixed", "unit_diagonal") if options.given(name)]
+        without = f", without {' or '.join(unfit)}" if unfit else ""
+        return f"For a least-squares answer of minimum norm, {how} --method svd{without}"
 
     def phases(self, **devices: str) -> dict[str, Any]:
         """The details that say where each phase of a sparse method ran."""
@@ -122,47 +166,84 @@ class Problem:
         return {"phases": devices | checked}
 
 
-@dataclass
-class Sequence:
-    """What a session keeps of the last sparse matrix that `refactor` factored afresh."""
-
-    pattern: Any = None
-    pivots: Any = None
-
-
 @dataclass(frozen=True)
-class Fault:
-    message: str
-    status: str = "failed"
-    """`failed` has no result. `inaccurate` has one that is not to be trusted. `imprecise` has one that is
-    `ok` with a warning, unless a later attempt does better."""
-    final: bool = False
-    """It is a fact about the matrix, so no other attempt will do better."""
+class Check:
+    """A measured error and its limit."""
+
+    name: str
+    values: Host
+    """One for each member."""
+    limits: Host | float
+    how: str = "exact"
+    """exact, probes or invariants."""
+    cause: str = ""
+    """What to tell the user if it fails, where the check knows better than the method."""
+
+    @property
+    def passed(self) -> Host:
+        """NaN fails."""
+        return np.asarray(self.values <= self.limits)
+
+    def entry(self, value: float, limit: float) -> dict[str, Any]:
+        """As a record lists it, at one member."""
+        return {"name": self.name, "value": value, "limit": limit, "passed": value <= limit, "how": self.how}
 
 
 @dataclass
-class Outcome:
-    arrays: dict[str, Any]
-    """Stacks on the device, vectors as (batch, length) on the host, or sparse matrices."""
+class Findings:
+    """What was found about a result. The first check is the main residual."""
+
+    checks: list[Check] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     """An array has a row or a value for each member. Anything else holds for them all."""
+    warnings: list[tuple[int, str]] = field(default_factory=list)
+    faults: dict[int, Fault] = field(default_factory=dict)
+
+    def __add__(self, later: "Findings") -> "Findings":
+        """A member keeps its first fault."""
+        return Findings(
+            self.checks + later.checks,
+            self.details | later.details,
+            self.warnings + later.warnings,
+            later.faults | self.faults,
+        )
+
+
+@dataclass
+class Answer:
+    """What a check judges. Whoever computed it, it is only arrays and numbers."""
+
+    arrays: dict[str, Any]
+    """Stacks on the device, vectors as (batch, length) on the host, or sparse matrices."""
+    cutoff: Host | None = field(default=None, kw_only=True)
+    """For a least-squares answer, each member's rank cutoff, or 0 where nothing was dropped. Likewise for the
+    directions of a mass."""
+    shift: Host | None = field(default=None, kw_only=True)
+    """For part of a spectrum, where each member was inverted. It spares the check a search for a shift."""
+
+
+class Solver(ABC):
+    """The factors behind a solution. The core hands it what the check found, and it never sees the check."""
+
+    @abstractmethod
+    def refine(self, errors: Host) -> bool:
+        """Improves X in place, given its backward errors. False once there is nothing to gain."""
+
+    @abstractmethod
+    def conclude(self, errors: Host, residual_norms: Host) -> Findings:
+        """How far X can be trusted, and what it took."""
+
+
+@dataclass
+class Outcome(Answer):
+    """What a method returns: an answer, and its own findings."""
+
+    details: dict[str, Any] = field(default_factory=dict)
     faults: dict[int, Fault] = field(default_factory=dict)
     warnings: list[tuple[int, str]] = field(default_factory=list)
     likely_cause: str = ""
     """What to tell the user if a check fails."""
-    refine: Callable[[Host], bool] | None = None
-    """Given the errors that the check found, improves X in place. False once there is nothing to gain."""
-    inverse: Callable[[Array, bool], Array] | None = None
-    """Applies A⁻¹ or A⁻ᴴ, so that the checks can estimate `rcond`."""
-    probe: Callable[[], None] | None = None
-    """Set where `rcond` has seen only what b excites. Solves for a random vector too, and brings `rcond` and
-    the faults up to date."""
-    cutoff: Host | None = None
-    """Set for a least-squares answer: each member's rank cutoff, or 0 where nothing was dropped.
-    Likewise for the directions of a mass."""
-    next_best: Callable[[Array], Host] | None = None
-    """Set for part of a spectrum. Searches afresh with the given vectors deflated, and gives the best value
-    that is left: a singular value, or an eigenvalue's distance from being wanted."""
+    solver: Solver | None = None
 
 
 def faults_where(bad: Host, describe: Callable[[int], Fault]) -> dict[int, Fault]:

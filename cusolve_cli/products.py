@@ -135,18 +135,18 @@ def _largest_in_rows(backend: Backend, factor: Factor, sizes: Host) -> Host:
 
 
 def factors_of(
-    backend: Backend, method: str, arrays: Mapping[str, Any], unit_diagonal: str | None, conjugated: bool
+    backend: Backend, arrays: Mapping[str, Any], unit_diagonal: str | None, conjugated: bool
 ) -> list[Factor]:
-    """`conjugated` says whether an LDL factorization ends in Lᴴ, and not in Lᵀ."""
-    if method == "cholesky" and "L" in arrays:
+    """The arrays' names tell the factorization. `conjugated` says whether LDL ends in Lᴴ, and not in Lᵀ."""
+    if set(arrays) == {"L"}:
         return [Matrix(arrays["L"], form="lower"), Matrix(arrays["L"], True, "lower")]
-    if method == "cholesky":
+    if set(arrays) == {"U"}:
         return [Matrix(arrays["U"], True, "upper"), Matrix(arrays["U"], form="upper")]
     if "col_perm" in arrays:
         return _sparse_lu_factors(backend, arrays, unit_diagonal)
-    if method == "lu":
+    if "U" in arrays or "LU" in arrays:
         return _lu_factors(backend, arrays, unit_diagonal)
-    if method == "ldl":
+    if "D" in arrays:
         lower = Matrix(arrays["L"], form="lower")
         last = (
             Matrix(arrays["L"], True, "lower")
@@ -155,7 +155,7 @@ def factors_of(
         )
         back = Rows(np.argsort(arrays["perm"], axis=1))
         return [back, lower, Matrix(arrays["D"], form="blocks"), last, Rows(arrays["perm"])]
-    if method == "qr":
+    if "R" in arrays:
         size = min(arrays["R"].shape[1:])
         return [
             Matrix(arrays["Q"][:, :, :size], form="orthonormal"),
@@ -163,7 +163,7 @@ def factors_of(
         ]
     d, e = arrays["d"], arrays["e"]
     q = Matrix(arrays["Q"][:, :, : d.shape[1]], form="orthonormal")
-    if method == "tridiagonal":
+    if "Ph" not in arrays:
         return [q, Band(d, e, e), Matrix(arrays["Q"], True, "orthonormal")]
     wide = arrays["Q"].shape[1] < arrays["Ph"].shape[2]
     middle = Band(d, below=e) if wide else Band(d, above=e)

@@ -8,6 +8,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from cusolve_cli.errors import InvalidInputError
+
 
 @dataclass(frozen=True)
 class RawLayout:
@@ -150,3 +152,12 @@ def members_of(stack: Any, start: int, stop: int) -> Any:
 
 def rows_of(array: Any, start: int, stop: int) -> Any:
     return array[start:stop] if array.ndim <= 2 else array[..., start:stop, :]
+
+
+def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The LAPACK type that holds a file's values: integers are double, and float16 is single."""
+    if dtype.kind not in "biufc":
+        raise InvalidInputError(f"Its values are of type {dtype}, which is not numeric.")
+    if dtype.kind == "c":
+        return np.dtype("F" if dtype.itemsize <= 8 else "D")
+    return np.dtype("f" if dtype.kind == "f" and dtype.itemsize <= 4 else "d")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cusolve_cli.backends.grading import is_graded, is_semidefinite
+from cusolve_cli.backends.grading import is_semidefinite
 from cusolve_cli.backends.layout import Host
 from cusolve_cli.problem import Problem
 
@@ -67,4 +67,4 @@ def needs_vectors(problem: Problem) -> bool:
     options = problem.options
     if problem.wants_vectors or options.check == "none":
         return problem.wants_vectors
-    return not problem.structure.hermitian or bool(options.selected_count and is_graded(problem.a).any())
+    return not problem.structure.hermitian or bool(options.selected_count and problem.a.is_graded().any())

@@ -6,6 +6,7 @@ arrays on the host. So the GPU needs only five small kernels, and never waits fo
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,8 @@ Kind = Literal["max", "sum", "squares"]
 Per = Literal["row", "column", "matrix"]
 Scale = Host | complex | None
 """One factor for all, or (batch or 1, length or 1) of them."""
+# Drawing the probes costs as much as a check on the GPU, so small ones are kept.
+_KEPT_ENTRIES = 2**18
 
 
 @dataclass(frozen=True)
@@ -217,3 +220,24 @@ def _as_table(scale: Scale) -> Host | None:
     table = np.asarray(scale)
     table = table.astype("D" if table.dtype.kind == "c" else "d", copy=False)
     return table if table.ndim == 2 else table.reshape(1, 1)
+
+
+def random_block(backend: Arrays, shape: tuple[int, int, int], seed: int) -> Array:
+    """Seeded Gaussian columns in double, the same for each member and on each device. Not to be changed."""
+    batch, rows, columns = shape
+    draw = _gaussian if rows * columns > _KEPT_ENTRIES else _kept_gaussian
+    return backend.broadcast(draw(backend, rows, columns, seed), batch)
+
+
+def null_vector_probe(backend: Arrays, length: int) -> Host:
+    """Ones suit a smooth null vector, and the random part catches one that is orthogonal to them."""
+    return np.asarray(1 + backend.download(random_block(backend, (1, length, 1), seed=7)))
+
+
+def _gaussian(backend: Arrays, rows: int, columns: int, seed: int) -> Array:
+    values = np.random.default_rng(seed).standard_normal((1, columns, rows)).swapaxes(1, 2)
+    values.flags.writeable = False
+    return backend.upload(values)
+
+
+_kept_gaussian = lru_cache(maxsize=8)(_gaussian)

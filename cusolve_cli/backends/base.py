@@ -1,21 +1,24 @@
-"""What a back end provides: LAPACK's routines, on stacks.
+"""What a back end provides: LAPACK's routines on stacks, and four coarse operations.
 
-Each takes column-major stacks and overwrites them as LAPACK does. `info` has one entry for each member.
+A routine takes column-major stacks and overwrites them as LAPACK does. `info` has one entry for each member.
 Pivots and reflector scalars stay on the device, and go back to the routine that uses them.
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from cusolve_cli.backends.arrays import Arrays
-from cusolve_cli.backends.layout import Array, DType, Host
+from cusolve_cli.backends.arrays import Arrays, Kind, Per, Scale, null_vector_probe
+from cusolve_cli.backends.layout import Array, DType, Host, relative, unit_scale
 from cusolve_cli.errors import UnavailableError
 
-BATCHED_JACOBI_UP_TO = 32
-"""The largest order that cuSOLVER's batched Jacobi routines take."""
+_RCOND_STEPS = 4
+# An estimate of rcond is seldom off by more than 3. It is refined only within this factor of the limit.
+_NEAR_SINGULAR = 100
 
 
 class TooLargeError(UnavailableError):
@@ -43,7 +46,32 @@ class Triplets:
     info: Host
 
 
+class Measurable(Protocol):
+    """What the coarse operations need of an `Operand`, dense or sparse."""
+
+    shape: tuple[int, int, int]
+
+    @property
+    def row_peaks(self) -> Host: ...
+
+    def magnitudes(
+        self, kind: Kind, per: Per, row_scale: Scale = None, column_scale: Scale = None
+    ) -> Host: ...
+
+
+class Residual(NamedTuple):
+    """x, b and r = b − A·x, each with its columns multiplied by `scale`."""
+
+    x: Array
+    b: Array
+    r: Array
+    scale: Host | float
+
+
 class Backend(Arrays):
+    """`scan`, `equilibrate`, `backward_error` and `rcond` are made of many small steps, each of which returns
+    to the host. A back end may override any of them with one fused kernel."""
+
     @property
     def is_gpu(self) -> bool:
         return self.name != "cpu"
@@ -57,6 +85,60 @@ class Backend(Arrays):
 
     @abstractmethod
     def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def sparse_operand(self, matrix: Any, pattern: Any) -> Any:
+        """This device's `SparseOperand`. It is built on demand, since it loads SciPy."""
+
+    @abstractmethod
+    def recurrence(self, a: Any, weights: Host, r: Array, rho: float) -> Any:
+        """This device's `Recurrence`."""
+
+    def prepare_sparse(self) -> None:
+        """Compile what sparse operands need, which their first use would otherwise do."""
+
+    def scan(self, a: Array, weights: Host, tolerance: float) -> tuple[Host, ...]:
+        """The four flags of `triangles`, and whether a Hermitian member's diagonal is positive."""
+        lower, upper, hermitian, symmetric = self.triangles(a, weights, tolerance).T
+        positive = (self.diagonal(a).real > 0).all(axis=1) if hermitian.any() else hermitian
+        return lower, upper, hermitian, symmetric, np.asarray(positive)
+
+    def equilibrate(self, a: Measurable) -> tuple[Host, Host]:
+        """Powers of two that bring the peak of each row, and then of each column, into [½, 1)."""
+        rows = unit_scale(a.row_peaks)
+        return rows, unit_scale(a.magnitudes("max", "column", rows))
+
+    def backward_error(self, a: Measurable, found: Residual, rows: Host, columns: Host) -> Host:
+        """‖r‖∞ / (‖A‖∞‖x‖∞ + ‖b‖∞) of the scaled system, for the worst column."""
+        norm = a.magnitudes("sum", "row", rows, columns).max(axis=1, keepdims=True)
+        size = norm * self.magnitudes(found.x, "max", "column", 1 / columns)
+        size += self.magnitudes(found.b, "max", "column", rows)
+        return np.asarray(relative(self.magnitudes(found.r, "max", "column", rows), size).max(axis=1))
+
+    def rcond(
+        self, a: Measurable, inverse: Callable[[Array, bool], Array], rows: Host, columns: Host, floor: float
+    ) -> Host:
+        """1 / (‖M‖₁‖M⁻¹‖₁) of M = diag(rows)·A·diag(columns), by Hager's ascent."""
+        batch, n, _ = a.shape
+        norm = a.magnitudes("sum", "column", rows, columns).max(axis=1)
+
+        def solve(x: Host, adjoint: bool) -> Host:
+            first, last = (columns, rows) if adjoint else (rows, columns)
+            room = 2.0**-64 if last.max() > 2.0**900 else 1.0  # For the answer to grow.
+            y = self.download(inverse(self.upload(x * (room / first)[:, :, None]), adjoint))
+            return np.asarray(y / (last * room)[:, :, None])
+
+        # One column is three times faster than two on the GPU.
+        start = null_vector_probe(self, n)
+        y = solve(np.broadcast_to(start / np.abs(start).sum(), (batch, n, 1)), False)
+        estimate = np.abs(y).sum(axis=1).max(axis=1)
+        for _ in range(_RCOND_STEPS):
+            steepest = np.abs(solve(np.where(y == 0, 1, np.sign(y)), True)).argmax(axis=1)
+            y = solve((np.arange(n)[:, None] == steepest[:, None, :]).astype(float), False)
+            previous, estimate = estimate, np.maximum(estimate, np.abs(y).sum(axis=1).max(axis=1))
+            if not ((estimate > previous) & (norm * estimate * floor * _NEAR_SINGULAR > 1)).any():
+                break
+        return np.asarray(np.where(estimate > 0, np.minimum(1 / (norm * estimate), 1), 0))
 
     @abstractmethod
     def trsm(

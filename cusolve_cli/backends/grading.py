@@ -1,10 +1,10 @@
-"""How unevenly a matrix is scaled, and the scalings that undo it."""
+"""The scalings that undo a matrix's uneven rows, and whether it is semidefinite on them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Host, epsilon
+from cusolve_cli.backends.layout import Host
 from cusolve_cli.backends.operand import DenseOperand, Operand
 
 SAVED_DIGITS = 1e-5
@@ -18,27 +18,11 @@ class Sizes(NamedTuple):
     columns: Host
 
 
-def spread(a: Operand, columns_too: bool = False) -> Host:
-    """About how many times the largest row of each member exceeds the smallest that is not zero."""
-    peaks, peak = a.row_peaks, a.peak[:, None]
-    if columns_too:
-        peaks = np.hstack([peaks, a.magnitudes("max", "column")])
-    else:
-        # In D·M·D a row's peak shows only one of its two factors, and the diagonal shows both.
-        peaks = np.maximum(np.abs(a.diagonal), peaks * (peaks / peak))
-    return np.asarray(np.where(peaks > 0, peak / peaks, 1).max(axis=1, initial=1))
-
-
-def is_graded(a: Operand, hermitian: bool = True) -> Host:
-    """Whether an error of ε·‖A‖ could cost the smallest rows a fifth of their digits."""
-    return np.asarray(spread(a, not hermitian) > epsilon(a.dtype) ** -0.2)
-
-
 def sizes_of(a: Operand | None, shape: tuple[int, int], hermitian: bool) -> Sizes:
     """Of a square operand, or of the identity for None. An empty row counts as the smallest of the others."""
     if a is None:
         return Sizes(np.ones(shape), np.ones(shape))
-    graded = is_graded(a, hermitian)[:, None]
+    graded = a.is_graded(hermitian)[:, None]
     scales, norms = [np.broadcast_to(np.sqrt(a.scale), shape)] * 2, a.scaled_norm
     if graded.any():
         used = a.row_peaks > 0, a.magnitudes("max", "column") > 0

@@ -103,3 +103,8 @@ def unit_scale(sizes: Host) -> Host:
     sizes = np.asarray(sizes, np.float64)
     scales = _SCALE_BY_EXPONENT.take(sizes.view(np.int64) >> 52, mode="wrap")
     return np.asarray(scales if sizes.all() else np.where(sizes == 0, 1.0, scales))
+
+
+def relative(error: Host, size: Host) -> Host:
+    """error / size, where no error in nothing is 0, and an infinite size hides nothing."""
+    return np.asarray(np.where(np.isfinite(size), np.where(error == 0, 0, error / size), np.nan))

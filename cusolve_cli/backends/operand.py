@@ -3,19 +3,25 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
-from cusolve_cli.backends.arrays import Kind, Per, Scale
-from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, DType, Host, double_type, unit_scale
+from cusolve_cli.backends.arrays import Kind, Per, Scale, random_block
+from cusolve_cli.backends.base import Backend, Residual
+from cusolve_cli.backends.layout import (
+    Array,
+    DType,
+    Host,
+    double_type,
+    epsilon,
+    is_column_major,
+    transposed,
+    unit_scale,
+)
 
 # A sum of n terms drifts by about √n roundings. Summing in runs keeps that well below any limit.
 _RUN = 512
-# Drawing the probes costs as much as a check on the GPU, so small ones are kept.
-_KEPT_ENTRIES = 2**18
 _LONGEST = 2.0**1020
 _POWER_STEPS = 3
 _BALANCING_STEPS = 12
@@ -69,9 +75,30 @@ class Operand(ABC):
 
     @cached_property
     def equilibration(self) -> tuple[Host, Host]:
-        """Powers of two that bring the peak of each row, and then of each column, into [½, 1)."""
-        rows = unit_scale(self.row_peaks)
-        return rows, unit_scale(self.magnitudes("max", "column", rows))
+        return self.backend.equilibrate(self)
+
+    def spread(self, columns_too: bool = False) -> Host:
+        """About how many times the largest row of each member exceeds the smallest that is not zero."""
+        return self._spread_with_columns if columns_too else self._spread_of_rows
+
+    def is_graded(self, hermitian: bool = True) -> Host:
+        """Whether an error of ε·‖A‖ could cost the smallest rows a fifth of their digits."""
+        return np.asarray(self.spread(not hermitian) > epsilon(self.dtype) ** -0.2)
+
+    @cached_property
+    def _spread_of_rows(self) -> Host:
+        # In D·M·D a row's peak shows only one of its two factors, and the diagonal shows both.
+        peaks = self.row_peaks
+        return self._peak_over(np.maximum(np.abs(self.diagonal), peaks * (peaks / self.peak[:, None])))
+
+    @cached_property
+    def _spread_with_columns(self) -> Host:
+        return np.asarray(
+            np.maximum(*map(self._peak_over, (self.row_peaks, self.magnitudes("max", "column"))))
+        )
+
+    def _peak_over(self, sizes: Host) -> Host:
+        return np.asarray(np.fmax(self.peak / sizes.min(axis=1, where=sizes > 0, initial=np.inf), 1))
 
     @cached_property
     def balanced_scales(self) -> tuple[Host, Host]:
@@ -162,16 +189,6 @@ def residual(a: Operand, x: Array, b: Array) -> Array:
     return backend.copy(ax, into=out, row_scale=-1, add=True)
 
 
-@dataclass(frozen=True)
-class Residual:
-    """x, b and r = b − A·x, each with its columns multiplied by `scale`."""
-
-    x: Array
-    b: Array
-    r: Array
-    scale: Host | float
-
-
 def residual_in_range(a: Operand, x: Array, b: Operand | None) -> Residual:
     """A residual that underflows would pass a wrong x, and one that overflows would fail a right one."""
     assert isinstance(b, DenseOperand)
@@ -222,22 +239,11 @@ def refinement_rate(a: Operand, solve: Callable[[Array], Array], columns: Host |
     return np.asarray(np.where(np.isfinite(sum(growth)), np.sqrt(growth[-1] * growth[-2]), np.inf))
 
 
-def random_block(backend: Backend, shape: tuple[int, int, int], seed: int) -> Array:
-    """Seeded Gaussian columns in double, the same for each member and on each device. Not to be changed."""
-    batch, rows, columns = shape
-    draw = _gaussian if rows * columns > _KEPT_ENTRIES else _kept_gaussian
-    return backend.broadcast(draw(backend, rows, columns, seed), batch)
-
-
-def null_vector_probe(backend: Backend, length: int) -> Host:
-    """Ones suit a smooth null vector, and the random part catches one that is orthogonal to them."""
-    return np.asarray(1 + backend.download(random_block(backend, (1, length, 1), seed=7)))
-
-
-def _gaussian(backend: Backend, rows: int, columns: int, seed: int) -> Array:
-    values = np.random.default_rng(seed).standard_normal((1, columns, rows)).swapaxes(1, 2)
-    values.flags.writeable = False
-    return backend.upload(values)
-
-
-_kept_gaussian = lru_cache(maxsize=8)(_gaussian)
+def hermitian_copy(
+    a: Operand, dtype: DType, rows: Host | None, columns: Host | None = None, part: str | None = None
+) -> Array:
+    """A scaled copy to overwrite. A C-ordered one is conjugated, which is cheaper than a transpose."""
+    assert isinstance(a, DenseOperand)
+    flipped = not is_column_major(a.array)
+    array = transposed(a.array) if flipped else a.array
+    return a.backend.copy(array, dtype, conjugate=flipped, part=part, row_scale=rows, column_scale=columns)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from cusolve_cli.backends.cpu import superlu
+from cusolve_cli.backends import direct
 from cusolve_cli.backends.layout import Array, DType, Host, double_type, epsilon, unit_scale
 from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.backends.sparse import SparseOperand, canonical, scaled
@@ -72,7 +72,7 @@ def sparse_solver(
     assert isinstance(a, SparseOperand)
     mass = b.matrix if isinstance(b, SparseOperand) else sparse.eye_array(a.shape[1])
     matrix = scaled(canonical(a.matrix - shift * mass), *scales)
-    factors = superlu.gstrf(a.backend, matrix, *superlu.ordering_for(matrix))
+    factors = direct.engine(a.backend).factor(matrix)
     if factors is None:
         return lambda x, adjoint: x * np.inf
     return lambda x, adjoint: factors.solve(x[0].astype(matrix.dtype), adjoint)[None]
@@ -155,14 +155,10 @@ class Pencil:
         matrix = canonical(a.matrix * (self._sign * a.scale.item()) - shift * mass)
         weights = unit_scale(np.sqrt(abs(matrix).max(axis=1).toarray().reshape(-1, 1)))
         matrix = scaled(matrix, weights, weights).astype(dtype, copy=False)
-        if counting:
-            factors = superlu.with_diagonal_pivots(a.backend, matrix)
-        else:
-            factors = superlu.gstrf(a.backend, matrix, *superlu.ordering_for(matrix))
+        factors = direct.engine(a.backend).factor(matrix, "diagonal" if counting else "threshold")
         if factors is None:
             return None
-        is_ldl = counting and np.array_equal(factors.perm, factors.col_perm)
-        negatives = int((factors.pivots().real < 0).sum()) if is_ldl else None
+        negatives = factors.negatives() if counting else None
         return Shifted(shift, lambda x: weights * factors.solve(weights * x), negatives)
 
     def _dense_factors(self, shift: complex, counting: bool, dtype: DType) -> Shifted | None:

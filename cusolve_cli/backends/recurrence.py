@@ -68,11 +68,3 @@ def threads_for_iterating(a: Operand) -> AbstractContextManager[Any]:
 
 def _reals(vector: Array) -> Host:
     return np.asarray(vector[0, :, 0].view(float))
-
-
-def start_recurrence(a: Operand, weights: Host, r: Array, rho: float) -> Recurrence:
-    if a.backend.is_gpu:
-        from cusolve_cli.backends.gpu.recurrence import GpuRecurrence
-
-        return GpuRecurrence(a, weights, r, rho)
-    return CpuRecurrence(a, weights, r, rho)

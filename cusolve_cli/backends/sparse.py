@@ -1,7 +1,6 @@
 """A sparse input as methods and checks see it. It is always a stack of one, and the host keeps a copy."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from abc import abstractmethod
 from functools import cached_property
 from typing import Any
 
@@ -57,29 +56,6 @@ class Pattern:
         return self.transposed[0].matches(self.filled(self.columns))
 
 
-@dataclass(frozen=True)
-class Elimination:
-    """A[perm][:, col_perm] = L·U, with the unit diagonal where `mode` says."""
-
-    lower: Csr
-    upper: Csr
-    perm: Host
-    col_perm: Host
-    mode: str
-
-
-class Refactorer(ABC):
-    """Factors the matrices of one pattern, with pivots that were chosen once."""
-
-    @abstractmethod
-    def refactor(self, a: "SparseOperand") -> bool:
-        """False if a pivot is exactly zero."""
-
-    @abstractmethod
-    def solve(self, b: Array) -> Array:
-        """With the matrix last factored. b is column-major and in double, and may be overwritten."""
-
-
 class SparseOperand(Operand):
     def __init__(self, backend: Backend, matrix: Csr, pattern: Pattern) -> None:
         self.backend = backend
@@ -114,23 +90,9 @@ class SparseOperand(Operand):
         return np.asarray(self.matrix.diagonal()[None])
 
 
-def prepare_device(backend: Backend) -> None:
-    """Compile what sparse operands need there, which their first use would otherwise do."""
-    if backend.is_gpu:
-        from cusolve_cli.backends.gpu.kernels import kernels
-
-        kernels("sparse", backend.name)
-
-
 def sparse_operand(backend: Backend, matrix: Csr, pattern: Pattern | None = None) -> SparseOperand:
-    pattern = pattern or Pattern(matrix)
-    if backend.is_gpu:
-        from cusolve_cli.backends.gpu.sparse import GpuSparse
-
-        return GpuSparse(backend, matrix, pattern)
-    from cusolve_cli.backends.cpu.sparse import CpuSparse
-
-    return CpuSparse(backend, matrix, pattern)
+    operand: SparseOperand = backend.sparse_operand(matrix, pattern or Pattern(matrix))
+    return operand
 
 
 def canonical(matrix: Any) -> Csr:

@@ -15,10 +15,11 @@ from cusolve_cli.backends import discovery
 from cusolve_cli.bench.display import CaseRecord
 from cusolve_cli.bench.settings import Operation, Settings, Shape
 from cusolve_cli.bench.timing import Sample, SeededSource, Timer, TooSlowError, kind_for, load_input, work_of
+from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Session
 from cusolve_cli.errors import EXIT_CODES, CusolveError, UnavailableError, UsageError
 from cusolve_cli.memory import system_text, usable_cores
-from cusolve_cli.options import Options
 from cusolve_cli.report.record import SCHEMA, json_value
 from cusolve_cli.sources import Source
 from cusolve_cli.version import VERSION
@@ -118,7 +119,7 @@ class Run:
             record.update(status="invalid" if asked else "skipped", error=reason)
             return
         method = operation.method_on(device.partition(":")[0], self.devices != ["cpu"])
-        options = Options(operation.command, method, device, case.precision)
+        options = Options(COMMANDS[operation.command], method, device=device, precision=case.precision)
         try:
             record.update(self._figures(case, timer.samples(operation, source, options, cases_left)))
         except TooSlowError as error:

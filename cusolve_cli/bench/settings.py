@@ -4,9 +4,10 @@ import math
 import re
 from dataclasses import dataclass
 
-from cusolve_cli.catalog import ALIASES, BOTH, Method, method_named, methods_of
+from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands.declaration import BOTH, Method, default_device
+from cusolve_cli.commands.flags import LAPACK_NAMES, PRECISION
 from cusolve_cli.errors import UsageError
-from cusolve_cli.options import PRECISIONS, default_device
 
 Shape = tuple[int, ...]
 
@@ -28,7 +29,7 @@ class Operation:
 
     @property
     def declared(self) -> Method | None:
-        return None if self.method == "auto" else method_named(self.command, self.method)
+        return next((one for one in COMMANDS[self.command].methods if one.name == self.method), None)
 
     @property
     def devices(self) -> tuple[str, ...]:
@@ -49,7 +50,7 @@ class Operation:
     def why_unfit(self, shape: Shape, precision: str) -> str | None:
         if self.needs_square and shape[-2] != shape[-1]:
             return f"{self.name} needs a square matrix."
-        takes_mixed = self.command == "solve" and (not self.declared or "mixed" in self.declared.options)
+        takes_mixed = self.command == "solve" and (not self.declared or "mixed" in self.declared.flags)
         if precision == "mixed" and not (takes_mixed and shape[-2] == shape[-1]):
             return "Mixed precision is for a square solve by cholesky, lu or ldl."
         return None
@@ -120,12 +121,12 @@ def _operation(text: str) -> Operation:
             f"{text!r} is not an operation. Choose from: {', '.join(OPERATIONS)}. "
             "For a file of your own, use --input."
         )
-    method = ALIASES.get(method, method) if colon else "auto"
+    method = LAPACK_NAMES.get(method, method) if colon else "auto"
     if name in FACTORIZATIONS:
         command, usual, others = "factor", name, []
     else:
         # The rest need a selection or a sequence of matrices, which bench does not have.
-        whole = [one.name for one in methods_of(name) if not one.partial and one.name != "refactor"]
+        whole = [one.name for one in COMMANDS[name].methods if not (one.partial or one.sparse)]
         command, usual, others = name, "auto", whole
     if method in ("auto", usual):
         return Operation(name, command, usual)
@@ -144,9 +145,9 @@ def _shape(size: str, batch: int | None) -> Shape:
 
 
 def _precision(name: str) -> str:
-    if name not in PRECISIONS:
-        raise UsageError(f"--precision holds {name!r}. Choose from: {', '.join(PRECISIONS)}.")
-    return PRECISIONS[name]
+    if not PRECISION.allows(precision := PRECISION.aliases.get(name, name)):
+        raise UsageError(f"--precision holds {name!r}. {PRECISION.advice}.")
+    return precision
 
 
 def _device(name: str) -> str:

@@ -10,10 +10,11 @@ import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.bench.settings import DEFAULT_REPEAT, Operation, Shape
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Inputs, Session, compute, preview
 from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
 from cusolve_cli.memory import format_bytes, host_free_bytes
-from cusolve_cli.options import Options
+from cusolve_cli.problem import Series
 from cusolve_cli.report.record import Record
 from cusolve_cli.report.text import seconds_text
 from cusolve_cli.sources import ArraySource, DeviceArray, Header, Source
@@ -150,7 +151,7 @@ class Timer:
         return self._deadline - time.perf_counter()
 
     def _call(self, source: Source, options: Options) -> Sample:
-        self._session.carried.clear()  # Or a sparse solve would reuse the last sample's factors.
+        self._session.series = Series()  # Or a sparse solve would reuse the last sample's factors.
         started = time.perf_counter()
         computed = compute(Inputs(source), options, self._session)
         finished = time.perf_counter()

@@ -1,43 +1,42 @@
 """Checks of a whole spectrum of eigenvalues, with or without its vectors."""
 
-import math
-
 import numpy as np
 
 from cusolve_cli import wanted
-from cusolve_cli.backends.grading import is_graded
-from cusolve_cli.backends.layout import Array, Host, double_type, transposed
-from cusolve_cli.checks.accuracy import judge_mass, judge_pairs, lost_to_scaling
+from cusolve_cli.backends.layout import Array, Host, double_type, relative, transposed
+from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.checks.measure import (
-    Check,
-    Findings,
     distance,
     invariant,
+    lost_to_scaling,
     orthogonality,
-    relative,
     usual_limit,
     value_bound,
 )
-from cusolve_cli.checks.pairs import Pairs
+from cusolve_cli.checks.pairs import Pairs, judge_mass, judge_pairs, mass_orthogonality
 from cusolve_cli.checks.sensitivity import judge_sensitivity
-from cusolve_cli.problem import Outcome, Problem
+from cusolve_cli.problem import Answer, Check, Findings, Problem
 from cusolve_cli.products import Band, Factor, Input, Matrix
 
-_LOOSEST_ORTHOGONALITY = 1e-3
 # Where a basis is nearly dependent, the residual that dropping leaves is within this many times √cutoff.
 _DROPPED_RESIDUAL = 30
 
 
-def check_eig(problem: Problem, outcome: Outcome) -> Findings:
-    w, v = outcome.arrays["W"], outcome.arrays.get("V")
+def check_eig(problem: Problem, answer: Answer) -> Findings:
+    w, v = answer.arrays["W"], answer.arrays.get("V")
+    is_whole = w.shape[1] == problem.a.shape[1] and isinstance(problem.a, DenseOperand)
+    if not is_whole and answer.cutoff is None:
+        from cusolve_cli.checks.partial import check_partial  # It loads SciPy.
+
+        return check_partial(problem, answer)
     w, limit = w.astype(double_type(w.dtype)), usual_limit(problem)
     if problem.second is None and w.dtype.kind != "c":
         return _check_hermitian(problem, w, v)
     if v is None:
         return Findings(_invariants(problem, w))
     pairs = Pairs(problem, w, v)
-    if outcome.cutoff is not None and outcome.cutoff.any():
-        return _check_on_the_range_of_the_mass(pairs, outcome.cutoff)
+    if answer.cutoff is not None and answer.cutoff.any():
+        return _check_on_the_range_of_the_mass(pairs, answer.cutoff)
     found = Findings([Check("pair residual", pairs.residuals.max(axis=1), limit)])
     if pairs.are_real:
         found.checks.append(mass_orthogonality(pairs, limit))
@@ -58,7 +57,7 @@ def _check_hermitian(problem: Problem, w: Host, v: Array) -> Findings:
         error, how = distance(problem, [Input(a), Matrix(v)], [Matrix(v), Band(w)], a.shape[1:], a.scale)
         residuals = relative(error, a.scaled_norm)
         found = Findings([Check("eigen-residual", residuals, limit, how), orthogonality(problem, "V", v)])
-        if problem.options.selected_count and is_graded(a).any():
+        if problem.options.selected_count and a.is_graded().any():
             return found + judge_pairs(Pairs(problem, w, v), limit)
     largest = (
         np.maximum(np.abs(w[:, 0]), np.abs(w[:, -1])) if not problem.options.no_sort else np.abs(w).max(1)
@@ -104,22 +103,6 @@ def _check_on_the_range_of_the_mass(pairs: Pairs, cutoff: Host) -> Findings:
         )
         found.warnings.append((member, message))
     return found + Findings(faults=judge_mass(pairs).faults)
-
-
-def mass_orthogonality(pairs: Pairs, limit: Host | float) -> Check:
-    """‖VᴴBV − I‖_F / √n over the finite values. For type 3 it is ‖VVᴴ − B‖_F / ‖B‖_F."""
-    problem, b, v = pairs.problem, pairs.problem.second, pairs.v
-    assert b is not None
-    if problem.options.type == 3:
-        error, how = distance(problem, [Matrix(v), Matrix(v, True)], [Input(b)], b.shape[1:], b.scale)
-        return Check("B-orthogonality of V", relative(error, b.scaled_norm), limit, how)
-    finite, count = Band((~np.isinf(pairs.w)).astype(float)), v.shape[2]
-    products: list[Factor] = [finite, Matrix(v, True), Input(b), Matrix(v), finite]
-    error, how = distance(problem, products, [finite], (count, count))
-    # Rounding in vᴴBv grows with the vectors' length against their mass.
-    growth = np.maximum(pairs.mass_growth.max(axis=1), 1)
-    limits = np.fmin(limit * growth, np.maximum(_LOOSEST_ORTHOGONALITY, limit))
-    return Check("B-orthogonality of V", error / math.sqrt(count), limits, how)
 
 
 def _invariants(problem: Problem, w: Host) -> list[Check]:

@@ -4,29 +4,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array
-from cusolve_cli.checks.measure import (
-    Check,
-    distance,
-    invariant,
-    orthogonality,
-    reconstruction,
-    relative,
-    usual_limit,
-)
-from cusolve_cli.problem import Problem
+from cusolve_cli.backends.layout import Array, relative
+from cusolve_cli.checks.measure import distance, invariant, orthogonality, reconstruction, usual_limit
+from cusolve_cli.problem import Answer, Check, Findings, Problem
 from cusolve_cli.products import Band, Factor, Input, Matrix, factors_of
 
 
-def check_factors(method: str, problem: Problem, arrays: Mapping[str, Array]) -> list[Check]:
+def check_factors(problem: Problem, answer: Answer) -> Findings:
+    arrays, conjugated = answer.arrays, not problem.structure.symmetric
     if "QhC" in arrays and "Q" not in arrays:
-        return _qr_without_q(problem, arrays) if method == "qr" else _tridiagonal_without_q(problem, arrays)
-    conjugated = not problem.structure.symmetric
-    checks = [
-        reconstruction(
-            problem, factors_of(problem.backend, method, arrays, problem.options.unit_diagonal, conjugated)
-        )
-    ]
+        return Findings((_qr_without_q if "R" in arrays else _tridiagonal_without_q)(problem, arrays))
+    factors = factors_of(problem.backend, arrays, problem.options.unit_diagonal, conjugated)
+    checks = [reconstruction(problem, factors)]
     if "Q" in arrays:
         checks.append(orthogonality(problem, "Q", arrays["Q"]))
     if "Ph" in arrays:
@@ -38,7 +27,7 @@ def check_factors(method: str, problem: Problem, arrays: Mapping[str, Array]) ->
             problem, [Matrix(arrays["Q"], True), Input(c)], [Matrix(product)], product.shape[1:], c.scale
         )
         checks.append(Check("QhC", relative(error, c.scaled_norm), usual_limit(problem), how))
-    return checks
+    return Findings(checks)
 
 
 def _identity(

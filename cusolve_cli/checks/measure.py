@@ -1,62 +1,22 @@
-"""A check, its usual limit, and the distance between two products of matrices."""
+"""What the checks share: their limits, the distance between two products of matrices, and error bounds."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host, is_moderate
-from cusolve_cli.backends.operand import random_block
-from cusolve_cli.problem import Fault, Problem
+from cusolve_cli.backends.arrays import random_block
+from cusolve_cli.backends.layout import Array, Host, is_moderate, relative
+from cusolve_cli.problem import Check, Problem
 from cusolve_cli.products import Factor, Input, Matrix, multiply
 
 PROBES = 8
 PARTIAL_LIMIT = 1000
 """In units of ε, for part of a spectrum."""
+# As a power of ε: a value has lost too much if fewer than this share of its digits is left.
+DIGITS_LEFT = 0.4
 _EXACT_UP_TO = 2**25
 _BLOCK_BYTES = 256 << 20
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    values: Host
-    """One for each member."""
-    limits: Host | float
-    how: str = "exact"
-    """exact, probes or invariants."""
-    cause: str = ""
-    """What to tell the user if it fails, where the check knows better than the method."""
-
-    @property
-    def passed(self) -> Host:
-        """NaN fails."""
-        return np.asarray(self.values <= self.limits)
-
-    def entry(self, value: float, limit: float) -> dict[str, Any]:
-        """As a record lists it, at one member."""
-        return {"name": self.name, "value": value, "limit": limit, "passed": value <= limit, "how": self.how}
-
-
-@dataclass
-class Findings:
-    """What the checks found. The first check is the main residual."""
-
-    checks: list[Check] = field(default_factory=list)
-    details: dict[str, Any] = field(default_factory=dict)
-    warnings: list[tuple[int, str]] = field(default_factory=list)
-    faults: dict[int, Fault] = field(default_factory=dict)
-
-    def __add__(self, later: "Findings") -> "Findings":
-        """A member keeps its first fault."""
-        return Findings(
-            self.checks + later.checks,
-            self.details | later.details,
-            self.warnings + later.warnings,
-            later.faults | self.faults,
-        )
 
 
 def value_bound(problem: Problem, largest: Host, residuals: Host | None) -> Host:
@@ -77,11 +37,6 @@ def usual_limit(problem: Problem) -> float:
     """30·max(m, n, 10)·ε, but never above 1e-3. A looser --tol moves it."""
     limit = min(30 * max(*problem.a.shape[1:], 10) * problem.epsilon, 1e-3)
     return max(limit, 10 * (problem.options.tol or 0))
-
-
-def relative(error: Host, size: Host) -> Host:
-    """error / size, where no error in nothing is 0, and an infinite size hides nothing."""
-    return np.asarray(np.where(np.isfinite(size), np.where(error == 0, 0, error / size), np.nan))
 
 
 def column_blocks(batch: int, rows: int, columns: int) -> Iterator[slice]:
@@ -149,3 +104,28 @@ def orthogonality(problem: Problem, name: str, q: Array, rows: bool = False) -> 
 
 def invariant(problem: Problem, name: str, found: Host, expected: Host, size: Host) -> Check:
     return Check(name, relative(np.abs(found - expected), size), usual_limit(problem), "invariants")
+
+
+def lost_to_scaling(
+    problem: Problem, values: Host, errors: Host, advise: bool = True
+) -> list[tuple[int, str]]:
+    """A warning for each member whose uneven rows leave some of these values few digits."""
+    share = problem.epsilon**DIGITS_LEFT
+    worst = np.where(errors > share * np.abs(values), errors, 0).max(axis=1, initial=0)
+    structure = problem.structure
+    if not worst.any() or (structure.lower and structure.upper):
+        return []
+    spreads = np.max(
+        [one.spread(not structure.hermitian) for one in (problem.a, problem.second) if one], axis=0
+    )
+    advice = " --smallest K finds the lowest more accurately." * (
+        advise and not problem.options.selected_count
+    )
+    return [
+        (member, lost_digits(problem.in_given_units(worst[member], member)) + advice)
+        for member in np.flatnonzero((worst > 0) & (spreads * share > 1)).tolist()
+    ]
+
+
+def lost_digits(error: float) -> str:
+    return f"The matrix is badly scaled, so its small values may be off by {error:.0e}, or be only noise."

@@ -1,4 +1,4 @@
-"""The error of each eigenpair, against the whole matrix and against the rows that its vector reaches."""
+"""The error of each eigenpair, and the verdicts on it where scaling or the mass could hide one."""
 
 import math
 from collections.abc import Callable
@@ -6,14 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
+from cusolve_cli import wanted
 from cusolve_cli.backends.grading import Sizes, sizes_of
-from cusolve_cli.backends.layout import Array, Host, double_type
+from cusolve_cli.backends.layout import Array, Host, double_type, relative
 from cusolve_cli.backends.operand import Operand
-from cusolve_cli.checks.measure import column_blocks, relative
-from cusolve_cli.problem import Problem
+from cusolve_cli.checks.measure import DIGITS_LEFT, column_blocks, distance, lost_digits, lost_to_scaling
+from cusolve_cli.problem import Check, Fault, Findings, Problem, faults_where
+from cusolve_cli.products import Band, Factor, Input, Matrix
 
 # The bounds are of the first order, and the residuals are themselves rounded.
 _SAFETY, _ROUNDINGS = 2, 4
+_LOOSEST_ORTHOGONALITY = 1e-3
+# A value is out of order if its vector is this much longer than that of a higher one.
+_OUT_OF_ORDER = 1e4
 
 
 class Pairs:
@@ -58,8 +63,8 @@ class Pairs:
 
     @cached_property
     def residuals(self) -> Host:
-        """‖Av − λBv‖ / ((‖A‖ + |λ|‖B‖)‖v‖). A vector of zeros gives NaN."""
-        return np.asarray(np.where(self._lengths > 0, relative(self._gaps[0], self._size), np.nan))
+        """‖Av − λBv‖ / ((‖A‖ + |λ|‖B‖)‖v‖). A vector of zeros, or one that is not finite, gives NaN."""
+        return np.asarray(np.where(self._is_usable, relative(self._gaps[0], self._size), np.nan))
 
     @cached_property
     def projected_residuals(self) -> Host:
@@ -124,6 +129,10 @@ class Pairs:
         return self.problem.backend.lengths(self.v)
 
     @cached_property
+    def _is_usable(self) -> Host:
+        return np.asarray(np.isfinite(self._lengths) & (self._lengths > 0))
+
+    @cached_property
     def _weighted_lengths(self) -> list[Host]:
         return [self.problem.backend.lengths(self.v, sizes.columns) for sizes in self.sizes]
 
@@ -138,7 +147,7 @@ class Pairs:
         row_scales = [None, *(1 / sizes.rows for sizes in self.sizes if not self.is_product)]
         found = np.empty((len(row_scales), *self.w.shape))
         for span in column_blocks(*self.v.shape):
-            gap = self._gap(self._unit(span, self._lengths > 0), span)
+            gap = self._gap(self._unit(span, self._is_usable), span)
             found[:, :, span] = [self.problem.backend.lengths(gap, scale) for scale in row_scales]
         return list(found)
 
@@ -158,3 +167,94 @@ class Pairs:
 
         gap = backend.copy(times(self._left), column_scale=self._beta[:, span])
         return backend.copy(times(self._right), into=gap, column_scale=-self._alpha[:, span], add=True)
+
+
+def judge_pairs(pairs: Pairs, limit: float) -> Findings:
+    """Above `limit` a scaled residual asks for a better method, and above √ε it fails."""
+    problem, w = pairs.problem, pairs.w
+    kept, found = wanted.kept(problem, w), Findings()
+    errors = np.where(np.isfinite(w), pairs.errors, 0)
+    worst = np.where(kept, errors, 0).max(axis=1)
+    hermitian = problem.structure.hermitian
+    is_uneven = problem.a.is_graded(hermitian) | bool(
+        problem.second and problem.second.is_graded(hermitian).any()
+    )
+    if problem.options.selected_count and not pairs.is_product and is_uneven.any():
+        # A value that was left out counts too, if its error could bring it among the kept ones.
+        distances = wanted.distances(problem, w)
+        judged = kept | (distances - errors < np.where(kept, distances, -np.inf).max(axis=1, keepdims=True))
+        worst = np.where(judged, errors, 0).max(axis=1)
+        residuals = np.where(judged & is_uneven[:, None], pairs.scaled_residuals, 0).max(axis=1)
+        cause = (
+            "The rows differ so much in size that this method's rounding swamps the wanted values. "
+            "Leave --method at auto, or take out the rows that penalties fix."
+        )
+        found.checks = [
+            Check("scaled pair residual", residuals, max(limit, problem.epsilon**0.5), cause=cause)
+        ]
+        found.faults = faults_where(
+            found.checks[0].passed & (residuals > limit),
+            lambda member: Fault(
+                lost_digits(problem.in_given_units(worst[member], member)), status="imprecise"
+            ),
+        )
+    if pairs.are_real:
+        found.details["error_bound"] = worst
+    # A true zero mode has an error as small as the rounding of the smallest row.
+    floor = problem.epsilon ** (1 - DIGITS_LEFT) * pairs.row_values.min(axis=1, keepdims=True)
+    warnings = lost_to_scaling(problem, np.where(kept & (errors > floor), w, np.inf), errors)
+    found.warnings = [warning for warning in warnings if warning[0] not in found.faults]
+    return found
+
+
+def judge_mass(pairs: Pairs) -> Findings:
+    """A vector that is long against its mass has a value that the mass's last digits decide."""
+    problem, growth, found = pairs.problem, pairs.mass_growth, Findings()
+    options, kept = problem.options, wanted.kept(problem, pairs.w)
+    is_long = kept & (growth > problem.epsilon**-0.5)
+    if problem.structure.hermitian:
+        advice = "Give --rcond 1e-8" if options.method == "auto" else "Leave --method at auto"
+        advice = advice if options.rcond is None else "Give a larger --rcond"
+    else:
+        advice = "Give --symmetrize"
+    singular = Fault(
+        f"The mass is singular to the digits that it holds, so some eigenvalues are arbitrary. {advice}.",
+        status="inaccurate",
+        final=not problem.structure.hermitian,
+    )
+    if not pairs.are_real:
+        is_noise = is_long.any(axis=1) & wanted.has_real_spectrum(problem) & bool(options.selected_count)
+        return Findings(faults=faults_where(is_noise, lambda _: singular))
+    is_noise = growth.max(axis=1) * problem.rounding >= 1
+    if options.smallest and options.method == "auto" and options.rcond is None:
+        # In a basis the long vectors belong to the high states. A low one on which A vanishes too is noise.
+        above = np.minimum.accumulate(np.where(growth > 0, growth, np.inf)[:, ::-1], axis=1)[:, ::-1]
+        if pairs.is_partial:  # The higher ones are not there to compare with.
+            above = np.ones_like(growth)
+        is_low = np.abs(pairs.w) < growth / _OUT_OF_ORDER * np.median(pairs.row_values, axis=1, keepdims=True)
+        is_noise |= (is_long & is_low & (growth > _OUT_OF_ORDER * above)).any(axis=1)
+    found.faults = faults_where(is_noise, lambda _: singular)
+    for member in np.flatnonzero(is_long.any(axis=1) & ~is_noise & (options.rcond is None)).tolist():
+        share = 1 / growth[member, kept[member]].max()
+        message = (
+            f"The mass is nearly singular: some values rest on directions with {share:.0e} "
+            "of its size, and depend on its last digits. --rcond drops such directions."
+        )
+        found.warnings.append((member, message))
+    return found
+
+
+def mass_orthogonality(pairs: Pairs, limit: Host | float) -> Check:
+    """‖VᴴBV − I‖_F / √n over the finite values. For type 3 it is ‖VVᴴ − B‖_F / ‖B‖_F."""
+    problem, b, v = pairs.problem, pairs.problem.second, pairs.v
+    assert b is not None
+    if problem.options.type == 3:
+        error, how = distance(problem, [Matrix(v), Matrix(v, True)], [Input(b)], b.shape[1:], b.scale)
+        return Check("B-orthogonality of V", relative(error, b.scaled_norm), limit, how)
+    finite, count = Band((~np.isinf(pairs.w)).astype(float)), v.shape[2]
+    products: list[Factor] = [finite, Matrix(v, True), Input(b), Matrix(v), finite]
+    error, how = distance(problem, products, [finite], (count, count))
+    # Rounding in vᴴBv grows with the vectors' length against their mass.
+    growth = np.maximum(pairs.mass_growth.max(axis=1), 1)
+    limits = np.fmin(limit * growth, np.maximum(_LOOSEST_ORTHOGONALITY, limit))
+    return Check("B-orthogonality of V", error / math.sqrt(count), limits, how)

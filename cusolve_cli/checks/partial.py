@@ -1,4 +1,4 @@
-"""Checks of a few eigenpairs: each one's residual, and evidence that no better value was missed."""
+"""Checks of part of a spectrum: each pair's residual, and evidence that no better value was missed."""
 
 import dataclasses
 
@@ -6,34 +6,36 @@ import numpy as np
 from scipy import sparse
 
 from cusolve_cli import wanted
-from cusolve_cli.backends.cpu.superlu import estimated_seconds
+from cusolve_cli.backends import direct
 from cusolve_cli.backends.grading import is_semidefinite
-from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.layout import Array, Host, double_type, relative
 from cusolve_cli.backends.operand import Operand
 from cusolve_cli.backends.pencil import Pencil, row_sums, value_scales
+from cusolve_cli.backends.recurrence import threads_for_iterating
 from cusolve_cli.backends.sparse import SparseOperand, canonical, sparse_operand
-from cusolve_cli.checks.accuracy import judge_mass, judge_pairs
-from cusolve_cli.checks.eig import mass_orthogonality
-from cusolve_cli.checks.measure import PARTIAL_LIMIT, Check, Findings, orthogonality, relative
-from cusolve_cli.checks.pairs import Pairs
+from cusolve_cli.checks.measure import PARTIAL_LIMIT, orthogonality
+from cusolve_cli.checks.pairs import Pairs, judge_mass, judge_pairs, mass_orthogonality
 from cusolve_cli.checks.sensitivity import judge_sensitivity
-from cusolve_cli.problem import Outcome, Problem
+from cusolve_cli.krylov.searches import SEARCH_FAILURES, eigenvalue_search, singular_value_search
+from cusolve_cli.problem import Answer, Check, Findings, Problem
 
 # Factors with no pivoting grow, so a count is trusted only this far from a value, relative to its scale.
 _COUNTING_MARGIN = 1e5 * 2.0**-52
 _SECONDS_FOR_A_WARNING = 2
+_SEED = 2**31
+_GRAM_ROUNDING = 100 * 2.0**-52
 
 
-def check_partial(problem: Problem, outcome: Outcome) -> Findings:
-    v, options = outcome.arrays["V"], problem.options
-    pairs = Pairs(problem, outcome.arrays["W"], v, _largest_row_sum)
+def check_partial(problem: Problem, answer: Answer) -> Findings:
+    v, options = answer.arrays["V"], problem.options
+    pairs = Pairs(problem, answer.arrays["W"], v, _largest_row_sum)
     w, limit = pairs.w, max(PARTIAL_LIMIT * problem.epsilon, options.tol or 0)
     found = Findings([Check("pair residual", pairs.residuals.max(axis=1), limit)])
     if pairs.are_real and problem.second is None:
         found.checks.append(dataclasses.replace(orthogonality(problem, "V", v), limits=limit))
     elif pairs.are_real:
         found.checks.append(mass_orthogonality(pairs, limit))
-    elif _can_afford_factors(problem):
+    elif _can_afford_factors(problem, answer):
         found += judge_sensitivity(pairs)
     if problem.second is not None and problem.structure.nearly_hermitian:
         found += judge_mass(pairs)
@@ -42,26 +44,31 @@ def check_partial(problem: Problem, outcome: Outcome) -> Findings:
     scales = np.take_along_axis(
         value_scales(problem.a, problem.second, w, v), distances.argmax(1)[:, None], 1
     )
-    # A count takes a factorization, which is known to be affordable where the method has made one.
-    countable = pairs.are_real and problem.variant == "shift-invert" and w.size == options.selected_count
+    # A count takes a factorization, which is known to be affordable where the answer comes from one.
+    is_inverted = answer.shift is not None and isinstance(problem.a, SparseOperand)
+    countable = pairs.are_real and is_inverted and w.size == options.selected_count
     missed = _missed_by_inertia(problem, w[0], scales.item()) if countable else None
     if missed is None:
-        found.checks.append(_by_restart(outcome, v, distances, scales[:, 0], limit))
+        left_out = [_best_left_out(problem, answer, member) for member in range(len(w))]
+        excess = relative(np.maximum(distances.max(axis=1) - left_out, 0), scales[:, 0])
+        found.checks.append(Check("none missed (deflated restart)", excess, limit, "probes"))
     else:
         found.checks.append(Check("none missed (inertia)", np.array([float(missed)]), 0.5))
     if not pairs.are_real and options.by is None and options.near is None:
-        found.warnings += [(member, wanted.BY_MODULUS) for member in _real_order_may_differ(problem, w)]
+        found.warnings += [
+            (member, wanted.BY_MODULUS) for member in _real_order_may_differ(problem, answer, w)
+        ]
     # The method behind this one is dense, and is not worth its cost for a few digits.
     return found + judge_pairs(pairs, max(limit, problem.epsilon ** (2 / 3)))
 
 
-def _real_order_may_differ(problem: Problem, w: Host) -> list[int]:
+def _real_order_may_differ(problem: Problem, answer: Answer, w: Host) -> list[int]:
     """The members whose values are real and were kept by modulus, if the spectrum may go below zero."""
     members = np.flatnonzero(wanted.are_real(problem, w) & ~wanted.is_algebraic(problem)[:, 0]).tolist()
     lowest, a = w.real.min(axis=1), problem.a
     if problem.options.largest or not isinstance(a, SparseOperand):
         return [member for member in members if problem.options.smallest or lowest[member] < 0]
-    if not members or not _can_afford_factors(problem):
+    if not members or not _can_afford_factors(problem, answer):
         return members
     # No real part lies below the spectrum of the Hermitian part.
     mass = (
@@ -77,19 +84,49 @@ def _largest_row_sum(a: Operand) -> Host:
     return np.asarray(row_sums(a).max(axis=1))
 
 
-def _can_afford_factors(problem: Problem) -> bool:
-    """It is known where the method has factored. --device gpu allows no sparse factors on the CPU."""
+def _can_afford_factors(problem: Problem, answer: Answer) -> bool:
+    """It is known where the answer took factors. --device gpu allows no sparse factors on the CPU."""
     a = problem.a
-    if problem.variant == "shift-invert" or not isinstance(a, SparseOperand):
+    if answer.shift is not None or problem.second or not isinstance(a, SparseOperand):
         return True
     sizes = abs(a.matrix)
-    return not a.backend.is_gpu and estimated_seconds(canonical(sizes + sizes.T)) <= _SECONDS_FOR_A_WARNING
+    return (
+        not a.backend.is_gpu
+        and direct.engine(a.backend).seconds(canonical(sizes + sizes.T)) <= _SECONDS_FOR_A_WARNING
+    )
 
 
-def _by_restart(outcome: Outcome, v: Array, distances: Host, scales: Host, limit: float) -> Check:
-    assert outcome.next_best is not None
-    excess = np.maximum(distances.max(axis=1) - outcome.next_best(v), 0)
-    return Check("none missed (deflated restart)", relative(excess, scales), limit, "probes")
+def _best_left_out(problem: Problem, answer: Answer, member: int) -> float:
+    """The distance of the best eigenvalue that a fresh search finds, with the member's vectors deflated.
+
+    NaN, which fails the check, if the search does not converge or the member has no pairs.
+    """
+    w, v = answer.arrays["W"][member], problem.backend.download(answer.arrays["V"][member : member + 1])[0]
+    w, v = w[np.isfinite(w)], v[:, np.isfinite(w)].astype(double_type(v.dtype))
+    if not (v.size and np.isfinite(v).all() and v.any(axis=0).all()):
+        return np.nan
+    shift = None if answer.shift is None else complex(answer.shift[member])
+    try:
+        with threads_for_iterating(problem.a):
+            search = eigenvalue_search(problem.member(member), len(w), shift=shift)
+            unit = search.operator.pencil.unit
+            return search.best_left_out(w.astype(double_type(w.dtype)) / unit, v, _SEED) * abs(unit)
+    except SEARCH_FAILURES:
+        return np.nan
+
+
+def largest_left_out(problem: Problem, scaled: Host, shorter: Array) -> Host:
+    """The same for the singular values of one scaled matrix, given the vectors of its shorter side."""
+    v = problem.backend.download(shorter)[0].astype(double_type(shorter.dtype))
+    if not (np.isfinite(v).all() and np.isfinite(scaled).all()):
+        return np.array([np.nan])
+    try:
+        with threads_for_iterating(problem.a):
+            square = -singular_value_search(problem).best_left_out(-(scaled[0] ** 2), v, _SEED)
+    except SEARCH_FAILURES:
+        return np.array([np.nan])
+    # AᴴA has lost what is below the rounding of σ₁².
+    return np.asarray(np.sqrt(np.maximum([square - _GRAM_ROUNDING * scaled.max() ** 2], 0)))
 
 
 def _missed_by_inertia(problem: Problem, w: Host, scale: float) -> int | None:

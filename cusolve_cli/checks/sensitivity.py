@@ -9,12 +9,12 @@ from collections.abc import Callable
 import numpy as np
 
 from cusolve_cli import wanted
-from cusolve_cli.backends.grading import Sizes, is_graded, sizes_of
+from cusolve_cli.backends.arrays import random_block
+from cusolve_cli.backends.grading import Sizes, sizes_of
 from cusolve_cli.backends.layout import Array, Host, complex_type
-from cusolve_cli.backends.operand import DenseOperand, Operand, random_block
-from cusolve_cli.checks.measure import Findings
+from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.checks.pairs import Pairs
-from cusolve_cli.problem import Fault, Problem, faults_where
+from cusolve_cli.problem import Fault, Findings, Problem, faults_where
 
 # A point counts as an eigenvalue if a change of so many ε in the balanced matrices makes it one.
 _ROUNDINGS = 10
@@ -100,7 +100,7 @@ class _ShiftedPencil:
         image = backend.copy(v if self.b is None else self.b.quick_times(v), v.dtype, column_scale=finite)
         if not finite.all():
             backend.copy(self.a.quick_times(v), into=image, column_scale=~finite * self.a.scale, add=True)
-        graded = is_graded(self.a, hermitian=False)[:, None] & finite.all()
+        graded = self.a.is_graded(hermitian=False)[:, None] & finite.all()
         gaps = backend.copy(image, column_scale=-w) if graded.any() else None
         pivots, _ = backend.getrf(image)
         errors = np.zeros(w.shape)

@@ -1,47 +1,32 @@
 """The backward error of a solution, on a scaling that the check computes for itself."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host
-from cusolve_cli.backends.operand import Residual, residual_in_range
-from cusolve_cli.checks.measure import Check, relative
-from cusolve_cli.problem import Outcome, Problem
-
-LIMIT = 30
-"""In units of ε, with no factor n."""
+from cusolve_cli.backends.base import Residual
+from cusolve_cli.backends.layout import Array, Host, relative
+from cusolve_cli.backends.operand import residual_in_range
+from cusolve_cli.problem import Answer, Check, Findings, Problem
 
 
-def solve_limit(problem: Problem) -> float:
-    return max(LIMIT * problem.epsilon, problem.options.tol or 0)
-
-
-def check_solution(problem: Problem, outcome: Outcome) -> list[Check]:
-    x = outcome.arrays["X"]
+def check_solution(problem: Problem, answer: Answer) -> Findings:
+    x, limit = answer.arrays["X"], problem.solve_limit
     found = residual_in_range(problem.a, x, problem.second)
     norms = problem.backend.lengths(found.r)
-    outcome.details["residual_norm"] = norms / found.scale
-    if outcome.cutoff is None:
-        errors = backward_error(problem, found, *problem.a.equilibration)
-        check = Check("backward error", errors, solve_limit(problem))
+    if answer.cutoff is None:
+        check = Check(
+            "backward error",
+            problem.backend.backward_error(problem.a, found, *problem.a.equilibration),
+            limit,
+        )
     else:
-        errors = _optimality(problem, found, norms)
-        check = Check("least-squares optimality", errors, solve_limit(problem) + outcome.cutoff)
+        check = Check("least-squares optimality", _optimality(problem, found, norms), limit + answer.cutoff)
     if not check.passed.all() and _leaves_the_range(problem, x, ~check.passed):
         wider = ", or use --precision double" if problem.dtype.char in "fF" else ""
-        outcome.likely_cause = (
-            f"Some entries of X are at or past the end of {problem.dtype}'s range. "
-            f"Scale the columns of A or of B{wider}."
-        )
-    return [check]
-
-
-def backward_error(problem: Problem, found: Residual, rows: Host, columns: Host) -> Host:
-    """‖r‖∞ / (‖A‖∞‖x‖∞ + ‖b‖∞) of the scaled system, for the worst column."""
-    backend = problem.backend
-    norm = problem.a.magnitudes("sum", "row", rows, columns).max(axis=1, keepdims=True)
-    size = norm * backend.magnitudes(found.x, "max", "column", 1 / columns)
-    size += backend.magnitudes(found.b, "max", "column", rows)
-    return np.asarray(relative(backend.magnitudes(found.r, "max", "column", rows), size).max(axis=1))
+        cause = f"Some entries of X are at or past the end of {problem.dtype}'s range."
+        check = replace(check, cause=f"{cause} Scale the columns of A or of B{wider}.")
+    return Findings([check], {"residual_norm": norms / found.scale})
 
 
 def _optimality(problem: Problem, found: Residual, residual_norms: Host) -> Host:

@@ -4,51 +4,49 @@ import dataclasses
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host
-from cusolve_cli.backends.operand import random_block
-from cusolve_cli.checks.accuracy import lost_to_scaling
+from cusolve_cli.backends.arrays import random_block
+from cusolve_cli.backends.layout import Array, Host, relative
+from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.checks.measure import (
     PARTIAL_LIMIT,
     PROBES,
-    Check,
-    Findings,
     distance,
     invariant,
+    lost_to_scaling,
     orthogonality,
     reconstruction,
-    relative,
     value_bound,
 )
-from cusolve_cli.problem import Outcome, Problem
+from cusolve_cli.problem import Answer, Check, Findings, Problem
 from cusolve_cli.products import Band, Factor, Input, Matrix, multiply
 
 _SEARCH_STEPS = 12
 
 
-def check_svd(problem: Problem, outcome: Outcome) -> Findings:
-    values, options = outcome.arrays["S"].astype(float), problem.options
-    found, largest, count = _check_triplets(problem, outcome, values), values.max(axis=1), values.shape[1]
-    if "U" not in outcome.arrays:
+def check_svd(problem: Problem, answer: Answer) -> Findings:
+    values, options = answer.arrays["S"].astype(float), problem.options
+    found, largest, count = _check_triplets(problem, answer, values), values.max(axis=1), values.shape[1]
+    if "U" not in answer.arrays:
         bound = value_bound(problem, largest, None)
     else:
         # Vectors that are not quite orthonormal change each value in proportion.
         main, of_u, of_vh = (check.values for check in found.checks[:3])
         bound = (
-            largest * (of_u + of_vh) * max(outcome.arrays["U"].shape[2], outcome.arrays["Vh"].shape[1]) ** 0.5
+            largest * (of_u + of_vh) * max(answer.arrays["U"].shape[2], answer.arrays["Vh"].shape[1]) ** 0.5
         )
         if count == min(problem.a.shape[1:]):
             bound += value_bound(problem, largest, main)
         else:
             bound += largest * (2 * main * count**0.5 + problem.epsilon)
     found.details["error_bound"] = bound
-    if not options.energy:
+    if not options.given("energy"):
         errors = problem.epsilon * largest[:, None]
         found.warnings = lost_to_scaling(problem, values[:, : options.largest], errors, advise=False)
     return found
 
 
-def _check_triplets(problem: Problem, outcome: Outcome, values: Host) -> Findings:
-    a, arrays = problem.a, outcome.arrays
+def _check_triplets(problem: Problem, answer: Answer, values: Host) -> Findings:
+    a, arrays = problem.a, answer.arrays
     if "U" not in arrays:
         squares = a.scaled_norm**2
         found = ((values * a.scale) ** 2).sum(axis=1)
@@ -62,11 +60,14 @@ def _check_triplets(problem: Problem, outcome: Outcome, values: Host) -> Finding
 
     limit = max(PARTIAL_LIMIT * problem.epsilon, problem.options.tol or 0)
     scaled = values * a.scale
-    if outcome.next_best:
-        shorter = u if a.shape[1] < a.shape[2] else problem.backend.adjoint(vh)
-        left_out = outcome.next_best(shorter) * a.scale[:, 0]
-    else:
-        left_out = _largest_left_out(problem, factors)
+    left_out = np.full(len(values), np.nan)
+    if not isinstance(a, DenseOperand) and problem.options.method == "auto":
+        from cusolve_cli.checks.partial import largest_left_out  # It loads SciPy.
+
+        # Lanczos can skip one of two close values, and only Lanczos is sharp enough to show that.
+        left_out = largest_left_out(problem, scaled, u if problem.is_wide else problem.backend.adjoint(vh))
+    if np.isnan(left_out).any():
+        left_out = _by_power_iteration(problem, factors)
     excess = np.maximum(left_out - scaled.min(axis=1), 0)
     checks = [
         Check("triplet residual", _triplet_residuals(problem, u, values, vh), limit),
@@ -90,7 +91,7 @@ def _triplet_residuals(problem: Problem, u: Array, values: Host, vh: Array) -> H
     return relative(worst, scaled.max(axis=1))
 
 
-def _largest_left_out(problem: Problem, factors: list[Factor]) -> Host:
+def _by_power_iteration(problem: Problem, factors: list[Factor]) -> Host:
     """A lower bound on the 2-norm of scale·(A − USVᴴ), by power iteration from fresh random vectors."""
     backend, a = problem.backend, problem.a
     x = random_block(backend, (a.shape[0], a.shape[2], PROBES), seed=5)

@@ -1,4 +1,4 @@
-"""The `cusolve` command. Each subcommand is `command` in the module of its name, imported when it runs."""
+"""The `cusolve` command. A subcommand is declared in `commands/`, or has a module of its name here."""
 
 import copy
 import importlib
@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from cusolve_cli import commands
 from cusolve_cli.cli.exits import clean_exits
 from cusolve_cli.cli.helptext import write_examples
 from cusolve_cli.errors import UnavailableError
@@ -15,10 +16,7 @@ from cusolve_cli.report.text import plain
 from cusolve_cli.version import VERSION
 
 COMMANDS = {
-    "factor": "Factor a matrix: Cholesky, LU, QR, LDL and more.",
-    "solve": "Solve A X = B, exactly or in the least-squares sense.",
-    "svd": "Find singular values and vectors.",
-    "eig": "Find eigenvalues and eigenvectors.",
+    **{name: declared.summary for name, declared in commands.COMMANDS.items()},
     "bench": "Time the GPU against the CPU.",
     "info": "Say what a matrix file holds.",
     "convert": "Write a matrix in another format.",
@@ -41,7 +39,12 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        if cmd_name in commands.COMMANDS:
+            from cusolve_cli.cli.jobs import job_command
+
+            command = job_command(commands.COMMANDS[cmd_name])
+        else:
+            command = importlib.import_module(f"{__name__}.{cmd_name}").command
         if sys.platform == "win32":
             # Only the work is refused, so that --help still answers.
             command = copy.copy(command)

@@ -15,7 +15,7 @@ from cusolve_cli.bench.settings import (
     parse_settings,
 )
 from cusolve_cli.cli.exits import second_interrupt_kills
-from cusolve_cli.cli.helptext import Command
+from cusolve_cli.cli.helptext import GroupedCommand
 from cusolve_cli.cli.shared import PATH, REPORTS, completing, flag, valued
 from cusolve_cli.errors import UsageError
 from cusolve_cli.report.text import (
@@ -43,7 +43,7 @@ EXAMPLES = (
 _CASES, _TIMING, _REGRESSIONS = "What to time", "Timing", "Regressions"
 
 
-@click.command("bench", cls=Command, examples=EXAMPLES)
+@click.command("bench", cls=GroupedCommand, examples=EXAMPLES)
 @click.argument("operations", nargs=-1, metavar="[OPERATION]...", shell_complete=completing(OPERATIONS))
 @valued(
     _CASES,

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from cusolve_cli.cli.helptext import Command
+from cusolve_cli.cli.helptext import GroupedCommand
 from cusolve_cli.cli.shared import FILL_OPTION, PATH, READ_AS_OPTION
 from cusolve_cli.errors import UsageError
 from cusolve_cli.report.text import plain, print_warning, shape_text, write_line
@@ -18,7 +18,7 @@ EXAMPLES = (
 )
 
 
-@click.command("convert", cls=Command, examples=EXAMPLES)
+@click.command("convert", cls=GroupedCommand, examples=EXAMPLES)
 @click.argument("input_spec", type=PATH, metavar="INPUT")
 @click.argument("output", type=PATH, metavar="OUTPUT")
 @click.option("--dataset", metavar="NAME", help="The array in a container. Or write file.h5:/group/A.")

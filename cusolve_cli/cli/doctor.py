@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cusolve_cli.cli.helptext import Command
+from cusolve_cli.cli.helptext import GroupedCommand
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.memory import format_bytes
 from cusolve_cli.report.text import counted, json_line, labelled, listed, styled, write_line
@@ -22,7 +22,7 @@ _LABEL_WIDTH = 9
 _ROUTINES_SHOWN = 4
 
 
-@click.command("doctor", cls=Command, examples=EXAMPLES)
+@click.command("doctor", cls=GroupedCommand, examples=EXAMPLES)
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as one line of JSON.")
 def command(as_json: bool) -> None:
     """List the GPUs, the driver and the libraries, and try a small checked solve on each device.

@@ -20,8 +20,8 @@ class Option(click.Option):
         self.group = group
 
 
-class Command(click.Command):
-    """Use as `@click.command("name", cls=Command, examples=[(purpose, command line), ...])`."""
+class GroupedCommand(click.Command):
+    """Use as `@click.command("name", cls=GroupedCommand, examples=[(purpose, command line), ...])`."""
 
     def __init__(self, *args: Any, examples: Examples = (), **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from cusolve_cli.cli.helptext import Command
+from cusolve_cli.cli.helptext import GroupedCommand
 from cusolve_cli.cli.shared import FILL_OPTION, PATH, READ_AS_OPTION
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.report.record import InfoRecord, input_shape
@@ -40,7 +40,7 @@ _FORMAT_NAMES = {
 }
 
 
-@click.command("info", cls=Command, examples=EXAMPLES)
+@click.command("info", cls=GroupedCommand, examples=EXAMPLES)
 @click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
 @click.option("--dataset", metavar="NAME", help="Only this array of a container. Or write file.h5:/group/A.")
 @click.option("--read-as", **READ_AS_OPTION)

@@ -37,7 +37,7 @@ class ReportAndPlot:
             require_not_input(flag, path, run.input_paths())
             if _may_be_input(path):
                 require_not_input(flag, path, run.linked_paths())
-                if self._request.options.command == "solve":
+                if self._request.options.command.from_factors:
                     require_not_input(flag, path, _factored_matrices(run))
             if output is not None and os.path.realpath(path) == os.path.realpath(output):
                 raise UsageError(f"{flag} and -o both name {path}. Give each its own file.")
@@ -74,7 +74,9 @@ class ReportAndPlot:
         if self._plot is None:
             yield lambda record: None
             return
-        plot = SpectrumPlot(self._request.options.command)
+        spectrum = self._request.options.command.spectrum
+        assert spectrum is not None, "Only such a command has --plot."
+        plot = SpectrumPlot(spectrum.noun)
         screen, printed = sys.stdout, io.StringIO()
 
         def add(record: Record) -> None:
@@ -98,7 +100,7 @@ class ReportAndPlot:
     def _is_in_coming_result(self, path: str) -> bool:
         above, folder = os.path.split(os.path.dirname(os.path.realpath(path)))
         in_output = above == os.path.realpath(self._request.output or os.curdir)
-        return in_output and folder.endswith(f".{self._request.options.command}")
+        return in_output and folder.endswith(f".{self._request.options.command.name}")
 
 
 def _is_in_result(path: str) -> bool:

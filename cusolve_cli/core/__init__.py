@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cusolve_cli import plan
+from cusolve_cli.commands.declaration import Options
+from cusolve_cli.core import plan
 from cusolve_cli.core.job import Computed, Inputs, Job, start_record
 from cusolve_cli.core.session import Session
-from cusolve_cli.core.spans import run_stack
+from cusolve_cli.core.stacking import can_gather, compute_together
 from cusolve_cli.core.summary import summarize
-from cusolve_cli.core.together import can_gather, compute_together
+from cusolve_cli.core.trials import run_stack
 from cusolve_cli.errors import CusolveError, UnavailableError
-from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record, ended_by
 
 __all__ = ["Computed", "Inputs", "Session", "can_gather", "compute", "compute_together", "preview"]
@@ -37,10 +37,12 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
         attempts = [
             attempt for attempt in plan.attempts(job.facts, job.reading, session) if not attempt.standby
         ]
-    record.update({"device": attempts[0].device, "method": attempts[0].method, "reason": attempts[0].reason})
+    record.update(
+        {"device": attempts[0].device, "method": attempts[0].method.name, "reason": attempts[0].reason}
+    )
     record["details"]["plan"] = [
         {
-            "method": attempt.method,
+            "method": attempt.method.name,
             "device": attempt.device,
             "reason": attempt.reason,
             "bytes_needed": attempt.member_bytes * plan.members_at_once(attempt, job.facts, session),
@@ -48,12 +50,8 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
         }
         for attempt in attempts
     ]
-    if (
-        options.method == "auto"
-        and options.command != "svd"
-        and not job.saved
-        and len(set(job.facts.shape[1:])) == 1
-    ):
+    depends_on_structure = any(method.needs for method in options.command.methods)
+    if options.method == "auto" and depends_on_structure and job.facts.is_square and not job.saved:
         job.note("The method may change once the matrix is read and its symmetry is measured.")
         record["reason"] = record["details"]["plan"][0]["reason"] = f"a guess: {record['reason']}"
     return record

@@ -1,6 +1,7 @@
 """One input on its way through: its sources, its facts, its record and its clock."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,18 +11,14 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.layout import complex_type
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import saved
+from cusolve_cli.core.ladders import facts_of_header
 from cusolve_cli.core.session import Session
-from cusolve_cli.core.shapes import (
-    facts_of_header,
-    result_type,
-    second_name,
-    second_shape,
-    stored_type,
-)
-from cusolve_cli.options import Options
+from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.report.record import Record, new_record
-from cusolve_cli.sources import ArraySource, Header, SavedFactors, Source
+from cusolve_cli.sources import ArraySource, Header, SavedFactors, Source, stored_type
 
 
 @dataclass(frozen=True)
@@ -40,13 +37,15 @@ class Computed:
 def start_record(inputs: Inputs, options: Options) -> Record:
     a = inputs.a
     header = saved.header_of(a) if isinstance(a, SavedFactors) else a.header
-    record = new_record(options.command, header.path, header)
+    record = new_record(options.command.name, header.path, header)
     if isinstance(a, SavedFactors):
         record["input"]["storage"] = "factors"
     return record
 
 
 class Job:
+    """Building one checks the shapes, before any value is read."""
+
     def __init__(
         self,
         inputs: Inputs,
@@ -71,12 +70,17 @@ class Job:
         mass = inputs.second.header if options.mass and inputs.second else None
         facts = facts_of_header(self.header, self.reading, session.expected_inputs, mass)
         rows = facts.shape[1]
-        self.second = inputs.second or (ArraySource(np.ones(rows)) if options.command == "solve" else None)
-        self.second_shape = (
-            second_shape(self.second.header, self.leading, rows, options) if self.second else None
+        declared = options.command.second
+        self.second = inputs.second or (
+            ArraySource(np.ones(rows)) if declared and declared.required else None
         )
-        if self.second and self.second_shape:
-            stored_type(self.second.header.dtype)
+        self.second_name, self.second_shape = "", None
+        if self.second and declared:
+            self.second_name = f"{declared.noun} {self.second.header.path or ''}".strip()
+            self.second_shape = _second_shape(
+                self.second.header, self.second_name, self.leading, rows, options
+            )
+            stored_type(self.second.header.dtype)  # Raises unless it is numeric.
             facts = dataclasses.replace(facts, second_columns=self.second_shape.columns)
             self.warn(self.second_shape.warning)
         self.facts = dataclasses.replace(facts, resident=_resident(inputs))
@@ -90,12 +94,8 @@ class Job:
         for header in (self.header, mass):
             if header and options.no_conjugate and header.symmetry == "hermitian":
                 self.warn(f"--no-conjugate is not used: {header.path} declares its matrix Hermitian.")
-        record["dtype"] = result_type(facts, self.second.header if self.second else None).name
-
-    @property
-    def second_name(self) -> str:
-        assert self.second is not None
-        return second_name(self.second.header, self.options)
+        is_complex = self.second is not None and self.second.header.dtype.kind == "c"
+        record["dtype"] = (complex_type(facts.dtype) if is_complex else facts.dtype).name
 
     def warn(self, message: str | None) -> None:
         if message and message not in self.record["warnings"]:
@@ -134,3 +134,45 @@ def _resident(inputs: Inputs) -> str | None:
         if isinstance(source, ArraySource) and hasattr(source.array, "__cuda_array_interface__"):
             return f"gpu:{source.array.device.id}"
     return None
+
+
+@dataclass(frozen=True)
+class SecondShape:
+    """How B, the mass or C lines up with the stack."""
+
+    members: int
+    """1 if every member of A shares it."""
+    rows: int
+    columns: int
+    is_vector: bool = False
+    warning: str | None = None
+
+
+def _second_shape(
+    second: Header, name: str, leading: tuple[int, ...], rows: int, options: Options
+) -> SecondShape:
+    """As in NumPy, an operand with two dimensions is one matrix, unless only a stack of vectors fits."""
+    shape, members = second.shape, math.prod(leading)
+    as_matrix = (*shape[:-2], shape[-1], shape[-2]) if options.transpose and len(shape) > 1 else shape
+    fits = len(shape) > 1 and as_matrix[:-2] in ((), leading) and as_matrix[-2] == rows
+    if options.mass:
+        if not fits or as_matrix[-1] != rows:
+            raise InvalidInputError(
+                f"{name} has shape {as_matrix}, and A's order is {rows}: it must be {rows}×{rows}."
+            )
+        return SecondShape(math.prod(shape[:-2]), rows, rows)
+    one_each = bool(leading) and shape == (*leading, rows)
+    if fits:
+        warning = (
+            f"{name} is taken as one matrix for the whole stack. To give each matrix its own vector, save it "
+            f"with shape {(*shape, 1)}."
+        )
+        return SecondShape(math.prod(shape[:-2]), rows, as_matrix[-1], warning=warning if one_each else None)
+    if shape == (rows,) or one_each:
+        return SecondShape(members if one_each else 1, rows, 1, is_vector=True)
+    if as_matrix == (1, rows):
+        return SecondShape(
+            1, rows, 1, is_vector=True, warning=f"{name} is one row, and is taken as a vector."
+        )
+    stack = f" in each of its {' × '.join(map(str, leading))} matrices" if leading else ""
+    raise InvalidInputError(f"{name} has shape {as_matrix}, but A has {rows} rows{stack}.")

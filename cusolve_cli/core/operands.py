@@ -1,54 +1,48 @@
-"""The operands of a span of a stack: read and measured once, and moved to where an attempt needs them."""
+"""The operands of a dense stack: read as the flags say, measured once, and moved to where an attempt runs."""
+
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Host, double_type, transposed
+from cusolve_cli.backends.layout import Array, DType, Host, double_type, epsilon, transposed
 from cusolve_cli.backends.operand import DenseOperand
-from cusolve_cli.core import reading, saved, structures
+from cusolve_cli.commands.declaration import Needs, Options, Structure
+from cusolve_cli.core import saved, structures
+from cusolve_cli.core.centering import centered
 from cusolve_cli.core.job import Job
-from cusolve_cli.core.reading import Loaded
-from cusolve_cli.core.structures import Structures
+from cusolve_cli.core.ladders import NEEDS, StructureError
+from cusolve_cli.core.plan import Attempt
+from cusolve_cli.core.structures import (
+    NEARLY_HERMITIAN,
+    Structures,
+    asymmetry,
+    half_sum,
+    lenient_peaks,
+    symmetry_tolerance,
+)
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.methods.centering import centered
-from cusolve_cli.options import Options
-from cusolve_cli.plan.facts import Attempt
-from cusolve_cli.plan.ladders import NEEDS, StructureError, fits
-from cusolve_cli.problem import Problem, Structure
-from cusolve_cli.sources import ArraySource
+from cusolve_cli.problem import Problem
+from cusolve_cli.sources import ArraySource, Source, stored_type
+
+_DECLARED_MIRRORS = {"symmetric": "plain", "hermitian": "conjugate", "skew-symmetric": "skew"}
 
 
-def refusal(error: StructureError, options: Options, name: str, found: str, structure: Structure) -> str:
-    """Completes a plan's refusal with the entries that show it, and with advice that keeps the problem."""
-    if error.needs == "triangular":
-        return f"{error}, and this one has entries in both triangles. To use one of them, give --fill."
-    if structure.lower != structure.upper:
-        advice = (
-            f"If it is one half of a symmetric matrix, give --fill {'lower' if structure.lower else 'upper'}."
-        )
-    elif structure.nearly_hermitian:
-        advice = "If that is rounding, give --symmetrize."
-    else:
-        advice = f"Leave out {options.limited_by.removeprefix(f'{options.command} with ')}."
-    return f"{error}, but in {name} {found}. {advice}"
+@dataclass
+class Inspected:
+    """An operand, and what was found while it was read."""
 
-
-def load_columns(job: Job, backend: Backend, start: int, stop: int) -> Loaded:
-    """B or C, dense whatever its file holds."""
-    source, shape = job.second, job.second_shape
-    assert source is not None and shape is not None
-    if shape.is_vector:
-        values = source.read().toarray() if source.header.sparse else source.read()
-        array = reading.read_stack(
-            backend, ArraySource(values.reshape(shape.members, shape.rows, 1)), start, stop
-        )
-    else:
-        array = reading.read_stack(backend, source, start, stop)
-        array = transposed(array) if job.options.transpose else array
-    return reading.inspect(backend, array, job.facts.dtype)
+    operand: DenseOperand
+    defects: dict[int, str]
+    """Why a member cannot be used, as the end of a sentence about it."""
+    warnings: list[tuple[int, str]] = field(default_factory=list)
+    asymmetry: Host | None = None
+    """Of each member, before --symmetrize."""
 
 
 class DenseOperands:
+    """Members start to stop of the job's stack."""
+
     def __init__(self, job: Job, backend: Backend, start: int, stop: int) -> None:
         self._job, self._start, self._stop = job, start, stop
         self.members = np.arange(start, stop)
@@ -94,22 +88,23 @@ class DenseOperands:
     def kinds(self) -> list[Host]:
         """The usable members, parted only where one plan for all would change an answer or refuse it."""
         members, needs = self.usable, self._needs()
-        if self._job.options.command != "eig" and fits(needs, True, self.structure(members)):
+        if not self._job.options.command.orders_by_symmetry and self.structure(members).fits(needs):
             return [members]
         found = self._structures
         kinds = found.lower if needs == "triangular" else found.hermitian + found.nearly_hermitian.astype(int)
-        return [members[kinds[members - self._start] == kind] for kind in (2, 1, 0)]
+        own = kinds[members - self._start]
+        return [members[own == kind] for kind in (2, 1, 0)]
 
     def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
         job, structure = self._job, self.structure(members)
         with job.phase("read", backend):
             a = self._part(self._a, backend, members)
             second = self._second and self._part(self._second, backend, members)
-            problem = Problem(job.options, job.facts.dtype, a, second, structure, attempt.variant)
+            problem = Problem(job.options, job.facts.dtype, a, second, structure, attempt.method)
             return saved.with_factors(problem, job.saved, members) if job.saved else problem
 
     def explain(self, error: StructureError) -> str:
-        misfits = (m for m in self.usable if not fits(error.needs, True, self.structure(np.array([m]))))
+        misfits = (m for m in self.usable if not self.structure(np.array([m])).fits(error.needs))
         index = next(misfits, self.usable[-1])
         name, operand, local = "this one", self._a, int(index - self._start)
         with operand.backend.active():
@@ -123,19 +118,17 @@ class DenseOperands:
         structure = own._replace(nearly_hermitian=is_near).shared_by(np.array([local]))
         return refusal(error, self._job.options, name, found, structure)
 
-    def _load_a(self, backend: Backend) -> Loaded:
+    def _load_a(self, backend: Backend) -> Inspected:
         job = self._job
         if job.source is not None:
-            return reading.load_matrix(
-                backend, job.source, self._start, self._stop, job.reading, job.facts.dtype
-            )
+            return load_matrix(backend, job.source, self._start, self._stop, job.reading, job.facts.dtype)
         assert job.saved is not None
         factors = saved.load_factors(backend, job.saved, self.members)
         columns = job.facts.shape[1 if job.options.adjoint else 2]
         product = saved.multiplied_out(
             backend, factors, len(self.members), columns, double_type(job.header.dtype)
         )
-        return reading.inspect(backend, product, job.facts.dtype)
+        return inspect(backend, product, job.facts.dtype)
 
     def _load_second(self, backend: Backend) -> DenseOperand | None:
         job, source, shape = self._job, self._job.second, self._job.second_shape
@@ -143,7 +136,7 @@ class DenseOperands:
             return None
         start, stop = (self._start, self._stop) if shape.members > 1 else (0, 1)
         if job.options.mass:
-            loaded = reading.load_matrix(backend, source, start, stop, job.options, job.facts.dtype)
+            loaded = load_matrix(backend, source, start, stop, job.options, job.facts.dtype)
         else:
             loaded = load_columns(job, backend, start, stop)
         name = job.second_name
@@ -153,7 +146,7 @@ class DenseOperands:
             raise InvalidInputError(f"{name} {loaded.defects[0]}")
         return DenseOperand(backend, backend.broadcast(self._usable(loaded, name).array, len(self.members)))
 
-    def _usable(self, loaded: Loaded, name: str) -> DenseOperand:
+    def _usable(self, loaded: Inspected, name: str) -> DenseOperand:
         for local, defect in loaded.defects.items():
             self.defects.setdefault(self._start + local, f"{name} {defect}")
         self._note(loaded.warnings)
@@ -168,10 +161,10 @@ class DenseOperands:
     def _measure(self, operand: DenseOperand, name: str) -> Structures:
         job = self._job
         found = structures.measure(operand, job.facts.dtype)
-        if not (job.saved or reading.is_triangular_job(job.options)):
+        if not (job.saved or job.options.is_triangular):
             self._note(found.empty_triangles(name))
         if (
-            job.options.command == "eig"
+            job.options.command.orders_by_symmetry
             and operand.shape[1] == operand.shape[2]
             and not found.hermitian.all()
         ):
@@ -181,13 +174,13 @@ class DenseOperands:
             found = found._replace(nearly_hermitian=found.hermitian | is_near)
         return found
 
-    def _needs(self) -> str | None:
+    def _needs(self) -> Needs | None:
         """The structure that the flags demand of every member, if they leave just one method."""
         if self._job.saved:
             return None
-        if reading.is_triangular_job(self._job.options):
+        if self._job.options.is_triangular:
             return "triangular"
-        first, *others = self._job.options.candidates()
+        first, *others = self._job.options.candidates
         return None if others or first.needs == "square" else first.needs
 
     def _set_aside_misfits(self) -> None:
@@ -195,9 +188,7 @@ class DenseOperands:
         needs = self._needs()
         if needs is None or not self._job.leading:
             return
-        groups = [
-            (members, fits(needs, True, self.structure(members))) for members in self.structure_groups()
-        ]
+        groups = [(members, self.structure(members).fits(needs)) for members in self.structure_groups()]
         if any(fitting for _, fitting in groups):
             for member in (member for members, fitting in groups if not fitting for member in members):
                 self.defects[int(member)] = (
@@ -214,3 +205,132 @@ class DenseOperands:
                 array = home.download(array)
             array = backend.upload(array)
         return operand if array is operand.array else DenseOperand(backend, array)
+
+
+def read_stack(backend: Backend, source: Source, start: int, stop: int) -> Array:
+    if source.header.sparse:
+        source = ArraySource(source.read().toarray())
+    return backend.load(source, start, stop, stored_type(source.header.dtype))
+
+
+def load_matrix(
+    backend: Backend, source: Source, start: int, stop: int, options: Options, dtype: DType
+) -> Inspected:
+    """A or the mass: --transpose, then --fill or --symmetrize, then a unit diagonal."""
+    a = read_stack(backend, source, start, stop)
+    a = stored = transposed(a) if options.transpose else a
+    assumed_ones = options.is_triangular and (options.unit_diagonal or "").startswith("assumed")
+    mirror = None if options.is_triangular else mirror_of(source, options)
+    if options.fill or assumed_ones:
+        a = backend.copy(a, part=options.fill, mirror=mirror)
+    if assumed_ones:
+        backend.set_diagonal(a, 1.0)
+    loaded = inspect(backend, a, dtype, options.fill if mirror else None)
+    if mirror == "conjugate" and a.dtype.kind == "c":
+        _make_diagonal_real(loaded, DenseOperand(backend, stored), dtype)
+    if options.symmetrize:
+        loaded.asymmetry = asymmetry(loaded.operand, loaded.operand.row_peaks)
+        loaded.operand = DenseOperand(backend, half_sum(loaded.operand, 1))
+    return loaded
+
+
+def inspect(backend: Backend, a: Array, dtype: DType, triangle: str | None = None) -> Inspected:
+    """Finds the members that are not finite, or that the working precision cannot hold."""
+    operand, limits = DenseOperand(backend, a), np.finfo(dtype)
+    peak, defects = operand.peak, {}
+    narrowed = epsilon(dtype) > epsilon(a.dtype)
+    for member in np.flatnonzero(~(peak <= limits.max) | (narrowed & (peak > 0) & (peak < limits.tiny))):
+        if np.isfinite(peak[member]):
+            defects[int(member)] = out_of_range(peak[member])
+        else:
+            defects[int(member)] = _first_bad_entry(operand, int(member), triangle)
+    return Inspected(operand, defects)
+
+
+def mirror_of(source: Source, options: Options) -> str | None:
+    if not options.fill:
+        return None
+    return _DECLARED_MIRRORS.get(
+        source.header.symmetry or "", "plain" if options.no_conjugate else "conjugate"
+    )
+
+
+def _first_bad_entry(a: DenseOperand, member: int, triangle: str | None) -> str:
+    row = int(np.isfinite(a.row_peaks[member]).argmin())
+    values = a.backend.download(a.array[member : member + 1, row : row + 1])[0, 0]
+    column = int(np.isfinite(np.abs(values)).argmin())
+    value = values[column]
+    if triangle == "lower":
+        row, column = max(row, column), min(row, column)
+    return bad_entry(value, row, column)
+
+
+def bad_entry(value: complex, row: int, column: int) -> str:
+    what = "NaN" if np.isnan(value) else "Inf" if np.isinf(value) else "an entry whose modulus overflows"
+    return f"holds {what} at [{row}, {column}] (row, column, counted from 0)."
+
+
+def out_of_range(peak: float) -> str:
+    return (
+        f"has a largest entry of {peak:.1e}, outside the range of single precision. Use --precision double."
+    )
+
+
+def complex_diagonal(value: complex, entry: int, looks_hermitian: bool) -> str:
+    advice = "For a complex symmetric matrix, add --no-conjugate."
+    if looks_hermitian:
+        advice = "Its two triangles are nearly conjugates, so give --symmetrize in place of --fill."
+    return f"has {value:.6g} at [{entry}, {entry}], but a Hermitian diagonal is real. {advice}"
+
+
+def imaginary_shares(diagonal: Host, row_peaks: Host) -> Host:
+    return np.asarray(np.abs(diagonal.imag) / np.maximum(lenient_peaks(row_peaks), np.finfo(float).tiny))
+
+
+def dropped_imaginary_parts(share: float) -> str:
+    return f"The diagonal has imaginary parts of {share:.1e} of its rows, which are dropped as rounding."
+
+
+def _make_diagonal_real(loaded: Inspected, stored: DenseOperand, dtype: DType) -> None:
+    a = loaded.operand
+    diagonal = a.diagonal
+    shares = imaginary_shares(diagonal, a.row_peaks)
+    a.backend.set_diagonal(a.array, diagonal.real)
+    worst, tolerance = shares.max(axis=1, initial=0), symmetry_tolerance(a.shape[1], dtype)
+    limit = max(NEARLY_HERMITIAN, tolerance)
+    is_complex = worst > limit
+    for member in np.flatnonzero((worst > tolerance) & ~is_complex).tolist():
+        loaded.warnings.append((member, dropped_imaginary_parts(worst[member])))
+    if is_complex.any():
+        looks_hermitian = 2 * asymmetry(stored, a.row_peaks) < asymmetry(stored, a.row_peaks, conjugate=False)
+        for member in np.flatnonzero(is_complex).tolist():
+            entry = int((shares[member] > limit).argmax())
+            loaded.defects[member] = complex_diagonal(diagonal[member, entry], entry, looks_hermitian[member])
+
+
+def refusal(error: StructureError, options: Options, name: str, found: str, structure: Structure) -> str:
+    """Completes a plan's refusal with the entries that show it, and with advice that keeps the problem."""
+    if error.needs == "triangular":
+        return f"{error}, and this one has entries in both triangles. To use one of them, give --fill."
+    if structure.lower != structure.upper:
+        advice = (
+            f"If it is one half of a symmetric matrix, give --fill {'lower' if structure.lower else 'upper'}."
+        )
+    elif structure.nearly_hermitian:
+        advice = "If that is rounding, give --symmetrize."
+    else:
+        advice = f"Leave out {options.narrowing_flags}."
+    return f"{error}, but in {name} {found}. {advice}"
+
+
+def load_columns(job: Job, backend: Backend, start: int, stop: int) -> Inspected:
+    """B or C, dense whatever its file holds."""
+    source, shape = job.second, job.second_shape
+    assert source is not None and shape is not None
+    if shape.is_vector:
+        values = source.read().toarray() if source.header.sparse else source.read()
+        array = read_stack(backend, ArraySource(values.reshape(shape.members, shape.rows, 1)), start, stop)
+    else:
+        array = read_stack(backend, source, start, stop)
+        array = transposed(array) if job.options.transpose else array
+    return inspect(backend, array, job.facts.dtype)

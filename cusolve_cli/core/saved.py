@@ -1,19 +1,17 @@
 """Saved factors as the input of `solve`: what they can do, and the matrix that they stand for."""
 
-import dataclasses
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, DType, Host, epsilon, host_array
-from cusolve_cli.core.shapes import stored_type
+from cusolve_cli.backends.layout import Array, DType, Host, host_array
+from cusolve_cli.commands.declaration import Facts, Options, flag_name
 from cusolve_cli.errors import InvalidInputError, UsageError
-from cusolve_cli.options import Options, flag_name
-from cusolve_cli.plan.facts import Facts
-from cusolve_cli.problem import Problem
-from cusolve_cli.products import Factor, factors_of, largest_term, multiply
-from cusolve_cli.sources import Header, SavedFactors
+from cusolve_cli.problem import Problem, Saved
+from cusolve_cli.products import Factor, factors_of, multiply
+from cusolve_cli.sources import Header, SavedFactors, stored_type
 
 _VECTORS = ("perm", "col_perm", "piv", "d", "e")
 
@@ -56,7 +54,7 @@ def reading_options(saved: SavedFactors, options: Options) -> Options:
                 f"{flag_name(name)} does not go with saved factors. Give the matrix itself, or leave it out."
             )
     made_with = {name: saved.options.get(name, False) for name in ("transpose", "no_conjugate", "symmetrize")}
-    return dataclasses.replace(options, unit_diagonal=None, fill=saved.options.get("fill"), **made_with)
+    return options.but(unit_diagonal=None, fill=saved.options.get("fill"), **made_with)
 
 
 def solvable_method(saved: SavedFactors, reading: Options) -> str | None:
@@ -102,21 +100,15 @@ def load_factors(backend: Backend, saved: SavedFactors, members: Host) -> list[F
             )
     _require_orders(arrays)
     conjugated = bool(saved.details.get("conjugated"))
-    return factors_of(backend, saved.method, arrays, saved.options.get("unit_diagonal"), conjugated)
+    return factors_of(backend, arrays, saved.options.get("unit_diagonal"), conjugated)
 
 
 def with_factors(problem: Problem, saved: SavedFactors, members: Host) -> Problem:
     """The problem of an attempt on saved factors, which may be one that factors their matrix again."""
-    backend, is_gone = problem.backend, saved.original is None
-    factors = load_factors(backend, saved, members) if is_gone or problem.variant == "saved" else []
-
-    def uncertainty(rows: Host, columns: Host) -> Host:
-        scales = (columns, rows) if problem.options.adjoint else (rows, columns)
-        return epsilon(_factor_type(saved)) * largest_term(backend, factors, *scales)
-
-    return dataclasses.replace(
-        problem, carried=factors, from_factors=True, uncertainty=uncertainty if is_gone else None
-    )
+    is_gone = saved.original is None
+    is_needed = is_gone or problem.method.holds == "saved factors"
+    factors = load_factors(problem.backend, saved, members) if is_needed else []
+    return replace(problem, saved=Saved(factors, _factor_type(saved), is_gone))
 
 
 def multiplied_out(backend: Backend, factors: list[Factor], batch: int, columns: int, dtype: DType) -> Array:

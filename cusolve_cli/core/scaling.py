@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, Host, double_type, ldexp
+from cusolve_cli.backends.layout import Array, Host, double_type, ldexp, relative
 from cusolve_cli.backends.operand import DenseOperand, Operand
-from cusolve_cli.checks.measure import Check, relative
 from cusolve_cli.files.arrays import is_sparse
-from cusolve_cli.problem import Outcome, Problem
+from cusolve_cli.problem import Check, Outcome, Problem
 
 # In units of ε, as for a solve.
 _LOSS_LIMIT = 30
+# Sums and products of numbers this many powers of ten from either end of the range can leave it.
+_MARGIN = 4
 
 
 @dataclass(frozen=True)
@@ -33,24 +34,33 @@ class Scaling:
 def in_range(problem: Problem) -> tuple[Problem, Scaling | None]:
     """The problem to compute with. It is the same one, with no scaling, unless an input is extreme."""
     bound = 2.0 ** (np.finfo(problem.dtype).maxexp // 4)
-    peaks = [operand.peak for operand in (problem.a, problem.second) if operand]
-    if not any(peak.max() > bound or ((peak < 1 / bound) & (peak > 0)).any() for peak in peaks):
+
+    def is_far(operand: Operand | None) -> bool:
+        return bool(
+            operand
+            and (operand.peak.max() > bound or ((operand.peak < 1 / bound) & (operand.peak > 0)).any())
+        )
+
+    if not (is_far(problem.a) or is_far(problem.second)):
         return problem, None
     none = np.zeros((problem.a.shape[0], 1), int)
     # Saved factors fix the size of A. Then b goes halfway to it, and X comes out as far on the other side.
-    a, of_a = (problem.a, none) if problem.from_factors else _centered(problem.a, none)
-    target = _middle(a) // 2 if problem.from_factors else none
+    a, of_a = _centered(problem.a, none) if is_far(problem.a) and not problem.saved else (problem.a, none)
+    target = _middle(a) // 2 if problem.saved else none
     second, of_second = _centered(problem.second, target) if problem.second else (None, none)
-    scaling = Scaling(of_a, of_second)
-    value_exponents = _exponents(problem, scaling, {})["W"]
+    scaling, spectrum = Scaling(of_a, of_second), problem.options.command.spectrum
+    value_exponents = spectrum and _exponents(problem, scaling)[spectrum.array]
     return dataclasses.replace(problem, a=a, second=second, value_exponents=value_exponents), scaling
 
 
 def scale_back(problem: Problem, outcome: Outcome, scaling: Scaling) -> Check:
     """Gives the outcome of the scaled problem the sizes of the given one, and measures what that loses."""
     backend, details = problem.backend, outcome.details
-    exponents, loss = _exponents(problem, scaling, outcome.arrays), np.zeros(problem.a.shape[0])
-    for name in exponents.keys() & outcome.arrays.keys():
+    exponents, loss = _exponents(problem, scaling), np.zeros(problem.a.shape[0])
+    if "V" in outcome.arrays:  # Only the vectors of finite real values are normalized by the mass.
+        values = outcome.arrays["W"]
+        exponents["V"] = exponents["V"] * (np.isfinite(values) & (values.dtype.kind != "c"))
+    for name in [name for name in outcome.arrays if name in exponents and exponents[name].any()]:
         scaled = outcome.arrays[name]
         outcome.arrays[name] = given = _times_power(backend, scaled, -exponents[name], name == "LU")
         again = _times_power(backend, given, exponents[name], name == "LU")
@@ -66,24 +76,42 @@ def scale_back(problem: Problem, outcome: Outcome, scaling: Scaling) -> Check:
     return Check("rounding to the range", loss, _LOSS_LIMIT * problem.epsilon)
 
 
-def _exponents(problem: Problem, scaling: Scaling, arrays: dict[str, Any]) -> dict[str, Host]:
+def edge_of_range(problem: Problem, member: int) -> str | None:
+    """What to tell the user, if an input or the result that it implies is at the edge of the precision."""
+    command, limits = problem.options.command, np.finfo(problem.dtype)
+    # As powers of ten, since the result's size may not fit a float.
+    a, second = (np.log10(one.peak[member] if one else 0.0) for one in (problem.a, problem.second))
+    sizes = {"The matrix has entries": a, f"{command.second and command.second.noun} has entries": second}
+    for name, (of_a, of_second) in command.arrays(problem.options, problem.method.name).items():
+        subject = f"The {command.spectrum.noun}s are" if command.spectrum else f"{name} has entries"
+        sizes[subject] = of_a * a + of_second * second if of_a and of_second else np.nan
+    for subject, size in sizes.items():
+        if (
+            np.isfinite(size)
+            and not np.log10(limits.tiny) + _MARGIN <= size <= np.log10(limits.max) - _MARGIN
+        ):
+            wider = ", or use --precision double" if problem.dtype.char in "fF" else ""
+            return (
+                f"{subject} of size 1e{round(size):+d}, at or past the end of "
+                f"{problem.dtype}'s range. Scale the input{wider}."
+            )
+    return None
+
+
+def _exponents(problem: Problem, scaling: Scaling) -> dict[str, Host]:
     """By what power of two each array and detail of the scaled problem is too large."""
-    options, a, second = problem.options, scaling.of_a, scaling.of_second
-    values = a - second if options.type in (None, 1) else a + second
-    found = {"W": values, "error_bound": values, "shift": values, "jacobi_residual": a}
-    if options.command == "solve":
-        return found | {"X": second - a, "residual_norm": second}
-    if options.command == "svd":
-        return found | {"S": a}
-    if options.command == "eig":
-        if options.mass and "V" in arrays and arrays["W"].dtype.kind != "c":
-            # The vectors of finite values are normalized by the mass, and the others have length 1.
-            found["V"] = np.isfinite(arrays["W"]) * (second // 2 if options.type == 3 else -second // 2)
-        return found
-    if arrays.keys() in ({"L"}, {"U"}):
-        return found | dict.fromkeys(arrays, a // 2)
-    carrier = "L" if (options.unit_diagonal or "").endswith("u") else "U"
-    return found | dict.fromkeys((carrier, "LU", "R", "D", "d", "e"), a) | {"QhC": second}
+    command = problem.options.command
+    degrees = {
+        **command.arrays(problem.options, problem.method.name),
+        "jacobi_residual": (1, 0),
+        "residual_norm": (0, 1),
+    }
+    if command.spectrum:
+        degrees |= dict.fromkeys(("error_bound", "shift"), degrees[command.spectrum.array])
+    return {
+        name: (a * scaling.of_a + second * scaling.of_second).astype(int)
+        for name, (a, second) in degrees.items()
+    }
 
 
 def _middle(operand: Operand) -> Host:

@@ -2,20 +2,19 @@
 
 import importlib.util
 import threading
-from typing import Any
 
-from cusolve_cli import plan
 from cusolve_cli.backends import discovery
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.core.shapes import facts_of_header
-from cusolve_cli.errors import CusolveError, UnavailableError
+from cusolve_cli.commands.declaration import Options
+from cusolve_cli.core import plan
+from cusolve_cli.core.ladders import facts_of_header
+from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import host_free_bytes, usable_cores
-from cusolve_cli.options import Options
+from cusolve_cli.problem import Series
 from cusolve_cli.sources import Header
 
 # A context and the libraries' handles take about this much of a GPU.
 _CONTEXT_BYTES = 1 << 30
-_DOCTOR = "Use --device cpu, or run cusolve doctor."
 
 
 class Session:
@@ -25,8 +24,7 @@ class Session:
         self.cores = usable_cores()
         self.has_cupy = importlib.util.find_spec("cupy") is not None
         self.expected_inputs = 1
-        self.carried: dict[str, Any] = {}
-        """What methods keep for the next input, such as a sequence's factorization."""
+        self.series = Series()
         self._backends: dict[str, Backend] = {}
         self._broken: dict[str, str] = {}
         self._starting = threading.Lock()
@@ -41,14 +39,14 @@ class Session:
 
     def backend(self, device: str) -> Backend:
         with self._starting:
+            if device == "cpu" and device not in self._backends:
+                from cusolve_cli.backends.cpu.backend import CpuBackend
+
+                self._backends[device] = CpuBackend()
+            elif device not in self._backends and device not in self._broken:
+                self._start_gpu(device)
             if device in self._broken:
-                raise UnavailableError(self._broken[device])
-            if device not in self._backends:
-                try:
-                    self._backends[device] = _start_cpu() if device == "cpu" else _start_gpu(device)
-                except CusolveError as error:
-                    self._broken[device] = str(error)
-                    raise
+                raise UnavailableError(f"{self._broken[device]}. {plan.NO_GPU_ADVICE}")
             return self._backends[device]
 
     def gpu(self, index: int | None) -> str | None:
@@ -62,16 +60,13 @@ class Session:
         if reason := self._broken.get(f"gpu:{index or 0}"):
             return reason
         count = len(discovery.gpus())
+        if count == 0 and discovery.driver_version():
+            return "no GPU is visible to the NVIDIA driver"
         if count == 0:
-            found = (
-                "no GPU is visible to the NVIDIA driver"
-                if discovery.driver_version()
-                else "no GPU was found (there is no NVIDIA driver)"
-            )
-            return f"{found}. {_DOCTOR}"
+            return "no GPU was found (there is no NVIDIA driver)"
         if (index or 0) >= count:
-            return f"there is no such GPU: this machine has {count}, counted from gpu:0."
-        return f"there is a GPU, but CuPy is not installed. {_DOCTOR}"
+            return f"there is no such GPU: this machine has {count}, counted from gpu:0"
+        return "there is a GPU, but CuPy is not installed"
 
     def has_started_gpu(self) -> bool:
         return any(backend.is_gpu for backend in list(self._backends.values()))
@@ -86,23 +81,16 @@ class Session:
             return self._backends[device].free_bytes()
         return discovery.gpus()[int(device[4:])].total_bytes - _CONTEXT_BYTES
 
+    def _start_gpu(self, device: str) -> None:
+        index = int(device[4:])
+        context = threading.Thread(target=discovery.create_context, args=(index,))
+        context.start()
+        try:
+            from cusolve_cli.backends.gpu.backend import GpuBackend
 
-def _start_cpu() -> Backend:
-    from cusolve_cli.backends.cpu.backend import CpuBackend
-
-    return CpuBackend()
-
-
-def _start_gpu(device: str) -> Backend:
-    index = int(device[4:])
-    context = threading.Thread(target=discovery.create_context, args=(index,))
-    context.start()
-    try:
-        from cusolve_cli.backends.gpu.backend import GpuBackend
-
-        return GpuBackend(index)
-    except Exception as error:  # CuPy reports a broken installation with errors of many unrelated types.
-        cause = str(error).strip().splitlines()[:1] or [type(error).__name__]
-        raise UnavailableError(f"{device} could not be started: {cause[0].rstrip('.')}. {_DOCTOR}") from error
-    finally:
-        context.join()
+            self._backends[device] = GpuBackend(index)
+        except Exception as error:  # CuPy reports a broken installation with errors of many unrelated types.
+            cause = str(error).strip().splitlines()[:1] or [type(error).__name__]
+            self._broken[device] = f"{device} could not be started: {cause[0].rstrip('.')}"
+        finally:
+            context.join()

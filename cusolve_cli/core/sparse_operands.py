@@ -1,27 +1,56 @@
-"""The operands of a sparse input: measured once on the host, and sent where an attempt needs them."""
+"""The operands of a sparse input: read as the flags say and measured on the host, then sent to a device."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 
-from cusolve_cli import methods
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Host
+from cusolve_cli.backends.layout import DType, Host, epsilon, host_array
 from cusolve_cli.backends.operand import Operand
-from cusolve_cli.backends.sparse import Csr, Pattern, canonical, joined, prepare_device, sparse_operand
-from cusolve_cli.core import reading, saved, sparse_reading, structures
+from cusolve_cli.backends.sparse import (
+    Csr,
+    Pattern,
+    canonical,
+    entries_where,
+    joined,
+    offsets,
+    scaled,
+    sparse_operand,
+    triangle,
+)
+from cusolve_cli.commands.declaration import Options, Structure
+from cusolve_cli.core import saved, structures
 from cusolve_cli.core.job import Job
-from cusolve_cli.core.operands import DenseOperands, load_columns, refusal
-from cusolve_cli.core.structures import Structures
+from cusolve_cli.core.ladders import StructureError
+from cusolve_cli.core.operands import (
+    DenseOperands,
+    bad_entry,
+    complex_diagonal,
+    dropped_imaginary_parts,
+    imaginary_shares,
+    load_columns,
+    mirror_of,
+    out_of_range,
+    refusal,
+)
+from cusolve_cli.core.plan import Attempt
+from cusolve_cli.core.sparse_centering import CenteredOperand, sparse_means
+from cusolve_cli.core.structures import (
+    NEARLY_HERMITIAN,
+    Structures,
+    symmetry_tolerance,
+    symmetry_weights,
+    unequal_mirrors,
+)
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.methods.sparse_centering import CenteredOperand, sparse_means
-from cusolve_cli.options import Options
-from cusolve_cli.plan.facts import Attempt
-from cusolve_cli.plan.ladders import StructureError
-from cusolve_cli.problem import Problem, Sequence, Structure
+from cusolve_cli.problem import Problem
 from cusolve_cli.products import Rows, SparseTriangle
-from cusolve_cli.sources import Source
+from cusolve_cli.sources import Source, stored_type
+
+# Most matrices show in their first rows that they are not triangular, or not symmetric.
+_FIRST_ROWS = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +71,6 @@ class SparseOperands:
         self.defects: dict[int, str] = {}
         self.warnings: list[tuple[int, str]] = []
         self.asymmetry: Host | None = None
-        self._sequence: Sequence = job.session.carried.setdefault("sequence", Sequence())
         self._placed: dict[str, tuple[Operand, Operand | None]] = {}
         self._dense: DenseOperands | None = None
         with job.phase("read"), np.errstate(all="ignore"):
@@ -53,7 +81,7 @@ class SparseOperands:
                 self._mass = self._measured(mass, "The mass")
             self.means = sparse_means(self._a.matrix) if job.options.center else None
         job.facts = dataclasses.replace(
-            job.facts, continues_sequence=self._a.pattern is self._sequence.pattern
+            job.facts, continues_sequence=self._a.pattern is job.session.series.pattern
         )
 
     def structure(self, members: Host) -> Structure:
@@ -62,33 +90,32 @@ class SparseOperands:
 
     def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
         job = self._job
-        if not attempt.sparse:
+        if not attempt.method.sparse:
             return self._made_dense(backend).problem(attempt, backend, members)
         with job.phase("startup"):
-            prepare_device(backend)
-            methods.load(job.options.command, attempt.method, attempt.variant, sparse=True)
+            backend.prepare_sparse()
         with job.phase("read", backend):
             if backend.name not in self._placed:
                 self._placed[backend.name] = self._place_a(backend), self._place_second(backend)
             operands, structure = self._placed[backend.name], self.structure(members)
             problem = Problem(
-                job.options, job.facts.dtype, *operands, structure, attempt.variant, self._sequence
+                job.options, job.facts.dtype, *operands, structure, attempt.method, series=job.session.series
             )
             return saved.with_factors(problem, job.saved, members) if job.saved else problem
 
     def explain(self, error: StructureError) -> str:
         is_of_mass = self._mass is not None and self._a.structures.hermitian.all()
         name, one = ("the mass", self._mass) if self._mass and is_of_mass else ("this one", self._a)
-        found = "" if error.needs == "triangular" else sparse_reading.worst_asymmetry(one.matrix, one.pattern)
-        gap = sparse_reading.asymmetry(one.matrix, sparse_reading.row_peaks(one.matrix))
+        found = "" if error.needs == "triangular" else _worst_asymmetry(one.matrix, one.pattern)
+        gap = _asymmetry(one.matrix, _row_peaks(one.matrix))
         own = one.structures._replace(nearly_hermitian=np.array([gap <= structures.NEARLY_HERMITIAN]))
         return refusal(error, self._job.options, name, found, own.shared_by(self.members))
 
     def _load(self, source: Source, options: Options, name: str) -> Csr:
-        a = sparse_reading.load_matrix(source, options, self._job.facts.dtype, name, self._job.warn)
+        a = _load_matrix(source, options, self._job.facts.dtype, name, self._job.warn)
         if not options.symmetrize:
             return a
-        gap = np.array([sparse_reading.asymmetry(a, sparse_reading.row_peaks(a))])
+        gap = np.array([_asymmetry(a, _row_peaks(a))])
         self.warnings += structures.symmetrizing_warnings(gap, name)
         self.asymmetry = np.maximum(gap, 0 if self.asymmetry is None else self.asymmetry)
         return joined(a / 2, a.conj().T / 2)
@@ -115,14 +142,14 @@ class SparseOperands:
         return canonical((left @ right)[rows.order[0]][:, np.argsort(columns.order[0])])
 
     def _measured(self, matrix: Csr, name: str) -> _Measured:
-        job, known = self._job, self._sequence.pattern
+        job, known = self._job, self._job.session.series.pattern
         pattern = known if known and known.matches(matrix) else Pattern(matrix)
-        found = sparse_reading.measure_structure(matrix, pattern, job.facts.dtype)
-        if not (job.saved or reading.is_triangular_job(job.options)):
+        found = _measure_structure(matrix, pattern, job.facts.dtype)
+        if not (job.saved or job.options.is_triangular):
             self.warnings += (found.of_adjoint() if job.options.adjoint else found).empty_triangles(name)
-        if job.options.command == "eig" and not found.hermitian.all():
-            peaks = structures.lenient_peaks(sparse_reading.row_peaks(matrix))
-            gap = np.array([sparse_reading.asymmetry(matrix, peaks)])
+        if job.options.command.orders_by_symmetry and not found.hermitian.all():
+            peaks = structures.lenient_peaks(_row_peaks(matrix))
+            gap = np.array([_asymmetry(matrix, peaks)])
             found = found._replace(nearly_hermitian=gap <= structures.NEARLY_HERMITIAN)
             self.warnings += structures.nearly_hermitian_warnings(gap, found.nearly_hermitian, name)
         return _Measured(matrix, pattern, found)
@@ -147,3 +174,122 @@ class SparseOperands:
         if self._dense.defects:
             raise InvalidInputError(self._dense.defects[0])
         return self._dense
+
+
+def _read_csr(source: Source) -> Csr:
+    values = source.read()
+    if not source.header.sparse:
+        return sparse.csr_array(host_array(values).astype(stored_type(values.dtype), copy=False))
+    return values.astype(stored_type(values.dtype), copy=False)
+
+
+def _load_matrix(
+    source: Source, options: Options, dtype: DType, name: str, warn: Callable[[str], None]
+) -> Csr:
+    """A or the mass: --transpose, then --fill, then a unit diagonal. Raises if it cannot be used."""
+    a = _read_csr(source)
+    a = stored = canonical(a.T) if options.transpose else a
+    a = triangle(a, options.fill == "lower") if options.fill else a
+    # Under auto, --unit-diagonal is refactor's unless the matrix is a triangle.
+    is_triangle = options.is_triangular and (options.method != "auto" or any(_triangles(a)))
+    if is_triangle and (options.unit_diagonal or "").startswith("assumed"):
+        a = joined(entries_where(a, offsets(a) != 0), sparse.eye_array(*a.shape, dtype=a.dtype))
+    _require_usable(a, dtype, name)
+    mirror = None if is_triangle else mirror_of(source, options)
+    if mirror is None:
+        return a
+    other = entries_where(a, offsets(a) != 0).T
+    a = joined(a, other if mirror == "plain" else -other if mirror == "skew" else other.conj())
+    if mirror == "conjugate" and a.dtype.kind == "c":
+        _make_diagonal_real(a, stored, dtype, name, warn)
+    return a
+
+
+def _place(a: Csr, entry: int) -> tuple[int, int]:
+    return int(np.searchsorted(a.indptr, entry, side="right")) - 1, int(a.indices[entry])
+
+
+def _require_usable(a: Csr, dtype: DType, name: str) -> None:
+    sizes, limits = np.abs(a.data.astype("D") if a.dtype.char == "F" else a.data), np.finfo(dtype)
+    peak = float(sizes.max(initial=0))
+    if not np.isfinite(peak):
+        entry = int(np.isfinite(sizes).argmin())
+        raise InvalidInputError(f"{name} {bad_entry(a.data[entry], *_place(a, entry))}")
+    if peak > float(limits.max) or (epsilon(dtype) > epsilon(a.dtype) and 0 < peak < limits.tiny):
+        raise InvalidInputError(f"{name} {out_of_range(peak)}")
+
+
+def _row_peaks(a: Csr) -> Host:
+    peaks, filled = np.zeros(a.shape[0]), np.flatnonzero(np.diff(a.indptr))
+    peaks[filled] = np.maximum.reduceat(np.abs(a.data), a.indptr[filled])
+    return peaks
+
+
+def _make_diagonal_real(a: Csr, stored: Csr, dtype: DType, name: str, warn: Callable[[str], None]) -> None:
+    diagonal, tolerance = a.diagonal(), symmetry_tolerance(a.shape[0], dtype)
+    shares = imaginary_shares(diagonal, _row_peaks(a))
+    entry = int(shares.argmax())
+    if shares[entry] > max(NEARLY_HERMITIAN, tolerance):
+        looks_hermitian = 2 * _asymmetry(stored, _row_peaks(a)) < _asymmetry(
+            stored, _row_peaks(a), conjugate=False
+        )
+        raise InvalidInputError(f"{name} {complex_diagonal(diagonal[entry], entry, looks_hermitian)}")
+    if shares[entry] > tolerance:
+        warn(dropped_imaginary_parts(shares[entry]))
+    a.data.imag[offsets(a) == 0] = 0
+
+
+def _triangles(a: Csr) -> tuple[bool, bool]:
+    """Whether it is lower triangular, and whether upper. Stored zeros do not count."""
+    for part in (a[:_FIRST_ROWS], a):
+        where = offsets(part)[part.data != 0]
+        lower, upper = bool(where.max(initial=0) <= 0), bool(where.min(initial=0) >= 0)
+        if not (lower or upper):
+            break
+    return lower, upper
+
+
+def _gaps(a: Csr, pattern: Pattern, conjugate: bool) -> Csr:
+    """The gaps between mirrored entries, relative to the peaks of their two rows."""
+    transposed, places = pattern.transposed
+    mirrored = a.data[places].conj() if conjugate else a.data[places]
+    if pattern.is_symmetric and np.array_equal(a.data, mirrored):
+        return sparse.csr_array(a.shape)
+    return _weighted(a - transposed.filled(mirrored), a)
+
+
+def _weighted(gaps: Csr, rows: Csr) -> Csr:
+    weights = symmetry_weights(_row_peaks(rows))
+    return scaled(abs(gaps).astype(float), weights, weights)
+
+
+def _asymmetry(a: Csr, peaks: Host, conjugate: bool = True) -> float:
+    """As that of a dense matrix."""
+    weights, half = symmetry_weights(peaks), a / 2
+    gaps = abs(half - (half.conj() if conjugate else half).T).astype(float)
+    return 2 * float(scaled(gaps, weights, weights).data.max(initial=0))
+
+
+def _measure_structure(a: Csr, pattern: Pattern, dtype: DType) -> Structures:
+    if a.shape[0] != a.shape[1]:
+        return Structures(*np.zeros((len(Structures._fields), 1), bool))
+    tolerance = symmetry_tolerance(int(pattern.lengths.max()), dtype)
+    first_rows = a[:_FIRST_ROWS]
+    corner = first_rows[:, :_FIRST_ROWS]
+
+    def mirrors(conjugate: bool) -> bool:
+        gaps = _weighted(corner - (corner.conj() if conjugate else corner).T, first_rows)
+        if gaps.data.max(initial=0) > tolerance:
+            return False
+        return bool(_gaps(a, pattern, conjugate).data.max(initial=0) <= tolerance)
+
+    symmetric = mirrors(False)
+    hermitian = mirrors(True) if a.dtype.kind == "c" else symmetric
+    positive = hermitian and (a.diagonal().real > 0).all()
+    return Structures(*np.array([*_triangles(a), hermitian, symmetric, positive, hermitian])[:, None])
+
+
+def _worst_asymmetry(a: Csr, pattern: Pattern) -> str:
+    gaps = _gaps(a, pattern, conjugate=True)
+    i, j = _place(gaps, int(gaps.data.argmax()))
+    return unequal_mirrors(i, j, a[i, j], a[j, i])

@@ -8,7 +8,7 @@ import numpy as np
 from cusolve_cli.backends.grading import SAVED_DIGITS
 from cusolve_cli.backends.layout import Array, DType, Host, epsilon, transposed
 from cusolve_cli.backends.operand import DenseOperand
-from cusolve_cli.problem import Structure
+from cusolve_cli.commands.declaration import Structure
 
 
 class Structures(NamedTuple):
@@ -88,10 +88,8 @@ def measure(a: DenseOperand, dtype: DType) -> Structures:
     batch, m, n = a.shape
     if m != n or a.array.size == 0:
         return Structures(*np.full((len(Structures._fields), batch), m == n))
-    flags = a.backend.triangles(a.array, symmetry_weights(a.row_peaks), symmetry_tolerance(n, dtype))
-    lower, upper, hermitian, symmetric = flags.T
-    positive = np.asarray((a.diagonal.real > 0).all(axis=1)) if hermitian.any() else hermitian
-    return Structures(lower, upper, hermitian, symmetric, positive, hermitian)
+    flags = a.backend.scan(a.array, symmetry_weights(a.row_peaks), symmetry_tolerance(n, dtype))
+    return Structures._make((*flags, flags[2]))
 
 
 def asymmetry(a: DenseOperand, row_peaks: Host, conjugate: bool = True) -> Host:

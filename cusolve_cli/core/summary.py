@@ -1,16 +1,17 @@
 """Turn the trials of a job into its record and its arrays."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Host
+from cusolve_cli.backends.base import Backend, TooLargeError
+from cusolve_cli.backends.layout import Array, DType, Host
 from cusolve_cli.core.job import Job
-from cusolve_cli.core.ladder import Trial
-from cusolve_cli.core.result_arrays import result_arrays
-from cusolve_cli.core.spans import Findings
+from cusolve_cli.core.trials import Tally, Trial
 from cusolve_cli.errors import FailedError, InvalidInputError
+from cusolve_cli.files.arrays import is_sparse
 from cusolve_cli.report.record import CheckEntry, json_value
 
 LEADING = 6
@@ -23,21 +24,21 @@ _WORST: dict[str, Callable[[Host], Any]] = {
 }
 
 
-def summarize(job: Job, findings: Findings) -> dict[str, Any]:
+def summarize(job: Job, tally: Tally) -> dict[str, Any]:
     """Fills the job's record and returns the arrays. Raises if no member has a result."""
-    record, trials = job.record, findings.trials
+    record, trials = job.record, tally.trials
     faults = {
         int(trial.members[local]): fault.message
         for trial in trials
         for local, fault in trial.outcome.faults.items()
         if trial.stands[local] and fault.status != "imprecise"
     }
-    answering = findings.answering
+    answering = tally.answering
     if trials:
         main = max(answering or trials[-1:], key=lambda trial: trial.answers.sum())
         _describe_method(job, main, trials)
-    _add_warnings(job, findings, answering)
-    problems = dict(sorted((findings.defects | faults).items()))
+    _add_warnings(job, tally, answering)
+    problems = dict(sorted((tally.defects | faults).items()))
     if not answering:
         raise (FailedError if faults else InvalidInputError)(_problems_in_words(job, problems))
 
@@ -51,7 +52,7 @@ def summarize(job: Job, findings: Findings) -> dict[str, Any]:
         record["details"]["failed"] = json_value(
             [index[0] if len(index) == 1 else index for index in indices]
         )
-    return result_arrays(job, answering)
+    return _result_arrays(job, answering)
 
 
 def leading_values(values: Host) -> list[Any]:
@@ -61,12 +62,12 @@ def leading_values(values: Host) -> list[Any]:
 
 def _describe_method(job: Job, main: Trial, trials: list[Trial]) -> None:
     record, attempt = job.record, main.attempt
-    record.update({"device": attempt.device, "method": attempt.method, "reason": attempt.reason})
+    record.update({"device": attempt.device, "method": attempt.method.name, "reason": attempt.reason})
     record["routines"] = list(dict.fromkeys(name for trial in trials for name in trial.routines))
     given_up = record["details"].get("attempts", [])
-    own = {"method": attempt.method, "variant": attempt.variant, "device": attempt.device}
+    own = attempt.entry
     earlier = [entry for entry in given_up if any(entry[key] != own[key] for key in own)]
-    others = {trial.attempt.method for trial in trials if trial.answers.any()} - {attempt.method}
+    others = {trial.attempt.method.name for trial in trials if trial.answers.any()} - {attempt.method.name}
     if others:
         record["reason"] = f"{attempt.reason}; some matrices took {' or '.join(sorted(others))}"
     elif earlier:
@@ -78,11 +79,11 @@ def _describe_method(job: Job, main: Trial, trials: list[Trial]) -> None:
         record["details"].pop("attempts", None)
 
 
-def _add_warnings(job: Job, findings: Findings, answering: list[Trial]) -> None:
+def _add_warnings(job: Job, tally: Tally, answering: list[Trial]) -> None:
     for source in (job.source, job.second):
         for warning in source.warnings if source else []:
             job.warn(warning)
-    warnings = [warning for warning in findings.warnings if warning[0] not in findings.defects]
+    warnings = [warning for warning in tally.warnings if warning[0] not in tally.defects]
     warnings += [
         (int(trial.members[local]), message)
         for trial in answering
@@ -142,6 +143,78 @@ def _details(job: Job, answering: list[Trial]) -> dict[str, Any]:
                     each[member] = value
             details[name] = each
     first_trial = min(answering, key=lambda trial: trial.members[trial.answers][0])
-    for name in {"S", "W"} & set(first_trial.outcome.arrays):
-        details["leading"] = leading_values(first_trial.outcome.arrays[name][first_trial.answers.argmax()])
+    if spectrum := job.options.command.spectrum:
+        values = first_trial.outcome.arrays[spectrum.array]
+        details["leading"] = leading_values(values[first_trial.answers.argmax()])
     return dict(json_value(details))
+
+
+def _result_arrays(job: Job, answering: list[Trial]) -> dict[str, Any]:
+    """Each is a NumPy array, a `DeviceArray` or a sparse matrix."""
+    first, batch, arrays = answering[0], job.facts.shape[0], {}
+    for name in list(first.outcome.arrays):
+        backend, array = first.backend, first.outcome.arrays[name]
+        if first.answers.sum() < batch:
+            with job.phase("compute"):
+                backend, array = _merged(answering, name, batch)
+        shape = (*job.leading, *member_shape(job, name, array.shape))
+        if isinstance(array, np.ndarray):
+            arrays[name] = array.reshape(shape)
+        else:
+            arrays[name] = array if is_sparse(array) else backend.deliver(array, shape)
+    return arrays
+
+
+def member_shape(job: Job, name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A vector B or C gives a vector."""
+    second = job.options.command.second
+    is_vector = second and name == second.shapes and job.second_shape and job.second_shape.is_vector
+    return shape[1:2] if is_vector else shape[1:]
+
+
+def _merged(answering: list[Trial], name: str, batch: int) -> tuple[Backend, Array]:
+    """A member with no result is NaN, or -1 in an order. One that keeps fewer values is padded with zeros."""
+    parts = [trial.outcome.arrays[name] for trial in answering]
+    dtype = np.result_type(*(part.dtype for part in parts))
+    shape = (batch, *np.max([part.shape[1:] for part in parts], axis=0).tolist())
+    on_gpu = [trial for trial in answering if not isinstance(trial.outcome.arrays[name], np.ndarray)]
+    backend, merged = (on_gpu or answering)[0].backend, None
+    if on_gpu:  # Where it lacks the room for a second copy, the host does it.
+        with contextlib.suppress(TooLargeError), backend.active():
+            merged = _merged_on_device(backend, answering, name, shape, dtype)
+    if merged is None:
+        merged = _merged_on_host(answering, name, shape, dtype)
+    for trial in answering:
+        del trial.outcome.arrays[name]
+    return backend, merged
+
+
+def _merged_on_host(answering: list[Trial], name: str, shape: tuple[int, ...], dtype: DType) -> Host:
+    merged = np.full(shape, -1 if dtype.kind == "i" else np.nan, dtype)
+    for trial in answering:
+        members, part = trial.members[trial.answers], trial.on_host(name)
+        if part.shape[1:] != shape[1:]:
+            merged[members] = np.inf if name == "W" else 0
+        corner: tuple[Any, ...] = (members, *map(slice, part.shape[1:]))
+        merged[corner] = part[trial.answers]
+    return merged
+
+
+def _merged_on_device(
+    backend: Backend, answering: list[Trial], name: str, shape: tuple[int, ...], dtype: DType
+) -> Array:
+    """`copy` gathers and cannot scatter. So each part is added to all that it spans, with a mask as scale."""
+    batch, m, n = shape
+    merged, unanswered = backend.zeros((batch, m, n), dtype), np.full((batch, 1), np.nan)
+    for trial in answering:
+        part, members = backend.upload(trial.outcome.arrays[name]), trial.members[trial.answers]
+        start, stop = int(members[0]), int(members[-1]) + 1
+        sources, mask = np.zeros(stop - start, np.int64), np.zeros((stop - start, 1))
+        sources[members - start], mask[members - start] = np.flatnonzero(trial.answers), 1
+        corner = merged[start:stop, : part.shape[1], : part.shape[2]]
+        backend.copy(part, members=sources, row_scale=mask, into=corner, add=True)
+        unanswered[members] = 0
+    if unanswered.any():
+        backend.copy(backend.ones(merged.shape), row_scale=unanswered, into=merged, add=True)
+    backend.synchronize()
+    return merged

@@ -1,26 +1,22 @@
-"""A factored matrix, and the solve with refinement that every factorization shares, dense or sparse."""
+"""A factored matrix, dense or sparse, that solves for right-hand sides of any type and size."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 
+from cusolve_cli.backends.arrays import null_vector_probe
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import (
     Array,
     DType,
     Host,
-    complex_type,
     double_type,
-    epsilon,
-    single_type,
     unit_scale,
 )
-from cusolve_cli.backends.operand import is_extreme, residual_in_range
-from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+from cusolve_cli.backends.operand import Operand
+from cusolve_cli.problem import Fault, Problem, faults_where
 
-_STEPS = 5
-_MIXED_STEPS = 30
 # Below this many ε, a further step would only trade one rounding error for another.
 _GOOD_ENOUGH = 4
 # A right-hand side is scaled to this size, which leaves its small entries far from underflow in single.
@@ -30,6 +26,9 @@ _FAR, _LIFT = 2.0**920, 2.0**900
 
 class Factorization(ABC):
     """Factors of diag(rows) · A · diag(columns), held in `dtype`."""
+
+    is_saved = False
+    """Saved factors were made with no scaling, whatever the matrix needed."""
 
     def __init__(
         self, backend: Backend, dtype: DType, rows: Host | None = None, columns: Host | None = None
@@ -87,15 +86,11 @@ class Factorization(ABC):
         return backend.copy(x, result_type, column_scale=1 / lift) if is_lifted else x
 
 
-def factor_type(problem: Problem) -> DType:
-    return single_type(problem.dtype) if problem.variant == "mixed" else problem.dtype
-
-
 def is_well_scaled(problem: Problem) -> bool:
     """Whether scaling would change neither the pivots much, nor the risk of overflow."""
     peaks = problem.a.row_peaks
     low, high = peaks.min(), problem.a.peak.max()
-    if problem.variant == "mixed" or not 2.0**-20 <= low <= high <= 2.0**20:
+    if problem.method.mixed or not 2.0**-20 <= low <= high <= 2.0**20:
         return False
     return bool(high <= 16 * low or (problem.a.peak <= 16 * peaks.min(axis=1)).all())
 
@@ -104,55 +99,10 @@ def symmetric_scale(problem: Problem, sizes: Host) -> Host | None:
     return None if is_well_scaled(problem) else unit_scale(np.sqrt(sizes))
 
 
-def solved(problem: Problem, factors: Factorization, cutoff: Host | None = None) -> Outcome:
-    """X from the factors, ready to be refined as the check of its residual demands."""
-    backend, b = problem.backend, problem.second_matrix
-    if len(factors.faults) == b.shape[0]:
-        return Outcome({}, faults=factors.faults)
-    dtype = complex_type(problem.dtype) if b.dtype.kind == "c" else problem.dtype
-    if factors.rows is None and problem.second and is_extreme(problem.second.column_peaks, dtype):
-        factors.rows = np.ones((1, 1))  # Any scaling of A brings that of each column of B with it.
-    x = factors.solve(b)
-    x = x if x.dtype == dtype else backend.copy(x, dtype)
-    outcome = Outcome({"X": x}, {"refinements": 0}, dict(factors.faults), cutoff=cutoff)
-    outcome.refine = _Refinement(problem, factors, x, outcome.details)
-    outcome.inverse = factors.solve if cutoff is None else None
-    if epsilon(factors.dtype) > problem.epsilon:
-        outcome.details["factor_dtype"] = factors.dtype.name
-        outcome.faults = {member: Fault(fault.message) for member, fault in outcome.faults.items()}
-    return outcome
-
-
-class _Refinement:
-    """Refines each member while its error halves, and takes back a step that made it worse."""
-
-    def __init__(self, problem: Problem, factors: Factorization, x: Array, details: dict[str, int]) -> None:
-        self._problem, self._factors, self._x, self._details = problem, factors, x, details
-        self._steps_left = _MIXED_STEPS if epsilon(factors.dtype) > problem.epsilon else _STEPS
-        self._errors = np.full(x.shape[0], np.inf)
-        self._stepped = np.ones(x.shape[0], bool)
-        self._before: Array = None
-
-    def __call__(self, errors: Host) -> bool:
-        problem, backend, x = self._problem, self._problem.backend, self._x
-        good_enough = self._factors.good_enough * problem.epsilon
-        if self._before is None and errors.max() <= good_enough:
-            return False
-        worse = self._stepped & ~(errors <= self._errors) & (self._before is not None)
-        if worse.any():
-            backend.copy(x, into=x, row_scale=~worse[:, None])
-            backend.copy(self._before, into=x, row_scale=worse[:, None], add=True)
-        gaining = self._stepped & (errors < self._errors / 2) & (errors > good_enough)
-        self._stepped = gaining & (self._steps_left > 0)
-        self._errors = errors
-        if self._stepped.any():
-            self._before = backend.copy(x)
-            found = residual_in_range(problem.a, x, problem.second)
-            step = self._factors.correction(problem, found.r)
-            backend.copy(step, into=x, column_scale=self._stepped[:, None] / found.scale, add=True)
-            self._details["refinements"] += 1
-            self._steps_left -= 1
-        return bool(worse.any() or self._stepped.any())
+def probe_vector(a: Operand, row_scale: Host) -> Array:
+    """A right-hand side that excites any null vector."""
+    values = a.backend.upload(null_vector_probe(a.backend, a.shape[1]))
+    return a.backend.copy(values, double_type(a.dtype), row_scale=row_scale)
 
 
 def zero_pivots(problem: Problem, info: Host) -> dict[int, Fault]:

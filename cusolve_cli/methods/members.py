@@ -1,70 +1,56 @@
 """Run a method that takes one matrix on each member of a dense stack, and join the outcomes."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host
-from cusolve_cli.backends.operand import DenseOperand, Operand
-from cusolve_cli.problem import Outcome, Problem
+from cusolve_cli.problem import Findings, Outcome, Problem, Solver
 
 
 def member_by_member(problem: Problem, method: Callable[[Problem], Outcome]) -> Outcome:
     batch = problem.a.shape[0]
     if batch == 1:
         return method(problem)
-    parts = [method(_member(problem, index)) for index in range(batch)]
-    faults = {index: part.faults[0] for index, part in enumerate(parts) if part.faults}
+    parts = [method(problem.member(index)) for index in range(batch)]
+    outcome = Outcome({}, faults={index: part.faults[0] for index, part in enumerate(parts) if part.faults})
     answered = {index: part for index, part in enumerate(parts) if part.arrays}
     if not answered:
-        return Outcome({}, faults=faults)
-    outcome = Outcome({}, faults=faults, likely_cause=next(iter(answered.values())).likely_cause)
+        return outcome
+    outcome.arrays = _joined(problem, {index: part.arrays for index, part in answered.items()})
+    outcome.details = _joined(problem, {index: part.details for index, part in answered.items()})
     outcome.warnings = [(index, message) for index, part in answered.items() for _, message in part.warnings]
+    outcome.likely_cause = next(iter(answered.values())).likely_cause
     if any(part.cutoff is not None for part in parts):
         outcome.cutoff = np.array([0 if part.cutoff is None else part.cutoff.item() for part in parts])
-
-    def join() -> None:
-        outcome.arrays |= _joined(problem, {index: part.arrays for index, part in answered.items()})
-        outcome.details |= _joined(problem, {index: part.details for index, part in answered.items()})
-
-    def refine(errors: Host) -> bool:
-        stepped = [part.refine(errors[[index]]) for index, part in answered.items() if part.refine]
-        if any(stepped):
-            join()
-        return any(stepped)
-
-    def probe() -> None:
-        for index, part in answered.items():
-            if part.probe:
-                part.probe()
-                outcome.details["rcond"][index] = part.details["rcond"].item()
-            if part.faults:
-                outcome.faults[index] = part.faults[0]
-
-    def next_best(v: Array) -> Host:
-        found = np.full(batch, np.nan)
-        for index, part in answered.items():
-            assert part.next_best is not None
-            found[index] = part.next_best(v[index : index + 1]).item()
-        return found
-
-    join()
-    outcome.refine = refine if any(part.refine for part in parts) else None
-    outcome.probe = probe if any(part.probe for part in parts) else None
-    outcome.next_best = next_best if any(part.next_best for part in parts) else None
+    if any(part.shift is not None for part in parts):
+        outcome.shift = np.array([np.nan if part.shift is None else part.shift.item() for part in parts])
+    if any(part.solver for part in parts):
+        outcome.solver = _EachMember(problem, outcome.arrays["X"], answered)
     return outcome
 
 
-def _member(problem: Problem, index: int) -> Problem:
-    def cut(operand: Operand) -> Operand:
-        assert isinstance(operand, DenseOperand)
-        return DenseOperand(operand.backend, operand.array[index : index + 1])
+class _EachMember(Solver):
+    def __init__(self, problem: Problem, x: Array, parts: dict[int, Outcome]) -> None:
+        self._problem, self._x = problem, x
+        self._parts = {index: (part.solver, part.arrays["X"]) for index, part in parts.items() if part.solver}
 
-    exponents = None if problem.value_exponents is None else problem.value_exponents[[index]]
-    second = problem.second and cut(problem.second)
-    return dataclasses.replace(problem, a=cut(problem.a), second=second, value_exponents=exponents)
+    def refine(self, errors: Host) -> bool:
+        stepped = [index for index, (solver, _) in self._parts.items() if solver.refine(errors[[index]])]
+        for index in stepped:
+            self._problem.backend.copy(self._parts[index][1], into=self._x[index : index + 1])
+        return bool(stepped)
+
+    def conclude(self, errors: Host, residual_norms: Host) -> Findings:
+        each = {
+            at: solver.conclude(errors[[at]], residual_norms[[at]]) for at, (solver, _) in self._parts.items()
+        }
+        return Findings(
+            details=_joined(self._problem, {at: found.details for at, found in each.items()}),
+            warnings=[(at, message) for at, found in each.items() for _, message in found.warnings],
+            faults={at: found.faults[0] for at, found in each.items() if found.faults},
+        )
 
 
 def _joined(problem: Problem, parts: dict[int, dict[str, Any]]) -> dict[str, Any]:

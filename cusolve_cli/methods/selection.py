@@ -1,4 +1,4 @@
-"""Cut a checked result down to what was asked for: part of a spectrum, or the values alone."""
+"""Cut a checked spectrum down to the part that was asked for."""
 
 import numpy as np
 
@@ -7,20 +7,7 @@ from cusolve_cli.backends.layout import transposed
 from cusolve_cli.problem import Outcome, Problem
 
 
-def select(problem: Problem, outcome: Outcome) -> None:
-    options, arrays = problem.options, outcome.arrays
-    if options.values_only:
-        for name in ("U", "Vh", "V"):
-            arrays.pop(name, None)
-    if options.apply:
-        arrays.pop("Q", None)
-    if options.command == "svd" and (options.largest or options.energy):
-        _truncate_svd(problem, outcome)
-    if options.command == "eig" and options.selected_count:
-        _select_eigenpairs(problem, outcome, options.selected_count)
-
-
-def _truncate_svd(problem: Problem, outcome: Outcome) -> None:
+def truncate_svd(problem: Problem, outcome: Outcome) -> None:
     backend, options, arrays = problem.backend, problem.options, outcome.arrays
     batch, found = arrays["S"].shape
     squares = (arrays["S"] * problem.a.scale) ** 2
@@ -46,8 +33,8 @@ def _truncate_svd(problem: Problem, outcome: Outcome) -> None:
         arrays["Vh"] = transposed(backend.copy(transposed(arrays["Vh"])[:, :, :width], column_scale=mask))
 
 
-def _select_eigenpairs(problem: Problem, outcome: Outcome, asked: int) -> None:
-    values, options = outcome.arrays["W"], problem.options
+def select_eigenpairs(problem: Problem, outcome: Outcome) -> None:
+    values, options, asked = outcome.arrays["W"], problem.options, problem.options.selected_count or 0
     finite = (~np.isinf(values)).sum(axis=1)
     count = int(min(asked, finite.max()))
     if options.near is None or options.count:

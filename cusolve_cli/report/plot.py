@@ -48,8 +48,8 @@ def figure_at(path: str, size: tuple[float, float]) -> Iterator["Figure"]:
 class SpectrumPlot:
     """Gathers a spectrum for each matrix, up to a number that can still be told apart."""
 
-    def __init__(self, command: str) -> None:
-        self.noun = "Singular value" if command == "svd" else "Eigenvalue"
+    def __init__(self, noun: str) -> None:
+        self.noun = noun.capitalize()
         self.spectra: list[tuple[str, Values]] = []
         self.seen = 0
         self.inputs = 0

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cusolve_cli import files
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
-from cusolve_cli.options import Options
 from cusolve_cli.report.export import SUFFIXES, place_in_file
 from cusolve_cli.results.saved import REPORT_NAME, REPORT_START, Fingerprint, SavedResult, read_saved
 
@@ -180,9 +180,11 @@ def _or_file(suffixes: list[str]) -> str:
 
 
 def _way_to_one_array(options: Options) -> str:
-    if options.command == "factor":
-        return "; only --method cholesky gives one array"
-    return "" if options.center or options.full else ", or add --values-only"
+    command = options.command
+    for method in command.methods:
+        if len(command.arrays(options, method.name)) == 1:
+            return f"; only --method {method.name} gives one array"
+    return ", or add --values-only" if command.spectrum and not (options.center or options.full) else ""
 
 
 class CannotReplaceError(UnavailableError):

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cusolve_cli import files
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files import NPY_SIGNATURE, starts_as_hdf5
-from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record, input_shape
 from cusolve_cli.sources import ArraySource, SavedFactors, Source
 from cusolve_cli.version import VERSION

@@ -8,16 +8,16 @@ from typing import Any, cast
 import numpy as np
 
 from cusolve_cli import files
-from cusolve_cli.core.shapes import stored_type
+from cusolve_cli.commands import svd
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core.structures import symmetry_tolerance, symmetry_weights
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.arrays import Array, filled, read_or_map
-from cusolve_cli.options import Options
 from cusolve_cli.report.record import InfoRecord, Record, ended_by, json_value, new_record
 from cusolve_cli.results.saved import read_saved
 from cusolve_cli.runs.listing import Listing
 from cusolve_cli.runs.request import Request
-from cusolve_cli.sources import Source
+from cusolve_cli.sources import Source, stored_type
 
 _TILE = 512
 _BLOCK_VALUES = 1 << 20
@@ -28,7 +28,7 @@ def describe(
 ) -> Iterator[InfoRecord]:
     """Failures are records too. Directories and globs expand as they do for `svd`."""
     inputs = tuple(path for spec in inputs for path in _array_files(spec))
-    request = Request(Options("svd"), inputs, dataset=dataset, pattern=pattern, recursive=recursive)
+    request = Request(Options(svd.COMMAND), inputs, dataset=dataset, pattern=pattern, recursive=recursive)
     try:
         listing = Listing(request)
     except InvalidInputError as error:

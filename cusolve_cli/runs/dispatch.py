@@ -95,7 +95,7 @@ class Dispatcher(ABC):
                 f"{first.path}: the worker that had it died again and again ({cause}). It may need more "
                 "memory: try it alone, or with fewer workers."
             )
-            self._report(first, ended_by(error, new_record(self.request.options.command, first.path)))
+            self._report(first, ended_by(error, new_record(self.request.options.command.name, first.path)))
         else:
             self._suspects.update(task.index for task in tasks)
             self._waiting.extendleft(reversed(tasks))

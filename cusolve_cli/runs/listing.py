@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from cusolve_cli import files
+from cusolve_cli.commands import makes_factors
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.files import CONTAINER_FORMATS
 from cusolve_cli.report.export import is_csv_report
@@ -113,12 +114,12 @@ class Listing:
         return pattern is None or fnmatch.fnmatchcase(os.path.basename(path), pattern)
 
     def _is_saved_factors(self, path: str) -> bool:
-        if self._request.options.command != "solve":
+        if not self._request.options.command.from_factors:
             return False
         if not (files.format_of_suffix(path) in CONTAINER_FORMATS or os.path.isdir(path)):
             return False
         saved = read_saved(path)
-        return saved is not None and saved.record.get("command") == "factor"
+        return saved is not None and makes_factors(saved.record.get("command"))
 
     def _require_any(self, where: str, entries: list[Found | None]) -> list[Found | None]:
         if any(entries):

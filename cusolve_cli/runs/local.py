@@ -195,7 +195,7 @@ def _roles(request: Request, count: int, typical: Header | None, device: str | N
         gpus = request.devices[:count]
         share = max(count // len(gpus), 1)
         return [Role(max(cores // len(gpus), 1), most_bytes=0, count=share, gpu=gpu) for gpu in gpus]
-    if device is None or request.options.method == "refactor":
+    if device is None or request.options.is_in_order:
         return []
     size = bytes_of(typical) if typical else 0
     sparse = typical is not None and typical.sparse

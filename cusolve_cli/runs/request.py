@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from cusolve_cli import files
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.errors import UsageError
-from cusolve_cli.options import Options
 from cusolve_cli.report.record import Record
 
 FORMATS = ("npy", "h5", "npz", "mtx", "mat", "csv")
@@ -47,14 +47,17 @@ class Request:
     @property
     def second_flag(self) -> str:
         """What the user calls the second input."""
-        if self.second_is_positional:
-            return "B"
-        return {"solve": "--rhs", "eig": "--mass"}.get(self.options.command, "--apply")
+        second = self.options.command.second
+        return f"--{second.flag}" if second and not self.second_is_positional else "B"
+
+    @property
+    def needs_second(self) -> bool:
+        return bool(self.options.command.second and self.options.command.second.required)
 
     @property
     def second_is_ones(self) -> bool:
         """Whether the second input is the word for a vector of ones, and not a file of that name."""
-        if self.options.command != "solve" or self.second != ONES:
+        if not self.needs_second or self.second != ONES:
             return False
         return not (self.second_is_positional and os.path.exists(ONES))
 
@@ -114,5 +117,7 @@ class Request:
         given = [name for name, used in ways.items() if used]
         if len(given) > 1:
             raise UsageError(f"Both {given[0]} and {given[1]} say how to share the work. Give one of them.")
-        if given and self.jobs != 1 and self.options.method == "refactor":
-            raise UsageError(f"--method refactor runs in order on one worker, so it excludes {given[0]}.")
+        if given and self.jobs != 1 and self.options.is_in_order:
+            raise UsageError(
+                f"{self.options.limited_by} runs in order on one worker, so it excludes {given[0]}."
+            )

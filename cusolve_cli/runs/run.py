@@ -114,7 +114,9 @@ def _make_tasks(listing: Listing, request: Request) -> list[Task]:
         destinations = [named]
     else:
         b = request.second if request.second_is_positional else None
-        destinations = destinations_of(inputs, request.output, request.format, request.options.command, b)
+        destinations = destinations_of(
+            inputs, request.output, request.format, request.options.command.name, b
+        )
     return [
         Task(index, found.path, found.dataset, None if ones else second, ones, destination)
         for index, ((found, second), destination) in enumerate(zip(pairs, destinations, strict=True))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cusolve_cli import files
+from cusolve_cli.commands import makes_factors
 from cusolve_cli.core import Computed, Inputs, Session, compute, preview
 from cusolve_cli.errors import CusolveError, FailedError, InvalidInputError, UnavailableError, UsageError
 from cusolve_cli.files import CONTAINER_FORMATS
@@ -152,7 +153,7 @@ class Runner:
             return compute(inputs, self.request.options, self.session, on_phase)
         except Exception as error:
             path = inputs.a.path if isinstance(inputs.a, SavedFactors) else inputs.a.header.path
-            return Computed({}, _failure_record(error, new_record(self.request.options.command, path)))
+            return Computed({}, _failure_record(error, new_record(self.request.options.command.name, path)))
 
     def store(self, opened: OpenTask, computed: Computed, started: float | None = None) -> Record:
         """Write the result and finish its record. The total time counts from `started`, if that is given."""
@@ -177,7 +178,7 @@ class Runner:
             stop_clock()
             return _with_earlier_result(record, destination)
         record["output"] = destination.path
-        if record["command"] == "factor" and not destination.has_report:
+        if self.request.options.command.makes_factors and not destination.has_report:
             record["details"]["notes"] = [*record["details"].get("notes", []), _LONE_FACTOR]
         try:
             self._writer.write(
@@ -202,7 +203,7 @@ class Runner:
         return record
 
     def _failure(self, error: Exception, task: Task, opened: OpenTask | None) -> Record:
-        record = new_record(self.request.options.command, task.path, opened.header if opened else None)
+        record = new_record(self.request.options.command.name, task.path, opened.header if opened else None)
         record = _failure_record(error, record)
         if isinstance(error, CannotReplaceError):  # It already says what lies there.
             return record
@@ -295,7 +296,7 @@ class _Loader:
             if (factors := self._saved_factors(task)) is None:
                 raise
             return factors
-        if self._request.options.command == "solve" and source.header.format in CONTAINER_FORMATS:
+        if self._request.options.command.from_factors and source.header.format in CONTAINER_FORMATS:
             return self._saved_factors(task) or source
         return source
 
@@ -306,13 +307,13 @@ class _Loader:
         if not saved.has_known_version:
             raise InvalidInputError(f"{task.path}: {saved.why_too_new()}")
         command, made_by = self._request.options.command, saved.record["command"]
-        if (command, made_by) == ("solve", "factor") and task.dataset is None:
+        if command.from_factors and makes_factors(made_by) and task.dataset is None:
             return open_factors(saved)
-        takes = "a matrix or a whole result of factor" if command == "solve" else "a matrix"
+        takes = "a matrix or a whole result of factor" if command.from_factors else "a matrix"
         example = example_matrix(saved)
         advice = f"To use one of its arrays, name it: {example}." if example else "It holds no matrix."
         raise InvalidInputError(
-            f"{task.path}: it is a result of {made_by}, and {command} takes {takes}. {advice}"
+            f"{task.path}: it is a result of {made_by}, and {command.name} takes {takes}. {advice}"
         )
 
     def _open_second(self, task: Task, a: Source | SavedFactors) -> Source | None:
@@ -320,7 +321,7 @@ class _Loader:
             second = self._second_source or files.open_matrix(task.second, None, self._second_reading)
             self._second_source = second
             return second.aligned_with(a) if isinstance(a, Source) else second
-        if task.ones or self._request.options.command != "solve":
+        if task.ones or not self._request.needs_second:
             return None
         matrix = a.original if isinstance(a, SavedFactors) else a
         own = None if matrix is None else matrix.right_hand_side()
@@ -334,7 +335,7 @@ class _Loader:
         shape, second, options = opened.shape, opened.inputs.second, self._request.options
         if len(shape) <= 2:
             return
-        vectors = options.command == "solve" and (second is None or len(second.header.shape) < len(shape))
+        vectors = self._request.needs_second and (second is None or len(second.header.shape) < len(shape))
         if len(shape) > 3 or not (options.values_only or vectors):
             files.require_holds(opened.task.destination.format, shape)
 

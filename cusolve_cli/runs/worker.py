@@ -117,9 +117,7 @@ class Worker:
 
     def __init__(self, request: Request, role: Role, mailbox: Mailbox) -> None:
         if role.gpu is not None:
-            request = dataclasses.replace(
-                request, options=dataclasses.replace(request.options, device=role.gpu)
-            )
+            request = dataclasses.replace(request, options=request.options.but(device=role.gpu))
         self.runner = Runner(request, Session() if role.gpu else _HelperSession())
         self.mailbox = mailbox
         self._role = role

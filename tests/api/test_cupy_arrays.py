@@ -9,7 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cusolve_cli as cs
-from cusolve_cli import plan
+from cusolve_cli.core import plan
 
 pytestmark = pytest.mark.gpu
 

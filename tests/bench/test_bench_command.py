@@ -8,8 +8,8 @@ import scipy.sparse
 from command_line import cusolve, process, records_of, strict_json
 from threadpoolctl import threadpool_info
 
-from cusolve_cli import methods
 from cusolve_cli.bench import timing
+from cusolve_cli.core import trials
 
 QUICK = "--repeat 2 --threads 1"
 ON_CPU = f"--device cpu {QUICK}"
@@ -87,16 +87,16 @@ def test_the_matrix_is_seeded_and_the_first_call_is_not_a_sample(computed_on):
 
 
 def test_one_wrong_answer_among_the_samples_marks_the_case(monkeypatch):
-    calls, real = [], methods.run
+    calls, real = [], trials.run_method
 
-    def wrong_once(method, problem):
-        outcome = real(method, problem)
+    def wrong_once(problem):
+        outcome = real(problem)
         calls.append(problem.a.shape)
         if calls.count((1, 70, 70)) == 3:
             outcome.arrays["L"][0, 9, 2] += 0.01
         return outcome
 
-    monkeypatch.setattr(methods, "run", wrong_once)
+    monkeypatch.setattr(trials, "run_method", wrong_once)
     (record,) = records_of("bench cholesky --sizes 70 --device cpu --repeat 4 --threads 1", code=1)
     assert record["status"] == "inaccurate" and record["residual"] > 1e-6
 

@@ -9,9 +9,9 @@ import pytest
 from command_line import cusolve, environment
 
 import cusolve_cli
-from cusolve_cli.api.functions import CommonOptions
+from cusolve_cli import commands
+from cusolve_cli.api import CommonOptions
 from cusolve_cli.cli import COMMANDS, main
-from cusolve_cli.options import Options
 from cusolve_cli.runs.request import Request
 
 JOBS = ("factor", "solve", "svd", "eig")
@@ -59,7 +59,7 @@ def test_a_command_has_every_promised_flag(name):
 
 @pytest.mark.parametrize("name", JOBS)
 def test_the_function_takes_every_option_of_its_command(name):
-    computing = {field.name for field in dataclasses.fields(Options)}
+    computing = {flag.name for flag in commands.COMMANDS[name].flags}
     flags = {param.name for param in command_named(name).params} & computing
     keywords = {*inspect.signature(getattr(cusolve_cli, name)).parameters, *CommonOptions.__annotations__}
     assert flags == keywords - {"a", "b", "common"}

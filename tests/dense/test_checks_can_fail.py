@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 from dense.matrices import DTYPES, eps, extreme, gaussian, matrix, run, wide
+from scipy import sparse
 
-from cusolve_cli import methods
 from cusolve_cli.backends.operand import DenseOperand
-from cusolve_cli.checks import verify
-from cusolve_cli.options import Options
-from cusolve_cli.problem import Problem, Structure
+from cusolve_cli.backends.sparse import sparse_operand
+from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands.declaration import Options, Structure
+from cusolve_cli.core import trials
+from cusolve_cli.core.trials import verify
+from cusolve_cli.problem import Answer, Problem
 
 REBUILT = "reconstruction"
 
@@ -77,6 +80,11 @@ CASES = {
 }
 
 
+def problem_of(command, method, dtype, operands, structure, **flags):
+    options = Options(COMMANDS[command], method, **flags)
+    return Problem(options, np.dtype(dtype), *operands, structure, options.candidates[0])
+
+
 def solved_problem(backend, title, dtype, scale):
     command, method, form, (m, n), second, options, _ = CASES[title]
     a = (wide(matrix("gaussian", m, n, dtype, form)) * scale).astype(dtype)
@@ -88,20 +96,20 @@ def solved_problem(backend, title, dtype, scale):
     }[second]
     operands = [None if x is None else DenseOperand(backend, backend.upload(x[None])) for x in (a, operand)]
     structure = Structure(hermitian=form in ("hermitian", "definite"), symmetric=form == "symmetric")
-    problem = Problem(Options(command, method, **options), np.dtype(dtype), *operands, structure)
-    return method, problem, methods.run(method, problem)
+    problem = problem_of(command, method, dtype, operands, structure, **options)
+    return problem, trials.run_method(problem)
 
 
-def failures(method, problem, outcome):
-    return {check.name for check in verify(method, problem, outcome).checks if not check.passed.all()}
+def failures(problem, outcome):
+    return {check.name for check in verify(problem, outcome).checks if not check.passed.all()}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("title", CASES)
 def test_a_wrong_entry_or_nan_fails_its_check(backend, title, dtype):
     for scale in (1, extreme(dtype), 1 / extreme(dtype)):
-        method, problem, outcome = solved_problem(backend, title, dtype, scale)
-        assert failures(method, problem, outcome) == set()
+        problem, outcome = solved_problem(backend, title, dtype, scale)
+        assert failures(problem, outcome) == set()
         for name, check in CASES[title][-1].items():
             right = outcome.arrays[name]
             values = right if right.ndim == 2 else backend.download(right)
@@ -110,7 +118,7 @@ def test_a_wrong_entry_or_nan_fails_its_check(backend, title, dtype):
                 wrong = values.copy()
                 wrong[largest] *= change
                 outcome.arrays[name] = wrong if right.ndim == 2 else backend.upload(wrong)
-                assert check in failures(method, problem, outcome), (name, scale, change)
+                assert check in failures(problem, outcome), (name, scale, change)
             outcome.arrays[name] = right
 
 
@@ -125,40 +133,54 @@ def test_bad_scaling_does_not_hide_a_wrong_solution(backend, dtype, scaled):
     a, b = a.astype(dtype), np.ones((len(a), 1), dtype)
     method = "lu" if scaled == "penalty rows" else "qr"
     operands = [DenseOperand(backend, backend.upload(x[None])) for x in (a, b)]
-    problem = Problem(Options("solve", method), np.dtype(dtype), *operands, Structure())
-    outcome = methods.run(method, problem)
-    assert failures(method, problem, outcome) == set()
+    problem = problem_of("solve", method, dtype, operands, Structure())
+    outcome = trials.run_method(problem)
+    assert failures(problem, outcome) == set()
     x = backend.download(outcome.arrays["X"]).copy()
     x[0, 5] *= 1.1
     outcome.arrays["X"] = backend.upload(x)
-    assert len(failures(method, problem, outcome)) == 1
+    assert len(failures(problem, outcome)) == 1
 
 
 def test_a_skipped_singular_value_is_noticed(backend):
     a = matrix("graded", 60, 50, "float64")
     u, s, vh = np.linalg.svd(a, full_matrices=False)
-    problem = Problem(
-        Options("svd", largest=3), a.dtype, DenseOperand(backend, backend.upload(a[None])), None, Structure()
+    operands = DenseOperand(backend, backend.upload(a[None])), None
+    problem = problem_of("svd", "subspace", a.dtype, operands, Structure(), largest=3)
+    for kept, expected in (([0, 1, 2], set()), ([0, 1, 3], {"none missed (deflated restart)"})):
+        left, right = backend.upload(u[None][:, :, kept]), backend.upload(vh[None, kept])
+        assert failures(problem, Answer({"U": left, "S": s[None, kept], "Vh": right})) == expected
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("form", ["hermitian", "general"])
+@pytest.mark.parametrize("flags", [{"largest": 3}, {"smallest": 3}, {"near": 20.2, "count": 3}])
+def test_another_program_s_eigenpairs_are_judged_with_no_method_of_ours(session, flags, form, is_sparse):
+    a = np.diag(np.arange(1.0, 61)) + 0.01 * matrix("gaussian", 60, 60, "float64", form) * (
+        form == "hermitian" or np.tri(60)
     )
-    outcome = methods.run("subspace", problem)
-    kept = [0, 1, 3]
-    outcome.arrays = {
-        "U": backend.upload(u[None][:, :, kept]),
-        "S": s[None, kept],
-        "Vh": backend.upload(vh[None, kept]),
-    }
-    assert failures("subspace", problem, outcome) == {"none missed (deflated restart)"}
+    w, v = np.linalg.eigh(a) if form == "hermitian" else (part.astype(complex) for part in np.linalg.eig(a))
+    order = np.argsort(np.abs(w - flags.get("near", 100 * ("largest" in flags))))
+    backend, structure = session.backend("cpu"), Structure(hermitian=form == "hermitian")
+    operand = sparse_operand(backend, sparse.csr_array(a)) if is_sparse else DenseOperand(backend, a[None])
+    problem = problem_of("eig", "auto", a.dtype, (operand, None), structure, **flags)
+    for kept, expected in (([0, 1, 2], set()), ([0, 1, 3], {"none missed (deflated restart)"})):
+        with backend.active():
+            assert (
+                failures(problem, Answer({"W": w[None, order[kept]], "V": v[None][:, :, order[kept]]}))
+                == expected
+            )
 
 
 def test_a_wrong_result_moves_auto_to_the_next_method_and_never_a_named_one(monkeypatch):
-    honest = methods.run
+    honest = trials.run_method
 
-    def spoiling_gesdd(method, problem):
-        outcome = honest(method, problem)
-        outcome.arrays["S"][-1] *= 1.001 if method == "gesdd" else 1
+    def spoiling_gesdd(problem):
+        outcome = honest(problem)
+        outcome.arrays["S"][-1] *= 1.001 if problem.method.name == "gesdd" else 1
         return outcome
 
-    monkeypatch.setattr(methods, "run", spoiling_gesdd)
+    monkeypatch.setattr(trials, "run_method", spoiling_gesdd)
     a = gaussian((3, 9, 9))
     report = run("svd", a[0], device="cpu").report
     assert (report["status"], report["method"]) == ("ok", "gesvd")

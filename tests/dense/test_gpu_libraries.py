@@ -13,10 +13,11 @@ from command_line import records_of
 from dense import judges
 from dense.matrices import DTYPES, gaussian, matrix, run_ok
 
-from cusolve_cli.backends.gpu import loading, routines, signatures
+from cusolve_cli.backends.gpu import loading, routines
 from cusolve_cli.backends.gpu.panels import getrf_in_panels
+from cusolve_cli.backends.gpu.routines import SIGNATURES, TYPED_SIGNATURES
 from cusolve_cli.backends.layout import typed_name
-from cusolve_cli.plan import costs
+from cusolve_cli.core import plan
 from cusolve_cli.products import permutation_of
 
 
@@ -51,8 +52,8 @@ def letter(parameter):
 
 
 def test_the_table_of_signatures_matches_the_headers():
-    declared, expected = declarations(), dict(signatures.UNTYPED)
-    for prefix, entries in signatures.TYPED.items():
+    declared, expected = declarations(), dict(SIGNATURES)
+    for prefix, entries in TYPED_SIGNATURES.items():
         for entry, signature in entries.items():
             routine, mark, suffix = entry.partition("_")
             for dtype in DTYPES:
@@ -86,11 +87,13 @@ def symbols_called_by(call):
 
 
 def test_doctor_looks_for_every_routine_that_is_called():
-    sources = [path.read_text(encoding="utf-8") for path in Path(routines.__file__).parent.glob("*.py")]
+    sources = [
+        path.read_text(encoding="utf-8") for path in Path(routines.__file__).parent.parent.glob("[gd]*/*.py")
+    ]
     calls = [node for source in sources for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
     called = set().union(*map(symbols_called_by, calls))
     assert {"cusolverDnZungqr_bufferSize", "cusolverDnXhetrs", "cublasZherk_v2", "cusolverRfSolve"} <= called
-    assert (called | signatures.UNTYPED.keys()) - routines.GROUP_OF.keys() == set()
+    assert (called | SIGNATURES.keys()) - routines.GROUP_OF.keys() == set()
 
 
 def test_the_installed_libraries_have_every_routine_that_is_not_optional():
@@ -172,7 +175,7 @@ def test_each_dense_routine_runs_from_the_command_line(line, dtype, tmp_path, mo
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize("stack", [(), (3,)])
 def test_a_hermitian_ldl_runs_on_the_gpu_where_cusolver_has_one(dtype, stack, monkeypatch):
-    monkeypatch.setattr(costs, "gpu_repays", lambda *_: True)
+    monkeypatch.setattr(plan, "_gpu_repays", lambda *_: True)
     a = matrix("gaussian", 40, 40, dtype, "hermitian")
     b = gaussian((40, 2), dtype)
     result = run_ok("solve", np.tile(a, (*stack, 1, 1)), np.tile(b, (*stack, 1, 1)), method="ldl")

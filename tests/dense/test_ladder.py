@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 from dense.matrices import gaussian, run, run_ok
 
-from cusolve_cli import methods
 from cusolve_cli.backends.base import TooLargeError
+from cusolve_cli.core import plan, trials
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.plan import costs
 
 
 def refuse(monkeypatch, refused):
-    honest = methods.run
+    honest = trials.run_method
 
-    def run_or_refuse(method, problem):
+    def run_or_refuse(problem):
+        method = problem.method.name
         if refused(method, problem):
             raise TooLargeError(f"{method} has no room.")
-        return honest(method, problem)
+        return honest(problem)
 
-    monkeypatch.setattr(methods, "run", run_or_refuse)
+    monkeypatch.setattr(trials, "run_method", run_or_refuse)
 
 
 def test_a_refused_attempt_gives_way_and_the_report_says_so(monkeypatch):
@@ -35,7 +35,7 @@ def test_the_cause_is_the_refusal_and_not_the_cheaper_attempt_before_it(monkeypa
 
 @pytest.mark.gpu
 def test_only_auto_moves_a_job_that_the_gpu_cannot_hold_to_the_cpu(monkeypatch):
-    monkeypatch.setattr(costs, "gpu_repays", lambda *_: True)
+    monkeypatch.setattr(plan, "_gpu_repays", lambda *_: True)
     # Far more than any GPU has, so this is CuPy's own failure.
     refuse(
         monkeypatch,
@@ -47,3 +47,10 @@ def test_only_auto_moves_a_job_that_the_gpu_cannot_hold_to_the_cpu(monkeypatch):
     np.testing.assert_allclose(result.arrays["S"], np.linalg.svd(a, compute_uv=False))
     with pytest.raises(UnavailableError, match="ran out of memory"):
         run("svd", a, device="gpu")
+
+
+def test_other_arrays_than_were_planned_come_with_a_warning(monkeypatch):
+    refuse(monkeypatch, lambda method, _: method == "lu")
+    result = run_ok("factor", gaussian((5, 5)), device="cpu")
+    assert set(result.arrays) == {"Q", "R"}
+    assert result.report["warnings"] == ["It ran by qr, because lu could not: lu has no room."]

@@ -6,11 +6,10 @@ import itertools
 import numpy as np
 import pytest
 
-from cusolve_cli import plan
-from cusolve_cli.errors import UnavailableError
-from cusolve_cli.options import Options
-from cusolve_cli.plan.facts import Facts
-from cusolve_cli.problem import Structure
+from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands.declaration import Facts, Options, Structure
+from cusolve_cli.core import plan
+from cusolve_cli.errors import DoesNotFitError, InvalidInputError, UnavailableError
 
 GB = 10**9
 # Flops in single and in double precision.
@@ -33,7 +32,7 @@ class Machine:
         return f"gpu:{index or 0}" if self.gpu_bytes else None
 
     def why_no_gpu(self, index):
-        return "no GPU was found."
+        return "no GPU was found"
 
     def has_started_gpu(self):
         return self.started
@@ -53,8 +52,8 @@ def facts(*shape, dtype="float64", **known):
 
 
 def ladder(known, command, machine=None, **options):
-    attempts = plan.attempts(known, Options(command, **options), machine or Machine())
-    return [f"{attempt.method} {attempt.device}" for attempt in attempts if not attempt.standby]
+    attempts = plan.attempts(known, Options(COMMANDS[command], **options), machine or Machine())
+    return [f"{attempt.method.name} {attempt.device}" for attempt in attempts if not attempt.standby]
 
 
 def test_a_large_svd_takes_gram_and_then_gesvd_on_the_gpu():
@@ -91,7 +90,7 @@ def test_the_gpu_repays_sooner_for_many_inputs_or_once_it_has_started():
 )
 def test_auto_weighs_the_card_s_rate_in_the_job_s_precision(rates, cores, dtype, flags, device):
     known = facts(40000, 40000, dtype=dtype, second_columns=1)
-    first = plan.attempts(known, Options("solve", **flags), Machine(rates=rates, cores=cores))[0]
+    first = plan.attempts(known, Options(COMMANDS["solve"], **flags), Machine(rates=rates, cores=cores))[0]
     assert first.device == device
     assert ("too slow in double precision" in first.reason) == (device == "cpu")
 
@@ -113,15 +112,15 @@ def test_a_method_or_flag_of_one_device_selects_it():
 
 def test_the_cpu_stands_by_for_a_hermitian_ldl_that_an_older_cusolver_lacks():
     known = facts(30000, 30000, dtype="complex64", structure=HERMITIAN)
-    attempts = plan.attempts(known, Options("factor", method="ldl"), Machine())
+    attempts = plan.attempts(known, Options(COMMANDS["factor"], method="ldl"), Machine())
     assert [(one.device, one.standby) for one in attempts] == [("gpu:0", False), ("cpu", True)]
 
 
 def test_a_job_too_large_for_the_gpu_goes_to_the_cpu_only_under_auto():
     small_gpu = Machine(gpu_bytes=4 * GB)
-    first = plan.attempts(facts(16384, 16384), Options("svd"), small_gpu)[0]
+    first = plan.attempts(facts(16384, 16384), Options(COMMANDS["svd"]), small_gpu)[0]
     assert (first.device, first.standby) == ("cpu", False) and "too large for gpu:0" in first.reason
-    with pytest.raises(UnavailableError, match=r"needs \d+ GB on gpu:0, which has 4 GB free.*--largest K"):
+    with pytest.raises(UnavailableError, match=r"needs \d+ GB on gpu:0, which has 4 GB free.*--device auto"):
         ladder(facts(16384, 16384), "svd", small_gpu, device="gpu")
     with pytest.raises(UnavailableError, match=r"on gpu:0.* on cpu"):
         ladder(facts(200_000, 200_000), "svd")
@@ -134,7 +133,7 @@ def test_the_largest_jobs_of_an_80_gb_card_are_planned_on_it():
 
 def test_a_stack_is_split_to_fit():
     known, machine = facts(100_000, 256, 256), Machine()
-    first = plan.attempts(known, Options("svd"), machine)[0]
+    first = plan.attempts(known, Options(COMMANDS["svd"]), machine)[0]
     assert first.device == "gpu:0"
     assert 0.5 < plan.members_at_once(first, known, machine) * first.member_bytes / machine.gpu_bytes <= 1
 
@@ -143,5 +142,40 @@ def test_a_named_gpu_never_falls_back():
     known = facts(4096, 4096, structure=Structure())
     assert ladder(known, "eig", mass=True) == ["geev gpu:0", "geev cpu"]
     assert {
-        attempt.device for attempt in plan.attempts(known, Options("eig", mass=True, device="gpu"), Machine())
+        attempt.device
+        for attempt in plan.attempts(known, Options(COMMANDS["eig"], mass=True, device="gpu"), Machine())
     } == {"gpu:0"}
+
+
+FOLLOWED = {
+    "--precision single": {"precision": "single"},
+    "--largest K": {"largest": 4},
+    "--smallest K": {"smallest": 4},
+    "--near X": {"near": 1},
+    "--device auto": {"device": "auto"},
+    "--method auto": {"method": "auto"},
+    "leaving out --full": {"full": False},
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("shape", [(30_000, 30_000), (45_000, 45_000), (90_000, 90_000), (10**7, 300)])
+def test_every_way_out_of_a_lack_of_memory_fits_when_it_is_followed(command, shape):
+    machine = Machine(gpu_bytes=8 * GB, host_bytes=40 * GB)
+    for flags in ({}, {"device": "gpu"}, {"full": True}, {"method": COMMANDS[command].methods[-2].name}):
+        try:
+            ladder(facts(*shape), command, machine, **flags)
+        except DoesNotFitError as error:
+            for way in filter(None, error.advice.removeprefix("Try ").removesuffix(".").split(" or ")):
+                known = facts(*shape, dtype="float32" if "single" in way else "float64")
+                assert ladder(known, command, machine, **flags | FOLLOWED[way])
+        except (TypeError, InvalidInputError):  # The command takes no such flag, or no such shape.
+            continue
+
+
+def test_largest_is_not_advised_where_it_needs_the_same_memory():
+    with pytest.raises(DoesNotFitError) as raised:
+        ladder(facts(10**8, 100), "svd")
+    assert raised.value.advice == ""
+    with pytest.raises(DoesNotFitError, match="Try --largest K"):
+        ladder(facts(70_000, 70_000), "svd")

@@ -7,7 +7,7 @@ from dense import judges
 from dense.matrices import DTYPES, adjoint, eps, gaussian, matrix, orthonormal, run, run_ok
 
 from cusolve_cli.errors import FailedError, InvalidInputError
-from cusolve_cli.methods import gram
+from cusolve_cli.methods.dense import gram
 
 
 def with_values(values, m, dtype="float64"):

@@ -5,10 +5,10 @@ import pytest
 from dense import judges
 from dense.matrices import DEFICIENT, DTYPES, FORMS, FULL_RANK, eps, gaussian, matrix, run, run_ok, wide
 
-from cusolve_cli import plan
-from cusolve_cli.core import Inputs, Session, compute, compute_together
+from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands.declaration import Options
+from cusolve_cli.core import Inputs, Session, compute, compute_together, plan
 from cusolve_cli.errors import FailedError, InvalidInputError
-from cusolve_cli.options import Options
 from cusolve_cli.sources import ArraySource
 
 
@@ -117,7 +117,7 @@ def test_gathered_inputs_get_what_they_would_get_alone(device, command):
     matrices[3][0, 0] = np.inf
     second = [ArraySource(gaussian((6,), seed=seed)) if command == "solve" else None for seed in range(6)]
     inputs = [Inputs(ArraySource(a), b) for a, b in zip(matrices, second, strict=True)]
-    options, session = Options(command, device=device), Session()
+    options, session = Options(COMMANDS[command], device=device), Session()
     together = compute_together(inputs, options, session)
     assert [result is None for result in together] == [False, False, False, True, False, False]
     for one, result in zip(inputs, together, strict=True):

@@ -6,7 +6,7 @@ import graphlib
 from command_line import ROOT
 
 PACKAGE = ROOT / "cusolve_cli"
-SHARED = {"catalog", "errors", "memory", "options", "sources", "version"}
+SHARED = {"commands", "errors", "memory", "sources", "version"}
 NUMERICS = {"wanted", "problem", "products", "backends"}
 MAY_IMPORT = {
     "__init__": {"api"},
@@ -14,26 +14,20 @@ MAY_IMPORT = {
     "cli": {"api", "bench", "doctor", "runs", "results", "files", "report"},
     "doctor": {"api", "backends"},
     "api": {"core", "files", "report"},
-    "bench": {"core", "files", "plan", "report", "problem", "backends"},
+    "bench": {"core", "files", "report", "problem", "backends"},
     "runs": {"core", "results", "files", "report"},
-    "core": {"files", "plan", "methods", "checks", "report", *NUMERICS},
+    "core": {"files", "report", *NUMERICS},
     "results": {"files", "report"},
-    "methods": NUMERICS,
-    "checks": NUMERICS,
-    "plan": {"problem", "backends"},
+    "methods": {"krylov", *NUMERICS},
+    "checks": {"krylov", *NUMERICS},
+    "krylov": NUMERICS,
     "wanted": {"problem", "backends"},
-    "problem": {"backends"},
+    "problem": {"products", "backends"},
     "products": {"backends"},
     "report": {"files"},
     "files": set(),
     "backends": set(),
 }
-# Imports that still close a circle. Add none.
-STILL_CIRCULAR = [
-    ("backends.sparse", "backends.cpu.sparse"),
-    ("backends.sparse", "backends.gpu.sparse"),
-    ("backends.recurrence", "backends.gpu.recurrence"),
-]
 
 
 def imported_names(source):
@@ -88,6 +82,9 @@ def modules_imported_by_each():
 def test_no_files_import_each_other_in_a_circle():
     graph = modules_imported_by_each()
     assert "cusolve_cli.runs.local" in graph["cusolve_cli.runs.run"], "Lazy imports count."
-    for module, imported in STILL_CIRCULAR:
-        graph.get(f"cusolve_cli.{module}", set()).discard(f"cusolve_cli.{imported}")
     graphlib.TopologicalSorter(graph).prepare()  # Raises CycleError, which lists the circle.
+
+
+def test_only_the_sparse_engines_import_superlu():
+    users = {path.as_posix() for path, _, name in imports() if {"splu", "superlu"} & set(name)}
+    assert users == {f"cusolve_cli/backends/direct/{name}.py" for name in ("__init__", "superlu")}

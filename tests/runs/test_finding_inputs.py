@@ -8,7 +8,8 @@ import scipy.io
 import scipy.sparse
 from job_support import assert_are_svds, cusolve, names_in, save
 
-from cusolve_cli.options import Options
+from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.runs.request import Request
 from cusolve_cli.runs.run import Run
 
@@ -31,7 +32,7 @@ def test_hidden_files_other_files_and_own_results_are_passed_over_and_counted():
     os.mkfifo("runs/pipe.npy")
     cusolve("svd runs/a.npy -o runs --report runs/table.csv")
     cusolve("svd runs/a.npy -o runs/any_name.h5")
-    run = Run(Request(Options("svd"), ("runs",), recursive=True))
+    run = Run(Request(Options(COMMANDS["svd"]), ("runs",), recursive=True))
     assert sorted(run.input_paths()) == ["runs/a.npy", "runs/no_extension"]
     assert run.passed_over == 7
 

@@ -59,8 +59,8 @@ def test_the_17_smallest_of_the_cubic_laplacian_come_with_their_multiplicities()
 
 @pytest.mark.parametrize("selection", [{"smallest": 17}, {"largest": 17}])
 def test_products_alone_find_repeated_values_too(device, selection, monkeypatch):
-    monkeypatch.setattr("cusolve_cli.plan.sparse._PRODUCTS_FROM", 0)
-    monkeypatch.setattr("cusolve_cli.methods.lanczos._FACTORIZATIONS", 1e6)
+    monkeypatch.setattr("cusolve_cli.commands.eig._PRODUCTS_FROM", 0)
+    monkeypatch.setattr("cusolve_cli.krylov.searches._FACTORIZATIONS", 1e6)
     report = judge(laplacian(9, 9, 9), selection, spectrum=laplacian_values(9, 9, 9), device=device)
     assert evidence(report) == "none missed (deflated restart)" and report["device"].startswith(device)
 
@@ -201,7 +201,7 @@ def test_a_clustered_end_gives_way_to_shift_invert():
 @pytest.mark.parametrize("storage", ["sparse", "dense"])
 @pytest.mark.parametrize("selection", SELECTIONS)
 def test_the_check_notices_a_missing_copy_of_a_repeated_value(monkeypatch, storage, selection):
-    from cusolve_cli.methods.deflation import Deflation
+    from cusolve_cli.krylov.deflation import Deflation
 
     collect = Deflation.collect
 

@@ -7,9 +7,9 @@ from job_support import cusolve
 from scipy import sparse
 from sparse_matrices.models import MODES, backward_error, gaussian, laplacian, perturbed, scattered
 
+from cusolve_cli.backends.direct.superlu import full_pattern
 from cusolve_cli.backends.sparse import sparse_operand
 from cusolve_cli.core import Session
-from cusolve_cli.methods.refactor import full_pattern
 
 
 @pytest.fixture

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from job_support import cusolve
 
-from cusolve_cli import plan
+from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands.declaration import Facts, Options, Structure
+from cusolve_cli.core import plan
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.options import Options
-from cusolve_cli.plan.facts import Facts
-from cusolve_cli.problem import Structure
 
 DEFINITE, GENERAL = Structure(hermitian=True, symmetric=True, positive_diagonal=True), Structure()
 
@@ -37,11 +36,10 @@ def planned(command, n, structure, flags=None, has_gpu=True, dtype="d", **known)
     facts = Facts(
         (1, n, n), np.dtype(dtype), np.dtype(dtype), 7 * n, int(command == "solve"), structure, **known
     )
-    attempts = plan.attempts(facts, Options(command, **flags or {}), Machine(has_gpu))
+    attempts = plan.attempts(facts, Options(COMMANDS[command], **flags or {}), Machine(has_gpu))
+    named = [(one.method, one.device[:3]) for one in attempts if not one.standby]
     return [
-        " ".join(filter(None, (None if one.sparse else "dense", one.variant, one.method, one.device[:3])))
-        for one in attempts
-        if not one.standby
+        " ".join(filter(None, ("dense" * (not way.sparse), way.variant, way.name, at))) for way, at in named
     ]
 
 
@@ -82,8 +80,8 @@ def test_the_direct_solver_stands_behind_conjugate_gradients():
 @pytest.mark.parametrize(("n", "second"), [(1000, "svd"), (5000, "cg")])
 def test_lsmr_comes_before_an_svd_that_would_take_minutes(n, second):
     facts = Facts((1, 2 * n, n), np.dtype("d"), np.dtype("d"), 7 * n, 1, GENERAL)
-    attempt = plan.attempts(facts, Options("solve"), Machine(has_gpu=False))[1]
-    assert attempt.method == second and attempt.sparse == (n == 5000)
+    attempt = plan.attempts(facts, Options(COMMANDS["solve"]), Machine(has_gpu=False))[1]
+    assert attempt.method.name == second and attempt.method.sparse == (n == 5000)
 
 
 def test_auto_refactors_only_where_that_pays():
@@ -100,7 +98,7 @@ def test_auto_refactors_only_where_that_pays():
         ("eig", {}, "--smallest K"),
         ("svd", {}, "--largest K"),
         ("eig", {"smallest": 500_000}, "fewer values"),
-        ("factor", {"method": "cholesky"}, "--method lu"),
+        ("factor", {"method": "cholesky"}, "--method auto"),
         ("factor", {"packed": True}, "leaving out --packed"),
         ("solve", {"method": "qr"}, "--method auto"),
         ("solve", {"dense": True}, "leaving out --dense"),

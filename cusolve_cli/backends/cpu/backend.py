@@ -41,6 +41,16 @@ class CpuBackend(CpuArrays, base.Backend):
             free = format_bytes(self.free_bytes())
             raise TooLargeError(f"The host ran out of memory, with {free} free: {error}.") from error
 
+    def sparse_operand(self, matrix: Any, pattern: Any) -> Any:
+        from cusolve_cli.backends.cpu.sparse import CpuSparse
+
+        return CpuSparse(self, matrix, pattern)
+
+    def recurrence(self, a: Any, weights: Host, r: Array, rho: float) -> Any:
+        from cusolve_cli.backends.recurrence import CpuRecurrence
+
+        return CpuRecurrence(a, weights, r, rho)
+
     def synchronize(self) -> None:
         """Every call has finished when it returns."""
 

@@ -12,7 +12,7 @@ import numpy as np
 from cusolve_cli.memory import core_quota, usable_cores
 
 Piece = TypeVar("Piece")
-Result = TypeVar("Result")
+Done = TypeVar("Done")
 
 # Sizes in entries. BLAS gains nothing from threads on a small matrix, and loses much on a busy machine.
 _NEVER_THREADED = 24**2
@@ -70,12 +70,12 @@ def within_core_quota() -> AbstractContextManager[None]:
     return _usable_blas_threads if core_quota() else nullcontext()
 
 
-def share(work: Callable[[Piece], Result], pieces: Sequence[Piece], worth_it: bool) -> list[Result]:
+def share(work: Callable[[Piece], Done], pieces: Sequence[Piece], worth_it: bool) -> list[Done]:
     threads = min(thread_count(), len(pieces)) if worth_it else 1
     if threads <= 1:
         return [work(piece) for piece in pieces]
 
-    def quietly(piece: Piece) -> Result:
+    def quietly(piece: Piece) -> Done:
         # NumPy's error state belongs to a thread. What is not finite is caught by the checks.
         with np.errstate(all="ignore"):
             return work(piece)

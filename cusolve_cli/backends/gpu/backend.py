@@ -3,18 +3,21 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 import cupy
 import numpy as np
 from cupy_backends.cuda.libs import cusolver
 
 from cusolve_cli.backends import discovery
-from cusolve_cli.backends.base import BATCHED_JACOBI_UP_TO, Jacobi, TooLargeError, Triplets
+from cusolve_cli.backends.base import Jacobi, TooLargeError, Triplets
 from cusolve_cli.backends.gpu.factorizations import TAIL, GpuFactorizations, cuda_type, uplo
+from cusolve_cli.backends.gpu.kernels import kernels
 from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK
 from cusolve_cli.backends.gpu.loading import MissingRoutineError, require
 from cusolve_cli.backends.gpu.routines import JACOBI
 from cusolve_cli.backends.layout import Array, Host, complex_type, real_type, with_leading
+from cusolve_cli.commands.flags import BATCHED_JACOBI_UP_TO
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import format_bytes
 
@@ -44,6 +47,19 @@ class GpuBackend(GpuFactorizations):
     def free_bytes(self) -> int:
         with cupy.cuda.Device(self.index) as device:
             return int(device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+    def sparse_operand(self, matrix: Any, pattern: Any) -> Any:
+        from cusolve_cli.backends.gpu.sparse import GpuSparse
+
+        return GpuSparse(self, matrix, pattern)
+
+    def recurrence(self, a: Any, weights: Host, r: Array, rho: float) -> Any:
+        from cusolve_cli.backends.gpu.sparse import GpuRecurrence
+
+        return GpuRecurrence(a, weights, r, rho)
+
+    def prepare_sparse(self) -> None:
+        kernels("sparse", self.name)
 
     @cached_property
     def _misreads_zero_strides(self) -> bool:

@@ -11,8 +11,8 @@ import numpy as np
 from cupy_backends.cuda.libs import cublas, cusolver
 
 from cusolve_cli.backends.base import TooLargeError
-from cusolve_cli.backends.gpu import loading, signatures
-from cusolve_cli.backends.gpu.routines import HANDLES, name_of, symbol_of
+from cusolve_cli.backends.gpu import loading
+from cusolve_cli.backends.gpu.routines import HANDLES, SIGNATURES, TYPED_SIGNATURES, name_of, symbol_of
 from cusolve_cli.backends.layout import DType, Host
 from cusolve_cli.errors import UnavailableError
 
@@ -215,7 +215,7 @@ def _find(prefix: str, routine: str, dtype: DType, suffix: str) -> tuple[str, Ca
     short = name.removeprefix(prefix)
     if binding := getattr(module, short[0].lower() + short[1:], None):
         return name, binding
-    signature = signatures.UNTYPED.get(name) or signatures.TYPED[prefix].get(routine + suffix)
+    signature = SIGNATURES.get(name) or TYPED_SIGNATURES[prefix].get(routine + suffix)
     if signature is None:
         raise loading.MissingRoutineError(f"The installed CuPy lacks {name}. Install CuPy 14 or later.")
     return name, _Foreign(module, symbol, signature)

@@ -1,4 +1,4 @@
-"""A sparse matrix on the GPU: products by the kernels of sparse.cu, and substitution by cuSPARSE."""
+"""Sparse products and conjugate gradients by the kernels of sparse.cu, and substitution by cuSPARSE."""
 
 from contextlib import ExitStack
 from functools import cached_property
@@ -15,11 +15,14 @@ from cusolve_cli.backends.gpu.factorizations import cuda_type
 from cusolve_cli.backends.gpu.kernels import KINDS, SPARSE_THREADS, addresses, kernels, struct
 from cusolve_cli.backends.gpu.routines import SPARSE_TRIANGLES
 from cusolve_cli.backends.layout import Array, Host, double_type, leading
+from cusolve_cli.backends.operand import Operand
+from cusolve_cli.backends.recurrence import Recurrence
 from cusolve_cli.backends.sparse import Csr, Pattern, SparseOperand
 from cusolve_cli.errors import UnavailableError
 
 _LONGEST = 1024
 _MOST_COLUMNS = 65535
+_MOST_BLOCKS = 1024
 
 
 class DevicePattern:
@@ -136,3 +139,35 @@ def _spsm(cusparse: Any, cleanup: ExitStack, a: int, b: Array, x: Array, adjoint
     cusparse.spSM_analysis(*arguments, work.data.ptr)
     cusparse.spSM_solve(*arguments, work.data.ptr)
     cupy.cuda.get_current_stream().synchronize()
+
+
+class GpuRecurrence(Recurrence):
+    """The scalars stay on the GPU, so the host waits only once for many steps."""
+
+    def __init__(self, a: Operand, weights: Host, r: Array, rho: float) -> None:
+        super().__init__(a, weights, r, rho)
+        self._weights = a.backend.upload(weights)
+        self._parts = [cupy.empty(_MOST_BLOCKS, np.float64) for _ in range(2)]
+
+    def advance(self, steps: int, target: float) -> None:
+        backend, pairs = self.a.backend, int(self.r.dtype.kind == "c")
+        length, run = self.r.size << pairs, kernels("sparse", backend.name)
+        history = backend.upload(np.full((steps + 1, 2), self.rhos[-1], np.float64))
+        vectors = struct(
+            *addresses(self.x, self.r, self.p, self._weights, *self._parts, history), length, pairs
+        )
+        launch = (min(-(-length // SPARSE_THREADS), _MOST_BLOCKS),), (SPARSE_THREADS,)
+        for step in range(steps):
+            q, when = self.a.times(self.p), (np.float64(target), np.int32(step))
+            run["cg_curvature"](*launch, (vectors, q))
+            run["cg_update"](*launch, (vectors, q, *when))
+            run["cg_direction"](*launch, (vectors, *when))
+        rhos, curvatures = history.get().T.tolist()
+        for step in range(steps):
+            if not rhos[step] > target:
+                return
+            if not curvatures[step] > 0:
+                self.broke_down = True
+                return
+            self.curvatures.append(curvatures[step])
+            self.rhos.append(rhos[step + 1])

@@ -1,0 +1,401 @@
+"""The types in which commands are declared, and `Options`, the checked flags of one command."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from cusolve_cli.errors import UsageError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+BOTH, GPU, CPU = ("gpu", "cpu"), ("gpu",), ("cpu",)
+DEFAULT_NEAR_COUNT = 6
+Needs = Literal["square", "triangular", "symmetric", "hermitian"]
+
+
+@dataclass(frozen=True)
+class Values:
+    """What a flag takes. `str` is a word, and `os.PathLike` a file."""
+
+    type: type
+    allows: Callable[[Any], object] = lambda value: True
+    advice: str = ""
+    """What to tell a user whose value is not allowed."""
+    choices: tuple[Any, ...] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A flag of the command line, and the Python keyword of its name. With no `values` it is a switch."""
+
+    name: str
+    heading: str
+    help: str
+    metavar: str = ""
+    values: Values | None = None
+    default: Any = None
+    excludes: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    """It needs one of these flags."""
+    stacks: bool = False
+    """Small inputs may still run as one stack, since each gets the result that it would get alone."""
+
+    def checked(self, value: Any) -> Any:
+        if self.values is None or self.values.type is os.PathLike:
+            return bool(value)
+        if value is None and self.default is None:
+            return None
+        value = self.values.aliases.get(value, value) if isinstance(value, str) else value
+        if not self.values.allows(value):
+            raise UsageError(f"{flag_name(self.name)} is {value!r}. {self.values.advice}.")
+        return value
+
+
+@dataclass(frozen=True)
+class Method:
+    """One way to compute a command's result."""
+
+    name: str
+    """As --method and the record have it. The variants of a method share its name."""
+    run: str
+    """`module:function` under `methods/`. It takes a `Problem` and `arguments`, and returns an `Outcome`."""
+    copies: float = 0
+    """Peak memory as a multiple of the dense matrix, the input included."""
+    cpu_work: float = 0
+    """CPU time on a dense matrix, in units of m·n·min(m, n) flops at the speed of a matrix product."""
+    devices: tuple[str, ...] = BOTH
+    flags: tuple[str, ...] = ()
+    """Those that it takes, of the flags that not every method of its command does."""
+    needs: Needs | None = None
+    """What A must be. A symmetric matrix may be so plainly or with conjugation."""
+    partial: bool = False
+    """It finds only part of a spectrum, so it needs a selection."""
+    stacks: bool = True
+    """As for a flag."""
+    variant: str | None = None
+    """Tells it from the other methods of its name in `details.attempts`. No code depends on the word."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    mixed: bool = False
+    """It factors in single precision, and refines in double."""
+    sparse: bool = False
+    """It is given a sparse matrix. Its cost then follows from `products` and `holds`."""
+    products: int = 10
+    """About how many products with A it takes for each right-hand side."""
+    holds: Literal["saved factors", "sparse factors"] | None = None
+    in_order: bool = False
+    """When it is named, the inputs run in order on one worker, since each builds on the last."""
+
+    def but(self, **changes: Any) -> "Method":
+        return dataclasses.replace(self, **changes)
+
+
+class Rung(NamedTuple):
+    """A method to try, and the reason that the record gives for it. A list of rungs is a ladder."""
+
+    method: Method
+    reason: str
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What was measured, to rounding, in every member of a stack."""
+
+    lower: bool = False
+    upper: bool = False
+    hermitian: bool = False
+    symmetric: bool = False
+    positive_diagonal: bool = False
+    nearly_hermitian: bool = False
+    """To the digits that a file may hold. It is measured only where `Command.orders_by_symmetry`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nearly_hermitian", self.nearly_hermitian or self.hermitian)
+
+    def fits(self, needs: Needs | None) -> bool:
+        if needs == "triangular":
+            return self.lower or self.upper
+        return needs in (None, "square") or self.hermitian or (needs == "symmetric" and self.symmetric)
+
+
+DEFINITE = Structure(hermitian=True, symmetric=True, positive_diagonal=True)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a plan knows of the input."""
+
+    shape: tuple[int, int, int]
+    """(batch, m, n), after --transpose and --adjoint."""
+    dtype: "np.dtype[Any]"
+    """The working precision."""
+    input_dtype: "np.dtype[Any]"
+    entries: int | None = None
+    """Of a sparse A."""
+    second_columns: int = 0
+    structure: Structure | None = None
+    """None until A is read. With a mass, `hermitian` is of both and `positive_diagonal` of the mass."""
+    resident: str | None = None
+    """The GPU that holds the input already."""
+    held: tuple[str, int] | None = None
+    """The device that the input has been read to, and the bytes that it takes there."""
+    count: int = 1
+    """How many inputs like this one the run has."""
+    saved: str | None = None
+    """The method of saved factors that can be solved with."""
+    continues_sequence: bool = False
+    """A has the pattern of the sparse matrix that `refactor` last factored afresh."""
+
+    @property
+    def is_square(self) -> bool:
+        return self.shape[1] == self.shape[2]
+
+    @property
+    def work(self) -> int:
+        """m·n·min(m, n), to which a dense method's time is proportional."""
+        return self.shape[1] * self.shape[2] * min(self.shape[1:])
+
+
+class Case(NamedTuple):
+    """What a ladder is chosen from."""
+
+    facts: Facts
+    options: "Options"
+    structure: Structure
+    """Until A is read, a guess."""
+    on_gpu: bool
+    allowed: set[str]
+    """The names of the methods that take the flags and the matrix."""
+
+
+class Second(NamedTuple):
+    """A command's second input."""
+
+    flag: str
+    keyword: str
+    """Its name in the Python function."""
+    noun: str
+    shapes: str | None
+    """The array of the result that has its columns. With none, it is a square matrix that is read as A is."""
+    required: bool = False
+    """It may then follow A with no flag, be the word `ones`, or come from A's file."""
+
+
+class Spectrum(NamedTuple):
+    array: str
+    noun: str
+
+
+class Sparse(NamedTuple):
+    """How a command treats a sparse matrix."""
+
+    ladder: Callable[[Case], list[Rung]]
+    takes: Callable[["Options", set[str]], Literal["any", "square"] | None]
+    """The shapes that a sparse method takes under these flags, given the names of the methods that do."""
+    small: int
+    """Up to this order a dense method is faster."""
+    backup: Callable[[Case, list[Rung]], list[Rung]] | None = None
+    """What follows the ladder under `auto`, given the dense rungs that would end in reasonable time."""
+    from_factors: Method | None = None
+
+
+Degrees = tuple[float, float]
+"""(p, q): an array grows as the size of A to the power p, times that of the second input to the q."""
+
+
+@dataclass(frozen=True, eq=False)
+class Command:
+    name: str
+    summary: str
+    description: str
+    examples: tuple[tuple[str, str], ...]
+    flags: tuple[Flag, ...]
+    methods: tuple[Method, ...]
+    """What --method takes. If a stack's members end with different arrays, all take the last that any did."""
+    ladder: Callable[[Case], list[Rung]]
+    """For a dense matrix. Rungs that the flags rule out are dropped. If none is left, any method serves."""
+    arrays: Callable[["Options", str], Mapping[str, Degrees]]
+    """The arrays that the method of this name may write. A method's other arrays serve only the check."""
+    check: str
+    """`module:function` under `checks/`. It takes a `Problem` and an `Answer`, and returns `Findings`."""
+    empty: str
+    """As `Method.run`, for a matrix with no rows or no columns, which the libraries refuse."""
+    select: str | None = None
+    """`module:function` under `methods/` that cuts a checked `Outcome` down to the values that are wanted."""
+    second: Second | None = None
+    spectrum: Spectrum | None = None
+    sparse: Sparse | None = None
+    conflict: Callable[["Options"], str | None] = lambda options: None
+    """What is wrong with the flags, beyond what each of them declares."""
+    from_factors: Method | None = None
+    """The method for saved factors, if they may stand in for A."""
+    makes_factors: bool = False
+    orders_by_symmetry: bool = False
+    """Its answer depends on whether A is Hermitian, so members of a stack that differ in that run apart."""
+    any_shape: str = "--method qr takes any shape."
+    if_singular: str = ""
+    """Advice for a singular matrix, in place of that on least squares."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its functions cannot be pickled, so a worker looks it up by name."""
+        import pkgutil
+
+        return pkgutil.resolve_name, (f"cusolve_cli.commands.{self.name}:COMMAND",)
+
+    def takes(self, flag: str) -> bool:
+        return any(own.name == flag for own in self.flags)
+
+
+class Options:
+    """The flags of one computation, as attributes. Building it raises `UsageError` on any conflict."""
+
+    method: str
+    device: str
+    precision: str | None
+    fill: str | None
+    check: str
+    # Code that serves every command reads these, so they are off where a command does not declare them.
+    full = apply = adjoint = no_sort = values_only = center = mass = False
+    unit_diagonal: str | None = None
+    tol: float | None = None
+    rcond: float | None = None
+    max_sweeps: int | None = None
+    largest: int | None = None
+    smallest: int | None = None
+    near: complex | None = None
+    type: int | None = None
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, flag: str) -> Any: ...
+
+    def __init__(self, command: Command, method: str = "auto", **given: Any) -> None:
+        self.command = command
+        given = {"method": method, "device": default_device(), **given}
+        for flag in command.flags:
+            setattr(self, flag.name, flag.checked(given.pop(flag.name, flag.default)))
+        if given:
+            raise TypeError(f"{command.name}() got an unexpected keyword argument {min(given)!r}")
+        self._require_no_conflict()
+        self.candidates = self._candidates()
+        """The methods that take every given flag and run on the given device."""
+
+    def but(self, **changes: Any) -> "Options":
+        flags = {flag.name: getattr(self, flag.name) for flag in self.command.flags}
+        return Options(self.command, **flags | changes)
+
+    def given(self, name: str) -> bool:
+        value = self.precision == "mixed" if name == "mixed" else getattr(self, name, None)
+        return value is not None and value is not False
+
+    def as_dict(self) -> dict[str, Any]:
+        """The options that were given, as JSON values. Equal dicts ask for the same result."""
+        given = {flag.name: getattr(self, flag.name) for flag in self.command.flags if self.given(flag.name)}
+        if self.near is not None:
+            given["near"] = [complex(self.near).real, complex(self.near).imag]
+        plain = {name: value.item() if hasattr(value, "item") else value for name, value in given.items()}
+        return {"command": self.command.name, **plain}
+
+    @property
+    def device_kind(self) -> str:
+        """auto, cpu or gpu."""
+        return self.device.partition(":")[0]
+
+    @property
+    def gpu_index(self) -> int | None:
+        index = self.device.partition(":")[2]
+        return int(index) if index else None
+
+    @property
+    def selected_count(self) -> int | None:
+        """How many values `--largest`, `--smallest` or `--near` keeps."""
+        if self.near is not None:
+            return int(self.count or DEFAULT_NEAR_COUNT)
+        return self.largest or self.smallest
+
+    @property
+    def is_in_order(self) -> bool:
+        return self.method != "auto" and self.candidates[0].in_order
+
+    @property
+    def is_triangular(self) -> bool:
+        """Whether the flags ask for a triangular solve, under which --fill makes no mirror."""
+        return self.candidates[0].needs == "triangular" and bool(self.method != "auto" or self.unit_diagonal)
+
+    @cached_property
+    def stacks(self) -> bool:
+        """Whether small inputs of one shape may run as one stack."""
+        flags = [flag for flag in self.command.flags if self.given(flag.name)]
+        return all(flag.stacks for flag in flags) and any(method.stacks for method in self.candidates)
+
+    @property
+    def one_array(self) -> bool:
+        """Whether the result is known, before any work, to be a single array."""
+        return len(self.command.arrays(self, self.method)) == 1
+
+    @property
+    def narrowing_flags(self) -> str:
+        """The flags that narrow the choice of method, in words."""
+        if self.method != "auto":
+            return f"--method {self.method}"
+        names = sorted({name for method in self.candidates for name in method.flags})
+        return " and ".join(flag_name(name) for name in names if self.given(name))
+
+    @property
+    def limited_by(self) -> str:
+        """What narrows the choice of method, as the subject of a sentence."""
+        flags, name = self.narrowing_flags, self.command.name
+        return flags if self.method != "auto" else f"{name} with {flags}" if flags else name
+
+    def _require_no_conflict(self) -> None:
+        command = self.command
+        if self.precision == "mixed" and not any("mixed" in method.flags for method in command.methods):
+            raise UsageError(f"--precision mixed belongs to solve. {command.name} takes single or double.")
+        for flag in (flag for flag in command.flags if self.given(flag.name)):
+            name = flag_name(flag.name)
+            for other in filter(self.given, flag.excludes):
+                raise UsageError(f"{name} and {flag_name(other)} exclude each other. Give one of them.")
+            if flag.needs and not any(map(self.given, flag.needs)):
+                raise UsageError(f"{name} needs {' or '.join(map(flag_name, flag.needs))}.")
+        if message := command.conflict(self):
+            raise UsageError(message)
+
+    def _candidates(self) -> tuple[Method, ...]:
+        everything = self.command.methods
+        methods = [method for method in everything if self.method in ("auto", method.name)]
+        limits = [] if self.method == "auto" else [f"--method {self.method}"]
+        if self.selected_count is None:
+            methods = [method for method in methods if not method.partial]
+            if not methods:
+                wanted = "--largest K" + ", --smallest K or --near X" * self.command.takes("near")
+                raise UsageError(f"--method {self.method} finds part of the spectrum. Give {wanted}.")
+        for name in sorted({name for method in everything for name in method.flags}):
+            is_default = name == "type" and self.type == 1  # Every method solves that type.
+            if self.given(name) and not is_default:
+                methods = [method for method in methods if name in method.flags]
+                if not methods:
+                    owners = ", ".join(method.name for method in everything if name in method.flags)
+                    raise UsageError(
+                        f"{flag_name(name)} does not go with {' and '.join(limits)}. It belongs to: {owners}."
+                    )
+                limits.append(flag_name(name))
+        usable = tuple(method for method in methods if self.device_kind in ("auto", *method.devices))
+        if not usable:
+            other = methods[0].devices[0]
+            raise UsageError(
+                f"{' with '.join(limits)} runs only on the {other.upper()}, but the device is "
+                f"{self.device}. Use --device {other} or --device auto."
+            )
+        return usable
+
+
+def default_device() -> str:
+    return os.environ.get("CUSOLVE_DEVICE") or "auto"
+
+
+def flag_name(name: str) -> str:
+    return "--precision mixed" if name == "mixed" else "--" + name.replace("_", "-")

@@ -1,0 +1,202 @@
+"""`cusolve eig`."""
+
+import cmath
+import numbers
+from collections.abc import Mapping
+
+from cusolve_cli.commands import flags
+from cusolve_cli.commands.declaration import (
+    CPU,
+    DEFAULT_NEAR_COUNT,
+    GPU,
+    Case,
+    Command,
+    Degrees,
+    Flag,
+    Method,
+    Options,
+    Rung,
+    Second,
+    Sparse,
+    Spectrum,
+    Values,
+)
+from cusolve_cli.commands.flags import COUNT, KEEP, METHOD
+from cusolve_cli.commands.svd import arpack_devices
+
+SYEVD = Method("syevd", "dense.hermitian:syevd", 6.2, 17, flags=("type", "rcond"), needs="hermitian")
+SYEVJ = Method(
+    "syevj", "dense.hermitian:syevj", 6, 200, GPU, ("type", *flags.JACOBI), "hermitian", stacks=False
+)
+GEEV = Method("geev", "dense.general:geev", 9, 150, flags=("type",), needs="square")
+LANCZOS = Method("lanczos", "iterative.lanczos:eig", 3, 3, flags=("tol",), needs="square", partial=True)
+METHODS = (SYEVD, SYEVJ, GEEV, LANCZOS)
+
+CONDENSED = SYEVD.but(run="dense.condensed:eig", variant="condensed", copies=8.2)
+INVERTED = SYEVD.but(run="dense.inverted:eig", variant="inverted", copies=8.2)
+QZ = GEEV.but(run="dense.general:qz", variant="qz", copies=11, devices=CPU)
+SHIFT_INVERT = LANCZOS.but(
+    variant="shift-invert", arguments={"invert": True}, devices=CPU, sparse=True, holds="sparse factors"
+)
+
+_PRODUCTS_FROM = 50_000
+_DENSE_ON_GPU = 16_000
+_NUMBER = Values(
+    complex,
+    lambda value: isinstance(value, numbers.Complex) and cmath.isfinite(value),
+    "Give a finite number, such as 2.5 or 1+2j",
+)
+
+
+def _ladder(case: Case) -> list[Rung]:
+    (batch, _, n), options, structure = case.facts.shape, case.options, case.structure
+    is_standard = options.type in (None, 1)
+    is_pencil = options.mass and is_standard
+    condensed = [Rung(CONDENSED, "the mass is condensed to its range")] if is_pencil else []
+    general = [Rung(GEEV, "a general matrix"), Rung(QZ, "QZ does not balance")]
+    if is_pencil:  # The CPU needs no inverse of the mass.
+        general = [Rung(GEEV, "a general pencil, as B⁻¹A")] * case.on_gpu + [Rung(QZ, "QZ takes any pencil")]
+    if options.rcond is not None:
+        return condensed
+    if options.method != "auto":
+        return general if options.mass else []
+
+    # These two are for a badly scaled matrix, whose wanted values the rounding of the others can swamp.
+    is_selective = bool(options.selected_count and is_standard and not options.tol)
+    shifted = [Rung(LANCZOS, "shift-invert is blind to the scaling")] * is_selective
+    inverted = [Rung(INVERTED, "inverted about several shifts")] * (is_selective or is_pencil)
+    if not structure.hermitian:
+        return general + shifted * (not options.largest)
+    shifted *= options.near is not None or options.by == "modulus"
+    if options.mass:
+        definite = [Rung(SYEVD, "a Hermitian pair with a definite mass")] * structure.positive_diagonal
+        return definite + condensed + inverted + general + shifted
+    ladder = [Rung(SYEVD, "the matrix is Hermitian"), *inverted, *shifted]
+    if case.on_gpu and batch > 1 and n <= flags.BATCHED_JACOBI_UP_TO:
+        return [Rung(SYEVJ, "batched Jacobi is fastest for small matrices"), *ladder]
+    return ladder + [Rung(SYEVJ, "Jacobi is the most robust")] * case.on_gpu
+
+
+def _sparse_ladder(case: Case) -> list[Rung]:
+    facts, options, structure = case.facts, case.options, case.structure
+    has_dense_backup = options.method == "auto" and not options.tol
+    if options.device_kind == "gpu" and has_dense_backup and facts.shape[1] <= _DENSE_ON_GPU:
+        return []
+    name = "Lanczos" if structure.hermitian else "Arnoldi"
+    inverted = Rung(SHIFT_INVERT, f"few pairs of a sparse matrix, by shift-invert {name}")
+    plain, reason = (
+        LANCZOS.but(sparse=True, devices=arpack_devices(options)),
+        f"few pairs of a sparse matrix, by {name}",
+    )
+    algebraic = options.by == "real" or (options.by is None and structure.nearly_hermitian)
+    if options.mass or options.near is not None or (options.smallest and not algebraic):
+        return [inverted]
+    if options.device_kind == "gpu" or not (algebraic and structure.nearly_hermitian):
+        return [Rung(plain, reason)]
+    if options.smallest and facts.shape[1] < _PRODUCTS_FROM:
+        return [inverted]
+    return [Rung(plain.but(variant="bounded", arguments={"bounded": True}), reason), inverted]
+
+
+def _arrays(options: Options, method: str) -> Mapping[str, Degrees]:
+    values: dict[str, Degrees] = {"W": (1, -1 if options.type in (None, 1) else 1)}
+    return values if options.values_only else values | {"V": (0, 0.5 if options.type == 3 else -0.5)}
+
+
+def _conflict(options: Options) -> str | None:
+    if options.rcond is not None and options.type in (2, 3):
+        return "--rcond needs a problem of type 1."
+    return None
+
+
+COMMAND = Command(
+    "eig",
+    summary="Find eigenvalues and eigenvectors.",
+    description="""Find the eigenvalues W and the eigenvectors V, check them, and write them to NAME.eig/.
+
+    Vectors are columns. A Hermitian problem's W ascends; any other is sorted by real, then imaginary part.
+    """,
+    examples=(
+        ("W and V, to ./A.eig/", "cusolve eig A.npy"),
+        ("The lowest vibration modes", "cusolve eig K.mtx --mass M.mtx --smallest 4"),
+        (
+            "Print the three eigenvalues nearest 1+2j",
+            "cusolve eig A.npy --near 1+2j --count 3 --values-only -o -",
+        ),
+        ("Only the lower triangle is stored", "cusolve eig K.mtx --fill lower --plot w.png"),
+    ),
+    flags=(
+        flags.method_flag(METHODS, "auto measures the symmetry, and picks by it."),
+        Flag(
+            "mass",
+            METHOD,
+            "Solve A v = w B v. Expands {stem}, {dir} and {match} for each input.",
+            "B",
+            flags.FILE,
+            stacks=True,
+        ),
+        Flag(
+            "type",
+            METHOD,
+            "With --mass: A v = w B v (1, the default), A B v = w v, or B A v = w v.",
+            "1|2|3",
+            flags.one_of(1, 2, 3),
+            needs=("mass",),
+            stacks=True,
+        ),
+        Flag(
+            "rcond",
+            METHOD,
+            "With --mass: drop its directions below X times its largest eigenvalue.",
+            "X",
+            flags.CUTOFF,
+            needs=("mass",),
+        ),
+        flags.switch("values_only", KEEP, "Write W alone."),
+        Flag(
+            "largest",
+            KEEP,
+            "The K largest: algebraically if Hermitian, else by modulus.",
+            "K",
+            COUNT,
+            excludes=("smallest", "near"),
+        ),
+        Flag("smallest", KEEP, "The K smallest, likewise.", "K", COUNT, excludes=("near",)),
+        Flag(
+            "by",
+            KEEP,
+            "What --largest and --smallest order by.",
+            "real|modulus",
+            flags.one_of("real", "modulus"),
+            needs=("smallest", "largest"),
+        ),
+        Flag("near", KEEP, "Those nearest a real or complex number.", "X", _NUMBER),
+        Flag(
+            "count",
+            KEEP,
+            f"How many --near keeps. The default is {DEFAULT_NEAR_COUNT}.",
+            "K",
+            COUNT,
+            needs=("near",),
+        ),
+        *flags.iteration_flags("Lanczos"),
+        *flags.common_flags(),
+    ),
+    conflict=_conflict,
+    second=Second("mass", "mass", "The mass", shapes=None),
+    methods=METHODS,
+    ladder=_ladder,
+    sparse=Sparse(
+        _sparse_ladder,
+        takes=lambda options, names: "square" if "lanczos" in names else None,
+        small=400,
+        backup=lambda case, dense: dense,
+    ),
+    arrays=_arrays,
+    spectrum=Spectrum("W", "eigenvalue"),
+    check="eig:check_eig",
+    select="selection:select_eigenpairs",
+    empty="dense.empty:eig",
+    orders_by_symmetry=True,
+    any_shape="svd takes any shape.",
+)

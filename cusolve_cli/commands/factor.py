@@ -1,0 +1,120 @@
+"""`cusolve factor`."""
+
+from collections.abc import Mapping
+
+from cusolve_cli.commands import flags
+from cusolve_cli.commands.declaration import (
+    CPU,
+    Case,
+    Command,
+    Degrees,
+    Flag,
+    Method,
+    Options,
+    Rung,
+    Second,
+    Sparse,
+)
+from cusolve_cli.commands.flags import METHOD, switch
+
+CHOLESKY = Method("cholesky", "dense.cholesky:factor", 3, 0.6, needs="hermitian")
+LU = Method("lu", "dense.lu:factor", 4, 2, flags=("packed", "unit_diagonal"))
+QR = Method("qr", "dense.householder:qr", 4, 8, flags=("full", "apply"))
+METHODS = (
+    CHOLESKY,
+    LU,
+    QR,
+    Method("ldl", "dense.ldl:factor", 5, 3, needs="symmetric"),
+    Method("tridiagonal", "dense.householder:tridiagonal", 4, 14, flags=("apply",), needs="hermitian"),
+    Method("bidiagonal", "dense.householder:bidiagonal", 5, 45, flags=("full",)),
+)
+SPARSE_LU = Method("lu", "sparse.lu:factor", devices=CPU, sparse=True, holds="sparse factors")
+
+
+def square_rungs(case: Case, cholesky: Method, lu: Method) -> list[Rung]:
+    if case.structure.hermitian and case.structure.positive_diagonal:
+        return [Rung(cholesky, "Hermitian with a positive diagonal"), Rung(lu, "a square matrix")]
+    return [Rung(lu, "a general square matrix")]
+
+
+def with_pivoting(method: Method) -> Method:
+    return method.but(variant="pivoting", arguments={"pivoting": True})
+
+
+def sparse_lu_rungs(lu: Method) -> list[Rung]:
+    return [
+        Rung(lu, "SuperLU keeps the factors sparse"),
+        Rung(with_pivoting(lu), "SuperLU with partial pivoting"),
+    ]
+
+
+def _ladder(case: Case) -> list[Rung]:
+    if not case.facts.is_square:
+        return [Rung(QR, "the matrix is rectangular")]
+    return [*square_rungs(case, CHOLESKY, LU), Rung(QR, "the stable factorization of any matrix")]
+
+
+def _arrays(options: Options, method: str) -> Mapping[str, Degrees]:
+    if method == "cholesky":
+        return {"U" if options.fill == "upper" else "L": (0.5, 0)}
+    unit, carrier = "UL" if (options.unit_diagonal or "").endswith("u") else "LU"
+    arrays: dict[str, Degrees] = dict.fromkeys((unit, "Ph", "perm", "col_perm", "piv"), (0, 0))
+    arrays |= dict.fromkeys((carrier, "LU", "R", "D", "d", "e"), (1, 0))
+    return arrays | ({"QhC": (0, 1)} if options.apply else {"Q": (0, 0)})
+
+
+def _conflict(options: Options) -> str | None:
+    if options.packed and options.unit_diagonal not in (None, "assumed-l"):
+        return f"--packed always holds the assumed-l form, not --unit-diagonal {options.unit_diagonal}."
+    return None
+
+
+COMMAND = Command(
+    "factor",
+    summary="Factor a matrix: Cholesky, LU, QR, LDL and more.",
+    description="""Factor each matrix, check the factors, and write them to NAME.factor/.
+
+    \b
+    cholesky     L          A = L L^H, or U with --fill upper
+    lu           L U perm   A[perm] = L U; a sparse A adds col_perm
+    qr           Q R        A = Q R
+    ldl          L D perm   A[perm][:, perm] = L D L^T, or L^H if Hermitian
+    tridiagonal  Q d e      A = Q T Q^H
+    bidiagonal   Q d e Ph   A = Q B Ph
+    """,
+    examples=(
+        ("Factor once, to ./K.factor/", "cusolve factor K.mtx"),
+        ("Then solve with the saved factors", "cusolve solve K.factor b.npy"),
+        ("A full QR in one HDF5 file", "cusolve factor A.npy --method qr --full -o qr.h5"),
+        ("What scipy.linalg.lu_solve takes", "cusolve factor A.npy --method lu --packed"),
+    ),
+    flags=(
+        flags.method_flag(METHODS, "auto picks cholesky, lu or qr from the data."),
+        switch("full", METHOD, "Write the square Q, not the thin one."),
+        switch("packed", METHOD, "Write LU and piv, as scipy.linalg.lu_solve takes them."),
+        flags.unit_diagonal_flag(),
+        Flag(
+            "apply",
+            METHOD,
+            "With qr or tridiagonal, write QhC = Q^H C without forming Q.",
+            "C",
+            flags.FILE,
+            stacks=True,
+        ),
+        *flags.common_flags(),
+    ),
+    conflict=_conflict,
+    second=Second("apply", "apply", "The matrix of --apply", shapes="QhC"),
+    methods=METHODS,
+    ladder=_ladder,
+    sparse=Sparse(
+        lambda case: sparse_lu_rungs(SPARSE_LU),
+        takes=lambda options, names: "square" if "lu" in names and not options.packed else None,
+        small=200,
+    ),
+    arrays=_arrays,
+    check="factor:check_factors",
+    empty="dense.empty:factor",
+    makes_factors=True,
+    if_singular="--method qr factors any matrix",
+)

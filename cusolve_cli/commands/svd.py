@@ -1,0 +1,116 @@
+"""`cusolve svd`."""
+
+from collections.abc import Mapping
+
+from cusolve_cli.commands import flags
+from cusolve_cli.commands.declaration import (
+    BOTH,
+    CPU,
+    GPU,
+    Case,
+    Command,
+    Degrees,
+    Flag,
+    Method,
+    Options,
+    Rung,
+    Sparse,
+    Spectrum,
+)
+from cusolve_cli.commands.flags import KEEP, METHOD, switch
+
+_WHOLE = ("full", "energy")
+GRAM = Method("gram", "dense.svd:gram", 8, 30, flags=_WHOLE)
+GESVD = Method("gesvd", "dense.svd:gesvd", 7, 400, flags=_WHOLE)
+GESVDJ = Method("gesvdj", "dense.svd:gesvdj", 7, 400, GPU, (*_WHOLE, *flags.JACOBI), stacks=False)
+GESDD = Method("gesdd", "dense.svd:gesdd", 8, 60, CPU, _WHOLE)
+SUBSPACE = Method("subspace", "iterative.subspace:svd", 2.5, 2, flags=("tol",), partial=True, products=2000)
+METHODS = (GRAM, GESVD, GESVDJ, GESDD, SUBSPACE)
+
+BOUNDED = SUBSPACE.but(variant="bounded", arguments={"bounded": True})
+LANCZOS = SUBSPACE.but(run="iterative.lanczos:svd", variant="lanczos", sparse=True)
+
+_SUBSPACE_FROM = 512
+_SUBSPACE_SHARE = 16
+
+
+def arpack_devices(options: Options) -> tuple[str, ...]:
+    """ARPACK's own work on the host outweighs a sparse product, so a GPU is used only if it is asked for."""
+    return BOTH if options.device_kind == "gpu" else CPU
+
+
+def _ladder(case: Case) -> list[Rung]:
+    (batch, m, n), options, ladder = case.facts.shape, case.options, []
+    if options.largest and min(m, n) >= max(_SUBSPACE_FROM, _SUBSPACE_SHARE * options.largest):
+        has_backup = options.method == "auto" and not options.tol
+        ladder.append(Rung(BOUNDED if has_backup else SUBSPACE, "few triplets of a large matrix"))
+    if case.on_gpu and batch > 1 and max(m, n) <= flags.BATCHED_JACOBI_UP_TO:
+        ladder.append(Rung(GESVDJ, "batched Jacobi is fastest for small matrices"))
+    ladder.append(
+        Rung(GRAM, "fastest stable SVD at this size") if case.on_gpu else Rung(GESDD, "LAPACK's fastest SVD")
+    )
+    return [*ladder, Rung(GESVD, "the QR iteration is the most robust")]
+
+
+def _sparse_ladder(case: Case) -> list[Rung]:
+    if case.options.method == "subspace":
+        return [Rung(SUBSPACE.but(sparse=True), "block iteration on a sparse matrix")]
+    lanczos = LANCZOS.but(devices=arpack_devices(case.options))
+    return [
+        Rung(lanczos, "few triplets of a sparse matrix, by Lanczos on AᴴA"),
+        Rung(BOUNDED.but(sparse=True), "block iteration resolves small singular values"),
+    ]
+
+
+def _arrays(options: Options, method: str) -> Mapping[str, Degrees]:
+    plain = ("U", "Vh") * (not options.values_only) + ("mean",) * options.center
+    return {"S": (1, 0), **dict.fromkeys(plain, (0, 0))}
+
+
+COMMAND = Command(
+    "svd",
+    summary="Find singular values and vectors.",
+    description="Find A = U diag(S) Vh, check it, and write it to NAME.svd/. S descends.",
+    examples=(
+        ("U, S and Vh, to ./A.svd/", "cusolve svd A.npy"),
+        ("Print the singular values", "cusolve svd A.npy --values-only -o -"),
+        ("PCA to 99% of the variance, with a plot", "cusolve svd A.npy --center --energy 0.99 --plot s.png"),
+        ("A directory, going on where the last run stopped", "cusolve svd runs/ -o out --resume"),
+    ),
+    flags=(
+        flags.method_flag(METHODS, "auto tries the fastest first, and the next if a check fails."),
+        switch(
+            "center", METHOD, "Take each column's mean away first (rows are samples), and write it as mean."
+        ),
+        switch("values_only", KEEP, "Write S alone."),
+        switch(
+            "full",
+            KEEP,
+            "Write the square U and Vh, not the thin ones.",
+            excludes=("values_only", "largest", "energy"),
+        ),
+        Flag("largest", KEEP, "The K largest triplets.", "K", flags.COUNT, excludes=("energy",)),
+        Flag(
+            "energy",
+            KEEP,
+            "The fewest triplets that hold the fraction F of the sum of squares.",
+            "F",
+            flags.number(lambda value: 0 < value <= 1, "above 0 and at most 1, such as 0.99"),
+        ),
+        *flags.iteration_flags("subspace"),
+        *flags.common_flags(),
+    ),
+    methods=METHODS,
+    ladder=_ladder,
+    sparse=Sparse(
+        _sparse_ladder,
+        takes=lambda options, names: "any" if "subspace" in names else None,
+        small=400,
+        backup=lambda case, dense: dense,
+    ),
+    arrays=_arrays,
+    spectrum=Spectrum("S", "singular value"),
+    check="svd:check_svd",
+    select="selection:truncate_svd",
+    empty="dense.empty:svd",
+)

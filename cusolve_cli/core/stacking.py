@@ -1,0 +1,117 @@
+"""Small inputs of one shape run as one stack, and each still gets its own arrays, checks and record."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cusolve_cli.commands.declaration import Options
+from cusolve_cli.core.job import Computed, Inputs, Job, start_record
+from cusolve_cli.core.session import Session
+from cusolve_cli.core.summary import leading_values, member_shape
+from cusolve_cli.core.trials import Trial, run_spans
+from cusolve_cli.errors import CusolveError
+from cusolve_cli.report.record import json_value
+from cusolve_cli.sources import ArraySource, Header, Source
+
+_MOST_ENTRIES = 512 * 512
+
+
+def can_gather(inputs: Inputs, options: Options) -> bool:
+    a, second = inputs.a, inputs.second
+    if not (isinstance(a, Source) and options.stacks):
+        return False
+    return len(a.header.shape) == 2 and all(_is_small(source.header) for source in (a, second) if source)
+
+
+def compute_together(inputs: list[Inputs], options: Options, session: Session) -> list[Computed | None]:
+    """None for each input that has anything unusual to report: `compute` then runs it alone."""
+    results: list[Computed | None] = [None] * len(inputs)
+    try:
+        alone = Job(inputs[0], options, session, start_record(inputs[0], options), None)
+        stack = Inputs(_stacked([one.a for one in inputs]), _stacked_seconds(inputs, alone))
+        job = Job(stack, options, session, start_record(stack, options), None)
+        job.facts = replace(job.facts, count=-(-job.facts.count // len(inputs)))
+        tally = run_spans(job, by_structure=True)
+    except CusolveError:  # Each input then meets the error alone, where it gets its own name.
+        return results
+    if alone.record["warnings"] or job.record["warnings"]:
+        return results
+    unusual = {member for member, _ in tally.warnings} | set(tally.defects)
+    seconds = {phase: time / len(inputs) for phase, time in job.record["seconds"].items()}
+    for trial in tally.trials:
+        for member, arrays, fields in _members(alone, trial):
+            if member not in unusual:
+                record = start_record(inputs[member], options)
+                record.update(fields)
+                record["dtype"], record["seconds"] = alone.record["dtype"], dict(seconds)
+                record["details"]["stacked_with"] = len(trial.members) - 1
+                record["warnings"] = [
+                    w
+                    for source in (inputs[member].a, inputs[member].second)
+                    if isinstance(source, Source)
+                    for w in source.warnings
+                ]
+                results[member] = Computed(arrays, record)
+    return results
+
+
+def _is_small(header: Header) -> bool:
+    return not header.sparse and 1 <= len(header.shape) <= 2 and 0 < math.prod(header.shape) <= _MOST_ENTRIES
+
+
+def _stacked(sources: list[Any]) -> Source:
+    """Sources of one shape and dtype. What a file declares of its symmetry must agree, for --fill's sake."""
+    if len({(source.header.shape, source.header.dtype, source.header.symmetry) for source in sources}) > 1:
+        raise CusolveError("The inputs differ.")
+    values = np.stack([source.read() for source in sources])
+    return ArraySource(
+        values, Header(None, "array", values.shape, values.dtype, symmetry=sources[0].header.symmetry)
+    )
+
+
+def _stacked_seconds(inputs: list[Inputs], alone: Job) -> Source | None:
+    if inputs[0].second is None:
+        return None
+    stack = _stacked([one.second for one in inputs])
+    if len(stack.header.shape) == 3:
+        return stack
+    # Vectors become columns, which no stack can mistake for one shared matrix.
+    values = stack.read()
+    return ArraySource(values[:, None, :] if alone.options.transpose else values[:, :, None])
+
+
+def _members(alone: Job, trial: Trial) -> Iterator[tuple[int, dict[str, Any], Any]]:
+    """For each member that ended well: its index, its arrays and the fields of its record."""
+    outcome, attempt = trial.outcome, trial.attempt
+    clean = trial.answers
+    clean[[*outcome.faults, *(local for local, _ in outcome.warnings)]] = False
+    if not clean.any():
+        return
+    arrays = {name: trial.on_host(name) for name in outcome.arrays}
+    arrays = {name: a.reshape(len(a), *member_shape(alone, name, a.shape)) for name, a in arrays.items()}
+    each = {
+        name: json_value(value) for name, value in outcome.details.items() if isinstance(value, np.ndarray)
+    }
+    shared = {name: json_value(value) for name, value in outcome.details.items() if name not in each}
+    checks = [
+        (check, check.values.tolist(), np.broadcast_to(check.limits, clean.shape).tolist())
+        for check in trial.checks
+    ]
+    spectrum = alone.options.command.spectrum
+    for local in np.flatnonzero(clean).tolist():
+        details = {name: values[local] for name, values in each.items()} | shared
+        if spectrum is not None:
+            details["leading"] = leading_values(arrays[spectrum.array][local])
+        fields = {
+            "device": attempt.device,
+            "method": attempt.method.name,
+            "reason": attempt.reason,
+            "routines": list(trial.routines),
+            "residual": checks[0][1][local] if checks else None,
+            "checks": [check.entry(values[local], limits[local]) for check, values, limits in checks],
+            "details": details,
+        }
+        yield int(trial.members[local]), {name: a[local] for name, a in arrays.items()}, fields

@@ -1,0 +1,155 @@
+"""Turn the wanted part of a spectrum into the dominant part, and find a shift where none is given."""
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Host
+from cusolve_cli.backends.pencil import Pencil, Shifted
+from cusolve_cli.krylov.arpack import NoConvergenceError, Operator
+
+# As shares of a typical eigenvalue: a shift's first distance from a zero mode, and its least from any value.
+_BELOW_ZERO, _CLOSEST = 1e-10, 1e-13
+_ROUGH = 1e-2
+_MOST_MOVES = 6
+# A shift is moved up while it is this many times further from the lowest values than they are spread.
+_TOO_FAR = 10
+# Arnoldi loses as many digits as θ₁/θₖ has.
+_WIDEST_RANGE = 300
+
+
+class Reflected(Operator):
+    """c·I − A, for the values of least real part. Zero modes then converge like any other."""
+
+    by_real_part = True
+
+    def apply(self, x: Host) -> Host:
+        return np.asarray(self.pencil.ceiling * x - self.pencil.a_times(x))
+
+    def eigenvalues(self, thetas: Host) -> Host:
+        return self.pencil.ceiling - thetas
+
+    def least_distance(self, modulus: float) -> float:
+        return self.pencil.ceiling - modulus
+
+
+class Plain(Operator):
+    """B⁻¹A, for the values of largest modulus."""
+
+    def __init__(self, pencil: Pencil, hermitian: bool) -> None:
+        super().__init__(pencil, hermitian)
+        self._mass = None
+        if pencil.b is not None:
+            self._mass = Pencil(pencil.b, None).factored(0, dtype=self.dtype)
+            if self._mass is None:
+                raise NoConvergenceError("The mass is singular, so Arnoldi cannot find the largest values")
+
+    def apply(self, x: Host) -> Host:
+        return self._mass.solve(self.pencil.a_times(x)) if self._mass else self.pencil.a_times(x)
+
+    def eigenvalues(self, thetas: Host) -> Host:
+        return thetas
+
+    def least_distance(self, modulus: float) -> float:
+        return -modulus
+
+
+class Inverted(Operator):
+    """(A − σB)⁻¹B, for the values nearest a target. With no target, σ lies below them all."""
+
+    def __init__(self, pencil: Pencil, hermitian: bool, factors: Shifted, target: complex | None) -> None:
+        super().__init__(pencil, hermitian, np.result_type(pencil.dtype, factors.shift))
+        self._factors, self._target, self.shift = factors, target, factors.shift
+        self.is_aside = target is not None and self.shift != (target.real if hermitian else target)
+
+    def apply(self, x: Host) -> Host:
+        return self._factors.solve(self.pencil.b_times(x))
+
+    def polish(self, x: Host) -> Host:
+        """One refined step of inverse iteration. It also clears what the mass cannot see."""
+        y = self.apply(x)
+        return np.asarray(
+            y + self._factors.solve(self.pencil.b_times(x + self.shift * y) - self.pencil.a_times(y))
+        )
+
+    def eigenvalues(self, thetas: Host) -> Host:
+        return np.asarray(self.shift + 1 / thetas)
+
+    def least_distance(self, modulus: float) -> float:
+        radius = 1 / modulus if modulus else np.inf
+        if self._target is None:
+            return self.shift.real + radius
+        # A real spectrum is searched from the target's real part.
+        aside = self._target.imag if self.hermitian else 0
+        return float(np.hypot(max(radius - abs(self.shift - self._target + 1j * aside), 0), aside))
+
+    def rough_distances(self, count: int) -> Host:
+        """From the shift to the nearest few eigenvalues, ascending."""
+        return np.asarray(1 / np.abs(self.dominant(self.random_vector(0), count, _ROUGH)[0]))
+
+
+def near(pencil: Pencil, hermitian: bool, target: complex, count: int) -> Inverted:
+    """Deflation copes with a shift at a Hermitian eigenvalue. At a general one, it has to step aside."""
+    center = target.real if hermitian else target
+    size, step = pencil.typical + abs(center), 0.0
+    if abs(target) * _CLOSEST > (pencil.horizon if pencil.b else pencil.ceiling):
+        raise NoConvergenceError("--near is so far beyond the spectrum that every value is as near to it")
+    operator = None
+    for _ in range(_MOST_MOVES):
+        factors = pencil.factored(center + step)
+        if factors is None:
+            step = 100 * step or size * _CLOSEST / 10
+            continue
+        operator = Inverted(pencil, hermitian, factors, target)
+        if hermitian or count == 1:
+            break
+        distances = operator.rough_distances(count)
+        if not _WIDEST_RANGE * distances[0] < distances[-1] < pencil.horizon:
+            break
+        # The other distances are only noise while the nearest is at the level of rounding.
+        step += 1e-8 * size if distances[0] < 1e-11 * size else 3 * distances[-1] / _WIDEST_RANGE
+    if operator is None:
+        raise NoConvergenceError("A − σB is singular for every shift σ: A and the mass share a null vector")
+    return operator
+
+
+def lowest(pencil: Pencil, hermitian: bool, count: int) -> Inverted:
+    """With a shift that inertia proves to be below every eigenvalue, and that is close to the lowest."""
+    operator = Inverted(pencil, hermitian, _below_all(pencil), None)
+    for _ in range(_MOST_MOVES):
+        distances = operator.rough_distances(min(count + 1, 6))
+        gap, spread = distances[0], distances[-1] - distances[0]
+        if not gap > max(_TOO_FAR * spread, 30 * _CLOSEST * (pencil.typical + abs(operator.shift))):
+            break
+        closer = (_if_below_all(pencil, operator.shift.real + share * gap) for share in (0.97, 0.7))
+        if (factors := next(filter(None, closer), None)) is None:
+            break
+        operator = Inverted(pencil, hermitian, factors, None)
+    # The factors that count have read one triangle, or have not pivoted.
+    if hermitian or (factors := pencil.factored(operator.shift)) is None:
+        return operator
+    return Inverted(pencil, hermitian, factors, None)
+
+
+def _if_below_all(pencil: Pencil, shift: float) -> Shifted | None:
+    factors = pencil.factored(shift, counting=True)
+    if factors is None or factors.negatives is None:
+        return None
+    return factors if factors.negatives == 0 or factors.negatives == pencil.negatives_below_all else None
+
+
+def _below_all(pencil: Pencil) -> Shifted:
+    floor, margin = pencil.gershgorin_floor, _BELOW_ZERO * pencil.typical
+    # Most matrices that are asked for their smallest values are positive semidefinite.
+    if (floor >= 0 or pencil.unit > 0) and (factors := _if_below_all(pencil, max(floor, 0) - margin)):
+        return factors
+    shift = min(floor * (1 + _BELOW_ZERO), -1e-3 * pencil.typical) - margin
+    while True:
+        if factors := _if_below_all(pencil, shift):
+            return factors
+        if shift < -pencil.horizon:
+            raise NoConvergenceError("No shift could be shown to lie beyond the end of the spectrum")
+        shift *= 8
+
+
+def is_semidefinite(mass: Pencil) -> bool:
+    margin = _BELOW_ZERO * mass.typical
+    return mass.gershgorin_floor >= -margin or mass.negatives(-margin) == 0

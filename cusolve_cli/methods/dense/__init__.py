@@ -1,0 +1,1 @@
+"""Direct methods for dense stacks."""

@@ -1,0 +1,1 @@
+"""Direct methods for a sparse matrix."""
