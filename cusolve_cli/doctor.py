@@ -184,7 +184,7 @@ def _installed(name: str) -> str | None:
 def _blas_libraries() -> list[Findings]:
     from threadpoolctl import threadpool_info
 
-    from cusolve_cli.backends.cpu.threads import within_core_quota
+    from cusolve_cli.backends.cpu.library import within_core_quota
 
     importlib.import_module("scipy.linalg")  # Only a loaded library is listed.
     with within_core_quota():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cusolve_cli.backends.cpu.threads import one_thread
+from cusolve_cli.backends.cpu.library import one_thread
 from cusolve_cli.backends.layout import Array, Host
 from cusolve_cli.backends.operand import DenseOperand, Operand
 

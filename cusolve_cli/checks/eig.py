@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cusolve_cli import wanted
+from cusolve_cli import selection
 from cusolve_cli.backends.layout import Array, Host, double_type, relative, transposed
 from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.checks.measure import (
@@ -63,7 +63,7 @@ def _check_hermitian(problem: Problem, w: Host, v: Array) -> Findings:
         np.maximum(np.abs(w[:, 0]), np.abs(w[:, -1])) if not problem.options.no_sort else np.abs(w).max(1)
     )
     found.details["error_bound"] = value_bound(problem, largest, residuals)
-    kept = np.where(wanted.kept(problem, w), w, np.inf) if problem.options.selected_count else w
+    kept = np.where(selection.kept(problem, w), w, np.inf) if problem.options.selected_count else w
     found.warnings = lost_to_scaling(problem, kept, problem.epsilon * largest[:, None])
     return found
 
@@ -72,7 +72,7 @@ def _check_on_the_range_of_the_mass(pairs: Pairs, cutoff: Host) -> Findings:
     """With directions left out, the pairs are exact only within the space that their vectors span."""
     problem, mass, finite = pairs.problem, pairs.problem.second, np.isfinite(pairs.w)
     assert mass is not None
-    limit, kept = usual_limit(problem), wanted.kept(problem, pairs.w)
+    limit, kept = usual_limit(problem), selection.kept(problem, pairs.w)
     projector: list[Factor] = [
         Input(mass),
         Matrix(pairs.v),

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cusolve_cli import wanted
+from cusolve_cli import selection
 from cusolve_cli.backends.grading import Sizes, sizes_of
 from cusolve_cli.backends.layout import Array, Host, double_type, relative
 from cusolve_cli.backends.operand import Operand
@@ -172,7 +172,7 @@ class Pairs:
 def judge_pairs(pairs: Pairs, limit: float) -> Findings:
     """Above `limit` a scaled residual asks for a better method, and above √ε it fails."""
     problem, w = pairs.problem, pairs.w
-    kept, found = wanted.kept(problem, w), Findings()
+    kept, found = selection.kept(problem, w), Findings()
     errors = np.where(np.isfinite(w), pairs.errors, 0)
     worst = np.where(kept, errors, 0).max(axis=1)
     hermitian = problem.structure.hermitian
@@ -181,7 +181,7 @@ def judge_pairs(pairs: Pairs, limit: float) -> Findings:
     )
     if problem.options.selected_count and not pairs.is_product and is_uneven.any():
         # A value that was left out counts too, if its error could bring it among the kept ones.
-        distances = wanted.distances(problem, w)
+        distances = selection.distances(problem, w)
         judged = kept | (distances - errors < np.where(kept, distances, -np.inf).max(axis=1, keepdims=True))
         worst = np.where(judged, errors, 0).max(axis=1)
         residuals = np.where(judged & is_uneven[:, None], pairs.scaled_residuals, 0).max(axis=1)
@@ -210,7 +210,7 @@ def judge_pairs(pairs: Pairs, limit: float) -> Findings:
 def judge_mass(pairs: Pairs) -> Findings:
     """A vector that is long against its mass has a value that the mass's last digits decide."""
     problem, growth, found = pairs.problem, pairs.mass_growth, Findings()
-    options, kept = problem.options, wanted.kept(problem, pairs.w)
+    options, kept = problem.options, selection.kept(problem, pairs.w)
     is_long = kept & (growth > problem.epsilon**-0.5)
     if problem.structure.hermitian:
         advice = "Give --rcond 1e-8" if options.method == "auto" else "Leave --method at auto"
@@ -223,7 +223,7 @@ def judge_mass(pairs: Pairs) -> Findings:
         final=not problem.structure.hermitian,
     )
     if not pairs.are_real:
-        is_noise = is_long.any(axis=1) & wanted.has_real_spectrum(problem) & bool(options.selected_count)
+        is_noise = is_long.any(axis=1) & selection.has_real_spectrum(problem) & bool(options.selected_count)
         return Findings(faults=faults_where(is_noise, lambda _: singular))
     is_noise = growth.max(axis=1) * problem.rounding >= 1
     if options.smallest and options.method == "auto" and options.rcond is None:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from scipy import sparse
 
-from cusolve_cli import wanted
+from cusolve_cli import selection
 from cusolve_cli.backends import direct
 from cusolve_cli.backends.grading import is_semidefinite
 from cusolve_cli.backends.layout import Array, Host, double_type, relative
@@ -40,7 +40,7 @@ def check_partial(problem: Problem, answer: Answer) -> Findings:
     if problem.second is not None and problem.structure.nearly_hermitian:
         found += judge_mass(pairs)
 
-    distances = wanted.distances(problem, w)
+    distances = selection.distances(problem, w)
     scales = np.take_along_axis(
         value_scales(problem.a, problem.second, w, v), distances.argmax(1)[:, None], 1
     )
@@ -56,7 +56,7 @@ def check_partial(problem: Problem, answer: Answer) -> Findings:
         found.checks.append(Check("none missed (inertia)", np.array([float(missed)]), 0.5))
     if not pairs.are_real and options.by is None and options.near is None:
         found.warnings += [
-            (member, wanted.BY_MODULUS) for member in _real_order_may_differ(problem, answer, w)
+            (member, selection.BY_MODULUS) for member in _real_order_may_differ(problem, answer, w)
         ]
     # The method behind this one is dense, and is not worth its cost for a few digits.
     return found + judge_pairs(pairs, max(limit, problem.epsilon ** (2 / 3)))
@@ -64,7 +64,7 @@ def check_partial(problem: Problem, answer: Answer) -> Findings:
 
 def _real_order_may_differ(problem: Problem, answer: Answer, w: Host) -> list[int]:
     """The members whose values are real and were kept by modulus, if the spectrum may go below zero."""
-    members = np.flatnonzero(wanted.are_real(problem, w) & ~wanted.is_algebraic(problem)[:, 0]).tolist()
+    members = np.flatnonzero(selection.are_real(problem, w) & ~selection.is_algebraic(problem)[:, 0]).tolist()
     lowest, a = w.real.min(axis=1), problem.a
     if problem.options.largest or not isinstance(a, SparseOperand):
         return [member for member in members if problem.options.smallest or lowest[member] < 0]

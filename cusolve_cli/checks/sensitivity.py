@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cusolve_cli import wanted
+from cusolve_cli import selection
 from cusolve_cli.backends.arrays import random_block
 from cusolve_cli.backends.grading import Sizes, sizes_of
 from cusolve_cli.backends.layout import Array, Host, complex_type
@@ -38,7 +38,7 @@ def judge_sensitivity(pairs: Pairs) -> Findings:
     problem, w, v = pairs.problem, pairs.w, pairs.v
     shifted = _ShiftedPencil(pairs)
     members, is_whole = np.arange(len(w)), not pairs.is_partial
-    judged = wanted.kept(problem, w) & ~wanted.has_real_spectrum(problem)[:, None]
+    judged = selection.kept(problem, w) & ~selection.has_real_spectrum(problem)[:, None]
     is_triangle = (problem.structure.lower or problem.structure.upper) and problem.second is None
     if is_triangle:  # Its values are exact, however sensitive. Only a repeated one can lack a vector.
         judged &= (w == np.roll(w, 1, axis=1)) & (w.shape[1] > 1) & (not problem.options.values_only)
@@ -49,7 +49,7 @@ def judge_sensitivity(pairs: Pairs) -> Findings:
     doubts = (
         shifted.errors(w, v) / (least * sizes)
         if is_whole
-        else 2 + np.argsort(np.argsort(wanted.distances(problem, w)))
+        else 2 + np.argsort(np.argsort(selection.distances(problem, w)))
     )
     doubts = np.where(judged, doubts, 0)
     worst = members, doubts.argmax(axis=1)

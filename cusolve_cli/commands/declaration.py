@@ -22,11 +22,17 @@ class Values:
     """What a flag takes. `str` is a word, and `os.PathLike` a file."""
 
     type: type
-    allows: Callable[[Any], object] = lambda value: True
     advice: str = ""
     """What to tell a user whose value is not allowed."""
+    test: Callable[[Any], object] | None = None
+    """With none, a value must be one of `choices`."""
     choices: tuple[Any, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
+
+    def allows(self, value: Any) -> bool:
+        if self.test is None:
+            return value in self.choices
+        return (self.type is not str or isinstance(value, str)) and bool(self.test(value))
 
 
 @dataclass(frozen=True)
@@ -225,7 +231,7 @@ class Command:
     empty: str
     """As `Method.run`, for a matrix with no rows or no columns, which the libraries refuse."""
     select: str | None = None
-    """`module:function` under `methods/` that cuts a checked `Outcome` down to the values that are wanted."""
+    """The function of `selection.py` that cuts a checked `Outcome` down to the values that are wanted."""
     second: Second | None = None
     spectrum: Spectrum | None = None
     sparse: Sparse | None = None

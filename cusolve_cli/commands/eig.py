@@ -43,8 +43,8 @@ _PRODUCTS_FROM = 50_000
 _DENSE_ON_GPU = 16_000
 _NUMBER = Values(
     complex,
-    lambda value: isinstance(value, numbers.Complex) and cmath.isfinite(value),
     "Give a finite number, such as 2.5 or 1+2j",
+    lambda value: isinstance(value, numbers.Complex) and cmath.isfinite(value),
 )
 
 
@@ -195,7 +195,7 @@ COMMAND = Command(
     arrays=_arrays,
     spectrum=Spectrum("W", "eigenvalue"),
     check="eig:check_eig",
-    select="selection:select_eigenpairs",
+    select="select_eigenpairs",
     empty="dense.empty:eig",
     orders_by_symmetry=True,
     any_shape="svd takes any shape.",

@@ -28,12 +28,12 @@ LAPACK_NAMES = {
 
 def one_of(*choices: Any, **aliases: str) -> Values:
     advice = f"Choose from: {', '.join(map(str, choices))}"
-    return Values(type(choices[0]), lambda value: value in choices, advice, choices, aliases)
+    return Values(type(choices[0]), advice, None, choices, aliases)
 
 
 def number(inside: Callable[[Any], bool], interval: str) -> Values:
     return Values(
-        float, lambda value: isinstance(value, numbers.Real) and inside(value), f"Give a number {interval}"
+        float, f"Give a number {interval}", lambda value: isinstance(value, numbers.Real) and inside(value)
     )
 
 
@@ -41,17 +41,13 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) < 2**31
 
 
-COUNT = Values(int, _is_count, "Give a whole number, 1 or more")
+COUNT = Values(int, "Give a whole number, 1 or more", _is_count)
 CUTOFF = number(lambda value: 0 <= value < 1, "from 0 to below 1")
 PRECISION = one_of(
     "single", "double", "mixed", fp32="single", float32="single", fp64="double", float64="double"
 )
 FILE = Values(os.PathLike)
-_DEVICE = Values(
-    str,
-    lambda value: isinstance(value, str) and re.fullmatch(r"auto|cpu|gpu(:[0-9]+)?", value),
-    "Use auto, cpu, gpu or gpu:N",
-)
+_DEVICE = Values(str, "Use auto, cpu, gpu or gpu:N", re.compile(r"auto|cpu|gpu(:[0-9]+)?").fullmatch)
 
 
 def switch(name: str, heading: str, help: str, **rules: Any) -> Flag:

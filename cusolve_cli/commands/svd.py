@@ -111,6 +111,6 @@ COMMAND = Command(
     arrays=_arrays,
     spectrum=Spectrum("S", "singular value"),
     check="svd:check_svd",
-    select="selection:truncate_svd",
+    select="truncate_svd",
     empty="dense.empty:svd",
 )

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import plan
-from cusolve_cli.core.job import Computed, Inputs, Job, start_record
-from cusolve_cli.core.session import Session
+from cusolve_cli.core.job import Computed, Inputs, Job, Session, start_record
 from cusolve_cli.core.stacking import can_gather, compute_together
 from cusolve_cli.core.summary import summarize
 from cusolve_cli.core.trials import run_stack

@@ -9,10 +9,8 @@ from cusolve_cli.backends.layout import Array, DType, Host, double_type, epsilon
 from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.commands.declaration import Needs, Options, Structure
 from cusolve_cli.core import saved, structures
-from cusolve_cli.core.centering import centered
 from cusolve_cli.core.job import Job
-from cusolve_cli.core.ladders import NEEDS, StructureError
-from cusolve_cli.core.plan import Attempt
+from cusolve_cli.core.plan import NEEDS, Attempt, StructureError
 from cusolve_cli.core.structures import (
     NEARLY_HERMITIAN,
     Structures,
@@ -63,7 +61,7 @@ class DenseOperands:
         self.means: Host | None = None
         if job.options.center:
             with backend.active(), job.phase("compute", backend):
-                self._a, self.means = centered(self._a)
+                self._a, self.means = _centered(self._a)
 
     @property
     def usable(self) -> Host:
@@ -334,3 +332,22 @@ def load_columns(job: Job, backend: Backend, start: int, stop: int) -> Inspected
         array = read_stack(backend, source, start, stop)
         array = transposed(array) if job.options.transpose else array
     return inspect(backend, array, job.facts.dtype)
+
+
+def _centered(a: DenseOperand) -> tuple[DenseOperand, Host]:
+    """The matrix less each column's mean, in double, and the means.
+
+    A second pass removes the rounding error of the first, which counts where the mean dwarfs the spread.
+    """
+    backend, (batch, m, n) = a.backend, a.shape
+    centered = DenseOperand(backend, backend.copy(a.array, double_type(a.dtype)))
+    ones, weights = (
+        backend.broadcast(backend.upload(np.full((1, m, 1), value, centered.dtype)), batch)
+        for value in (1, 1 / max(m, 1))
+    )
+    total = np.zeros((batch, n), centered.dtype)
+    for _ in range(2):
+        means = backend.read_vectors(centered.times(weights, adjoint=True)).conj()
+        backend.matmul(ones, backend.upload(means[:, None, :]), factor=-1, add_to=centered.array)
+        total += means
+    return centered, total

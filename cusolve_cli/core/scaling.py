@@ -83,8 +83,9 @@ def edge_of_range(problem: Problem, member: int) -> str | None:
     a, second = (np.log10(one.peak[member] if one else 0.0) for one in (problem.a, problem.second))
     sizes = {"The matrix has entries": a, f"{command.second and command.second.noun} has entries": second}
     for name, (of_a, of_second) in command.arrays(problem.options, problem.method.name).items():
-        subject = f"The {command.spectrum.noun}s are" if command.spectrum else f"{name} has entries"
-        sizes[subject] = of_a * a + of_second * second if of_a and of_second else np.nan
+        if of_a and of_second:
+            subject = f"The {command.spectrum.noun}s are" if command.spectrum else f"{name} has entries"
+            sizes[subject] = of_a * a + of_second * second
     for subject, size in sizes.items():
         if (
             np.isfinite(size)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.commands.declaration import Options
-from cusolve_cli.core.job import Computed, Inputs, Job, start_record
-from cusolve_cli.core.session import Session
+from cusolve_cli.core.job import Computed, Inputs, Job, Session, start_record
 from cusolve_cli.core.summary import leading_values, member_shape
 from cusolve_cli.core.trials import Trial, run_spans
 from cusolve_cli.errors import CusolveError

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import importlib
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -14,9 +14,8 @@ from cusolve_cli.backends.layout import Host
 from cusolve_cli.commands.declaration import Structure
 from cusolve_cli.core import plan
 from cusolve_cli.core.job import Job
-from cusolve_cli.core.ladders import StructureError, stays_sparse
 from cusolve_cli.core.operands import DenseOperands
-from cusolve_cli.core.plan import Attempt
+from cusolve_cli.core.plan import Attempt, StructureError, stays_sparse
 from cusolve_cli.core.scaling import edge_of_range, in_range, scale_back
 from cusolve_cli.errors import InvalidInputError, UnavailableError
 from cusolve_cli.problem import Answer, Check, Fault, Findings, Outcome, Problem
@@ -264,8 +263,7 @@ def verify(problem: Problem, answer: Answer) -> Findings:
 @functools.cache
 def _declared(package: str, name: str) -> Callable[..., Any]:
     """The function that a declaration names as `module:function`. So a job imports only what it runs."""
-    module, function = name.split(":")
-    found: Callable[..., Any] = getattr(importlib.import_module(f"cusolve_cli.{package}.{module}"), function)
+    found: Callable[..., Any] = pkgutil.resolve_name(f"cusolve_cli.{package}.{name}")
     return found
 
 
@@ -334,7 +332,7 @@ def _select(problem: Problem, outcome: Outcome) -> None:
     written = command.arrays(options, problem.method.name)
     outcome.arrays = {name: array for name, array in outcome.arrays.items() if name in written}
     if command.select and (options.selected_count or options.given("energy")):
-        _declared("methods", command.select)(problem, outcome)
+        pkgutil.resolve_name(f"cusolve_cli.selection:{command.select}")(problem, outcome)
 
 
 def _failed_check(check: Check, local: int, likely_cause: str) -> Fault:

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from cusolve_cli.backends.layout import Host
-from cusolve_cli.krylov.arpack import NoConvergenceError, Operator
-from cusolve_cli.krylov.transforms import Inverted
+from cusolve_cli.krylov.operators import Inverted, NoConvergenceError, Operator
 
 _EPSILON = 2.0**-52
 _SPARE_ROUNDS = 30

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy import linalg
 
-from cusolve_cli import wanted
+from cusolve_cli import selection
 from cusolve_cli.backends.layout import Host
 from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.backends.pencil import Pencil, host_product
-from cusolve_cli.krylov import transforms
-from cusolve_cli.krylov.arpack import NoConvergenceError, Operator
+from cusolve_cli.krylov import operators
 from cusolve_cli.krylov.deflation import Deflation
 from cusolve_cli.krylov.effort import Effort
+from cusolve_cli.krylov.operators import NoConvergenceError, Operator
 from cusolve_cli.problem import Problem
 
 _NEGLIGIBLE = 1e-100
@@ -29,9 +29,9 @@ def eigenvalue_search(
     A known `shift` spares the search for one.
     """
     options, mass = problem.options, problem.second
-    algebraic = np.array(problem.near is None and wanted.is_algebraic(problem).item())
+    algebraic = np.array(problem.near is None and selection.is_algebraic(problem).item())
     is_definite = mass is None or (
-        problem.structure.nearly_hermitian and transforms.is_semidefinite(Pencil(mass, None))
+        problem.structure.nearly_hermitian and operators.is_semidefinite(Pencil(mass, None))
     )
     hermitian = problem.structure.hermitian and is_definite
     pencil = Pencil(problem.a, mass, negated=bool(algebraic and options.largest))
@@ -42,34 +42,36 @@ def eigenvalue_search(
         # At a zero mode, so small a shift would give a θ that overflows.
         target = 0j if abs(target) < _NEGLIGIBLE * pencil.typical else target
         operator = (
-            transforms.Inverted(pencil, hermitian, known, target)
+            operators.Inverted(pencil, hermitian, known, target)
             if known
-            else transforms.near(pencil, hermitian, target, count)
+            else operators.near(pencil, hermitian, target, count)
         )
     elif known:
-        operator = transforms.Inverted(pencil, hermitian, known, None)
+        operator = operators.Inverted(pencil, hermitian, known, None)
     elif not algebraic:
-        operator = transforms.Plain(pencil, hermitian)
+        operator = operators.Plain(pencil, hermitian)
     elif not (problem.structure.nearly_hermitian and is_definite):
         if mass:
             raise NoConvergenceError("Arnoldi cannot order the values of this pencil by their real part")
-        operator = transforms.Reflected(pencil, hermitian)
+        operator = operators.Reflected(pencil, hermitian)
     # A dense matrix costs no more to factor than a few hundred products do.
     elif mass or invert or (options.smallest and isinstance(problem.a, DenseOperand)):
-        operator = transforms.lowest(pencil, hermitian, count)
+        operator = operators.lowest(pencil, hermitian, count)
     else:
-        operator = transforms.Reflected(pencil, hermitian)
+        operator = operators.Reflected(pencil, hermitian)
         operator.effort = Effort(problem.a, _VECTOR_PASSES, False, _FACTORIZATIONS) if bounded else None
 
     def distances(w: Host) -> Host:
-        return np.asarray(wanted.distances(problem, w[None] * pencil.unit, algebraic)[0] / abs(pencil.unit))
+        return np.asarray(
+            selection.distances(problem, w[None] * pencil.unit, algebraic)[0] / abs(pencil.unit)
+        )
 
     return Deflation(operator, distances, _tolerance(problem))
 
 
 def singular_value_search(problem: Problem) -> Deflation:
     """Its values are −σ² of the scaled A, and its vectors are the singular vectors of the shorter side."""
-    operator = transforms.Reflected(_Gram(problem.a), hermitian=True)
+    operator = operators.Reflected(_Gram(problem.a), hermitian=True)
     return Deflation(operator, lambda values: values, _tolerance(problem))
 
 

@@ -12,8 +12,7 @@ import numpy as np
 from cusolve_cli.backends.layout import Array, Host, double_type
 from cusolve_cli.backends.operand import DenseOperand, residual
 from cusolve_cli.backends.precise import SLICES, PreciseOperand, precise_difference
-from cusolve_cli.methods.factorization import Factorization
-from cusolve_cli.methods.solution import Solution
+from cusolve_cli.methods.factorization import Factorization, Solution
 from cusolve_cli.problem import Fault, Problem
 
 RCOND_MARGIN = 4

@@ -208,10 +208,10 @@ def test_lu_in_panels_names_the_first_zero_pivot(backend):
 
 @pytest.mark.gpu
 def test_an_older_cusolver_pivots_no_more_entries_than_it_can_count(monkeypatch):
-    from cusolve_cli.backends.gpu import factorizations, library
+    from cusolve_cli.backends.gpu import backend, library
 
-    monkeypatch.setattr(factorizations, "_MOST_PIVOTED_ENTRIES", 100 * 40)
-    monkeypatch.setattr(factorizations, "cusolver_version", lambda: (12, 0, 4))
+    monkeypatch.setattr(backend, "_MOST_PIVOTED_ENTRIES", 100 * 40)
+    monkeypatch.setattr(backend, "cusolver_version", lambda: (12, 0, 4))
     solver, shapes = library.Library.solver, []
 
     def noting(self, routine, dtype, *arguments, **settings):

@@ -7,7 +7,7 @@ from command_line import ROOT
 
 PACKAGE = ROOT / "cusolve_cli"
 SHARED = {"commands", "errors", "memory", "sources", "version"}
-NUMERICS = {"wanted", "problem", "products", "backends"}
+NUMERICS = {"selection", "problem", "products", "backends"}
 MAY_IMPORT = {
     "__init__": {"api"},
     "__main__": {"cli"},
@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "methods": {"krylov", *NUMERICS},
     "checks": {"krylov", *NUMERICS},
     "krylov": NUMERICS,
-    "wanted": {"problem", "backends"},
+    "selection": {"problem", "backends"},
     "problem": {"products", "backends"},
     "products": {"backends"},
     "report": {"files"},

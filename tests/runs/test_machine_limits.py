@@ -5,7 +5,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from cusolve_cli import memory
-from cusolve_cli.backends.cpu.threads import thread_count
+from cusolve_cli.backends.cpu.library import thread_count
 
 MB = 10**6
 NO_LIMIT = 9223372036854771712

@@ -142,7 +142,7 @@ def test_least_squares_does_not_square_the_condition():
 
 @pytest.mark.parametrize(("dense_up_to", "method"), [(10**4, "svd"), (0, "cg")])
 def test_dependent_columns_go_to_the_svd_or_if_too_large_to_lsmr(monkeypatch, dense_up_to, method):
-    monkeypatch.setattr("cusolve_cli.core.ladders._DENSE_BACKUP_ON_CPU", dense_up_to)
+    monkeypatch.setattr("cusolve_cli.core.plan._DENSE_BACKUP_ON_CPU", dense_up_to)
     a, b = scattered(600, 220), gaussian(600)
     a = sparse.csr_array(sparse.hstack([a, 0.3 * a[:, :3] + 0.7 * a[:, 3:6]]))
     result = run_ok("solve", a, b, device="cpu")

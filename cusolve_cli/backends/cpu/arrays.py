@@ -6,7 +6,7 @@ import numpy as np
 
 from cusolve_cli.backends.arrays import Arrays, Kind, Recipe
 from cusolve_cli.backends.cpu import library
-from cusolve_cli.backends.cpu.threads import share
+from cusolve_cli.backends.cpu.library import share
 from cusolve_cli.backends.layout import Array, DType, Host, host_array, leading, transposed, typed_name
 from cusolve_cli.sources import Source
 

@@ -11,8 +11,7 @@ from cusolve_cli.backends.arrays import adjoint_letter
 from cusolve_cli.backends.base import TooLargeError, Triplets
 from cusolve_cli.backends.cpu import library
 from cusolve_cli.backends.cpu.arrays import CpuArrays
-from cusolve_cli.backends.cpu.library import INFO, Scratch, Work
-from cusolve_cli.backends.cpu.threads import within_core_quota
+from cusolve_cli.backends.cpu.library import INFO, Scratch, Work, within_core_quota
 from cusolve_cli.backends.layout import Array, Host, real_type, typed_name, with_leading
 from cusolve_cli.memory import format_bytes, host_free_bytes
 

@@ -1,4 +1,4 @@
-"""The GPU back end: its device, and cuSOLVER's singular value and eigenvalue routines."""
+"""cuSOLVER's routines on the GPU. A stack takes a batched routine where that wins, or a loop."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,25 +9,62 @@ import cupy
 import numpy as np
 from cupy_backends.cuda.libs import cusolver
 
-from cusolve_cli.backends import discovery
+from cusolve_cli.backends import base, discovery
+from cusolve_cli.backends.arrays import adjoint_letter
 from cusolve_cli.backends.base import Jacobi, TooLargeError, Triplets
-from cusolve_cli.backends.gpu.factorizations import TAIL, GpuFactorizations, cuda_type, uplo
-from cusolve_cli.backends.gpu.kernels import kernels
-from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK
-from cusolve_cli.backends.gpu.loading import MissingRoutineError, require
-from cusolve_cli.backends.gpu.routines import JACOBI
-from cusolve_cli.backends.layout import Array, Host, complex_type, real_type, with_leading
+from cusolve_cli.backends.gpu.arrays import LOWER, OPS, UPPER, GpuArrays, kernels
+from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK, Pointers
+from cusolve_cli.backends.gpu.loading import MissingRoutineError, cusolver_version, require
+from cusolve_cli.backends.gpu.panels import getrf_in_panels
+from cusolve_cli.backends.gpu.routines import HERMITIAN_LDL, JACOBI
+from cusolve_cli.backends.layout import Array, DType, Host, complex_type, leading, real_type, with_leading
 from cusolve_cli.commands.flags import BATCHED_JACOBI_UP_TO
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import format_bytes
 
+LEFT, RIGHT = 0, 1
+TAIL = WORK, LENGTH, INFO
+_CUDA_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}
+_INT32 = np.dtype(np.int32)
+_PANEL = 32
+_UNBLOCKED_UP_TO = 96
+# Older libraries are reported to overflow in Xgetrf's pivoting past this, and getrf may share that code.
+_MOST_PIVOTED_ENTRIES = 2**31 - 1
+_PIVOTING_MENDED_IN = (12, 4, 2)
 _BATCHED_SYEV_UP_TO = 2048
 # XsyevBatched fails somewhere between 40,000 and 70,000 members, and its workspace dwarfs small ones.
 _MOST_MEMBERS = 32768
 _MOST_WORKSPACE = 4 << 30
 
 
-class GpuBackend(GpuFactorizations):
+def uplo(lower: bool) -> int:
+    return LOWER if lower else UPPER
+
+
+def cuda_type(dtype: DType) -> int:
+    return _CUDA_TYPES[dtype.char]
+
+
+def _op(a: Array, adjoint: bool) -> int:
+    return OPS[adjoint_letter(a.dtype, adjoint)]
+
+
+def _batching_wins(a: Array, rows_per_member: int, largest: int) -> bool:
+    """A batched routine gives each member one block of threads, so large members need to be many."""
+    batch, m, n = a.shape
+    return bool(batch > 1 and min(m, n) <= largest and max(m, n) <= max(32, rows_per_member * batch))
+
+
+def _lu_is_batched(a: Array) -> bool:
+    return bool(a.shape[1] == a.shape[2]) and _batching_wins(a, 16, 512)
+
+
+def _require_32_bit(routine: str, a: Array) -> None:
+    if a[0].size >= 2**31:
+        raise TooLargeError(f"cuSOLVER's {routine} takes fewer than 2³¹ entries, and this has {a[0].size:,}.")
+
+
+class GpuBackend(GpuArrays, base.Backend):
     @contextmanager
     def active(self) -> Iterator[None]:
         try:
@@ -71,8 +108,192 @@ class GpuBackend(GpuFactorizations):
             a, b = (self.copy(factor) if factor.strides[0] == 0 else factor for factor in (a, b))
         super()._gemm(ops, alpha, a, b, beta, out)
 
-    def gesvd(self, a: Array, vectors: bool, full: bool) -> Triplets:
+    def trsm(
+        self,
+        a: Array,
+        b: Array,
+        *,
+        lower: bool,
+        adjoint: bool = False,
+        unit: bool = False,
+        right: bool = False,
+    ) -> None:
+        batch = a.shape[0]
+        head = (
+            RIGHT if right else LEFT,
+            uplo(lower),
+            _op(a, adjoint),
+            int(unit),
+            *b.shape[1:],
+            np.array(1, a.dtype),
+        )
+        if _batching_wins(a, 64, 1024):
+            self.library.blas(
+                "trsmBatched", a.dtype, *head, Pointers(a), leading(a), Pointers(b), leading(b), batch
+            )
+        else:
+            self.library.blas("trsm", a.dtype, *head, *with_leading(a), *with_leading(b), members=batch)
+
+    def potrf(self, a: Array) -> Host:
+        batch, n, _ = a.shape
+        if _batching_wins(a, 32, 1024):
+            arguments = LOWER, n, Pointers(a), leading(a), INFO, batch
+            return self.library.solver("potrfBatched", a.dtype, *arguments, batched=True)
+        return self.library.solver("potrf", a.dtype, LOWER, n, *with_leading(a), *TAIL)
+
+    def potrs(self, a: Array, b: Array) -> None:
+        batch, n, columns = b.shape
+        if not _batching_wins(a, 32, 1024):
+            self.library.solver("potrs", a.dtype, LOWER, n, columns, *with_leading(a), *with_leading(b), INFO)
+        elif columns == 1:
+            arguments = LOWER, n, 1, Pointers(a), leading(a), Pointers(b), leading(b), INFO, batch
+            self.library.solver("potrsBatched", a.dtype, *arguments, batched=True)
+        else:
+            self.trsm(a, b, lower=True)
+            self.trsm(a, b, lower=True, adjoint=True)
+
+    def getrf(self, a: Array) -> tuple[Array, Host]:
+        batch, m, n = a.shape
+        width = max(_MOST_PIVOTED_ENTRIES // leading(a), 1)
+        if n > width and cusolver_version() < _PIVOTING_MENDED_IN:
+            return getrf_in_panels(self, a, width)
+        pivots = self.vectors(a, _INT32)
+        if _lu_is_batched(a):
+            info = self.empty((batch, 1, 1), _INT32)
+            self.library.blas("getrfBatched", a.dtype, n, Pointers(a), leading(a), pivots, info, batch)
+            return pivots, self.read_vectors(info)[:, 0]
+        return pivots, self.library.solver("getrf", a.dtype, m, n, *with_leading(a), WORK, pivots, INFO)
+
+    def getrs(self, a: Array, pivots: Array, b: Array, adjoint: bool) -> None:
+        head = _op(a, adjoint), *b.shape[1:]
+        if _lu_is_batched(a):
+            self._batched_blas(
+                "getrsBatched", a, *head, Pointers(a), leading(a), pivots, Pointers(b), leading(b)
+            )
+        else:
+            self.library.solver("getrs", a.dtype, *head, *with_leading(a), pivots, *with_leading(b), INFO)
+
+    def laswp(self, b: Array, pivots: Array) -> None:
+        self.library.solver("laswp", b.dtype, b.shape[2], *with_leading(b), 1, pivots.shape[1], pivots, 1)
+
+    def geqrf(self, a: Array) -> Array:
         _batch, m, n = a.shape
+        _require_32_bit("geqrf", a)
+        tau = self.vectors(a, a.dtype)
+        if _batching_wins(a, 8, 512):
+            self._batched_geqrf(a, tau)
+        else:
+            self.library.solver(
+                "geqrf", a.dtype, m, n, *with_leading(a), tau, *TAIL, query=(m, n, *with_leading(a))
+            )
+        return tau
+
+    def _batched_geqrf(self, a: Array, tau: Array) -> None:
+        """cuBLAS's routine is unblocked, so it gets one panel at a time, and products do the rest."""
+        _, m, n = a.shape
+        width = _PANEL if n > _UNBLOCKED_UP_TO else n
+        for start in range(0, min(m, n), width):
+            stop = start + width
+            panel, scalars = a[:, start:, start:stop], tau[:, start:stop]
+            self._batched_blas(
+                "geqrfBatched", a, *panel.shape[1:], Pointers(panel), leading(a), Pointers(scalars)
+            )
+            if stop < n:
+                self._reflect(panel, scalars, a[:, start:, stop:], adjoint=True)
+
+    def orgqr(self, a: Array, tau: Array) -> None:
+        if _batching_wins(a, 64, 1024):
+            q = self.identity(a.shape, a.dtype)
+            self._reflect(a, tau, q, False)
+            self.copy(q, into=a)
+        else:
+            _require_32_bit("orgqr", a)
+            self.library.solver("orgqr", a.dtype, *a.shape[1:], tau.shape[1], *with_leading(a), tau, *TAIL)
+
+    def ormqr(self, a: Array, tau: Array, c: Array, adjoint: bool) -> None:
+        if _batching_wins(a, 64, 1024):
+            self._reflect(a, tau, c, adjoint)
+        else:
+            head = LEFT, _op(a, adjoint), *c.shape[1:], tau.shape[1]
+            self.library.solver("ormqr", a.dtype, *head, *with_leading(a), tau, *with_leading(c), *TAIL)
+
+    def _reflect(self, a: Array, tau: Array, c: Array, adjoint: bool) -> None:
+        """ormqr for a stack: Q = I − V·T·Vᴴ, where T⁻¹ is VᴴV's upper triangle with 1/τ on its diagonal."""
+        scalars = self.read_vectors(tau)
+        used = scalars != 0
+        v = self.copy(a[:, :, : tau.shape[1]], part="lower", column_scale=used)
+        self.set_diagonal(v, used)
+        inverse_t = self.matmul(v, v, adjoint_a=True)
+        # Re 1/τ is ‖v‖²/2. Taken so, Q is unitary even where the norm of a negligible column underflowed.
+        inverses = 1 / np.where(used, scalars, 1)
+        halves = np.where(used, self.diagonal(inverse_t).real / 2, 1)
+        self.set_diagonal(inverse_t, halves + (inverses - inverses.real))
+        weights = self.matmul(v, c, adjoint_a=True)
+        self.trsm(inverse_t, weights, lower=False, adjoint=adjoint)
+        self.matmul(v, weights, factor=-1, add_to=c)
+
+    def _batched_blas(self, routine: str, a: Array, *arguments: object) -> None:
+        """These routines report a bad argument in one integer on the host."""
+        info = np.zeros(1, np.int32)
+        self.library.blas(routine, a.dtype, *arguments, info, a.shape[0])
+        if info[0] != 0:
+            raise TooLargeError(f"cuBLAS's {routine} refused its argument {-info[0]}.")
+
+    def sytrf(self, a: Array, hermitian: bool) -> tuple[Array, Host]:
+        if hermitian and a.dtype.kind == "c":
+            return self._hetrf(a)
+        _batch, n, _ = a.shape
+        _require_32_bit("sytrf", a)
+        pivots = self.vectors(a, _INT32)
+        info = self.library.solver(
+            "sytrf", a.dtype, LOWER, n, *with_leading(a), pivots, *TAIL, query=(n, *with_leading(a))
+        )
+        # Xsytrs takes 64-bit pivots.
+        return self.upload(self.download(pivots).astype(np.int64)), info
+
+    def _hetrf(self, a: Array) -> tuple[Array, Host]:
+        require(HERMITIAN_LDL)
+        kind, pivots = cuda_type(a.dtype), self.vectors(a, np.dtype(np.int64))
+        arguments = self.library.params, LOWER, a.shape[1], kind, *with_leading(a), pivots, kind, BYTES, INFO
+        return pivots, self.library.solver("Xhetrf", a.dtype, *arguments)
+
+    def sytrs(self, a: Array, pivots: Array, b: Array, hermitian: bool) -> None:
+        kind = cuda_type(a.dtype)
+        arguments = LOWER, *b.shape[1:], kind, *with_leading(a), pivots, kind, *with_leading(b), BYTES, INFO
+        if hermitian and a.dtype.kind == "c":
+            self.library.solver("Xhetrs", a.dtype, self.library.params, *arguments)
+        else:
+            self.library.solver("Xsytrs", a.dtype, *arguments)
+
+    def sytrd(self, a: Array, lower: bool) -> tuple[Host, Host, Array]:
+        batch, n, _ = a.shape
+        d, e = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
+        tau = self.zeros((batch, n, 1), a.dtype)
+        self.library.solver("sytrd", a.dtype, uplo(lower), n, *with_leading(a), d, e, tau, *TAIL)
+        return self.read_vectors(d), self.read_vectors(e)[:, :-1], tau
+
+    def orgtr(self, a: Array, tau: Array, lower: bool) -> None:
+        self.library.solver("orgtr", a.dtype, uplo(lower), a.shape[1], *with_leading(a), tau, *TAIL)
+
+    def ormtr(self, a: Array, tau: Array, c: Array, lower: bool) -> None:
+        head = LEFT, uplo(lower), _op(a, True), *c.shape[1:]
+        self.library.solver("ormtr", a.dtype, *head, *with_leading(a), tau, *with_leading(c), *TAIL)
+
+    def gebrd(self, a: Array) -> tuple[Host, Host, Array, Array]:
+        batch, m, n = a.shape
+        _require_32_bit("gebrd", a)
+        d, e = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
+        tau_q, tau_p = (self.zeros((batch, n, 1), a.dtype) for _ in range(2))
+        self.library.solver("gebrd", a.dtype, m, n, *with_leading(a), d, e, tau_q, tau_p, *TAIL, query=(m, n))
+        return self.read_vectors(d), self.read_vectors(e)[:, :-1], tau_q, tau_p
+
+    def orgbr(self, a: Array, tau: Array, left: bool, original: int) -> None:
+        self.library.solver(
+            "orgbr", a.dtype, LEFT if left else RIGHT, *a.shape[1:], original, *with_leading(a), tau, *TAIL
+        )
+
+    def gesvd(self, a: Array, vectors: bool, full: bool) -> Triplets:
+        _, m, n = a.shape
         s, unconverged = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
         u, vh = self._singular_vectors(a, vectors, full)
         jobs = (ord("N"), ord("N")) if not vectors else (ord("A" if full else "S"), ord("A"))

@@ -185,7 +185,7 @@ def _pointer_table(device: int, start: int, step: int, count: int) -> Any:
 
 
 def c_function(symbol: str, signature: str) -> Any:
-    """A routine that CuPy has no binding for, with its argument types as signatures.py writes them."""
+    """A routine that CuPy has no binding for, with its argument types as routines.py writes them."""
     function = loading.routine(symbol)
     function.argtypes = [_C_TYPES[letter] for letter in signature]
     return function

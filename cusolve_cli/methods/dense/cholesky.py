@@ -6,8 +6,7 @@ Only the lower factor is ever computed: cuSOLVER is 1.6 times faster at it, and 
 from cusolve_cli.backends.layout import Array, Host, transposed
 from cusolve_cli.backends.operand import hermitian_copy
 from cusolve_cli.methods.determinant import add_determinant
-from cusolve_cli.methods.factorization import Factorization, symmetric_scale
-from cusolve_cli.methods.solution import Solution
+from cusolve_cli.methods.factorization import Factorization, Solution, symmetric_scale
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 

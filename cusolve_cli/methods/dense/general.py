@@ -7,7 +7,7 @@ from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, complex_type, real_type
 from cusolve_cli.methods.dense.svd import best_svd, not_converged
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
-from cusolve_cli.wanted import needs_vectors
+from cusolve_cli.selection import needs_vectors
 
 
 def geev(problem: Problem) -> Outcome:

@@ -7,7 +7,7 @@ from cusolve_cli.backends.layout import Array, Host, is_moderate, unit_scale
 from cusolve_cli.backends.operand import Operand, hermitian_copy
 from cusolve_cli.methods.dense.svd import jacobi_controls, jacobi_details, not_converged
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
-from cusolve_cli.wanted import needs_vectors
+from cusolve_cli.selection import needs_vectors
 
 ILL_CONDITIONED_MASS = "The mass is ill-conditioned, and a Hermitian method loses accuracy with cond(B)."
 

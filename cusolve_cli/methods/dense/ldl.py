@@ -5,8 +5,7 @@ import numpy as np
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, transposed
 from cusolve_cli.methods.determinant import add_determinant
-from cusolve_cli.methods.factorization import Factorization, symmetric_scale, zero_pivots
-from cusolve_cli.methods.solution import Solution
+from cusolve_cli.methods.factorization import Factorization, Solution, symmetric_scale, zero_pivots
 from cusolve_cli.problem import Outcome, Problem
 from cusolve_cli.products import Band, permutation_of
 

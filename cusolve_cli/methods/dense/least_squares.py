@@ -10,9 +10,8 @@ from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, double_type, unit_scale
 from cusolve_cli.backends.operand import digits_within, is_extreme, product
 from cusolve_cli.methods.dense.svd import best_svd, not_converged
-from cusolve_cli.methods.factorization import is_well_scaled
+from cusolve_cli.methods.factorization import Solution, is_well_scaled
 from cusolve_cli.methods.fitting import RCOND_MARGIN, LeastSquares, fitted, rank_cutoff, rank_deficient
-from cusolve_cli.methods.solution import Solution
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 _POWER_STEPS = 4

@@ -6,8 +6,7 @@ from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, unit_scale
 from cusolve_cli.backends.operand import is_extreme
 from cusolve_cli.methods.determinant import add_determinant, sign_of_swaps
-from cusolve_cli.methods.factorization import Factorization, is_well_scaled, zero_pivots
-from cusolve_cli.methods.solution import Solution
+from cusolve_cli.methods.factorization import Factorization, Solution, is_well_scaled, zero_pivots
 from cusolve_cli.problem import Outcome, Problem
 from cusolve_cli.products import lu_triangles, permutation_of
 

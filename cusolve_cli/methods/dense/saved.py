@@ -16,8 +16,7 @@ from cusolve_cli.backends.layout import (
     unit_scale,
 )
 from cusolve_cli.methods.dense.least_squares import TallQR, solved_if_full_rank
-from cusolve_cli.methods.factorization import Factorization
-from cusolve_cli.methods.solution import Solution
+from cusolve_cli.methods.factorization import Factorization, Solution
 from cusolve_cli.problem import Outcome, Problem, faults_where
 from cusolve_cli.products import Band, Factor, Matrix, Rows
 

@@ -1,8 +1,7 @@
 """Substitution, for a matrix that is triangular already."""
 
 from cusolve_cli.backends.layout import Array, is_column_major, transposed
-from cusolve_cli.methods.factorization import Factorization, is_well_scaled
-from cusolve_cli.methods.solution import Solution
+from cusolve_cli.methods.factorization import Factorization, Solution, is_well_scaled
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 

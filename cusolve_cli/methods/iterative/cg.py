@@ -12,9 +12,8 @@ from scipy.linalg import eigvalsh_tridiagonal
 from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, unit_scale
 from cusolve_cli.backends.recurrence import Recurrence
 from cusolve_cli.krylov.effort import Effort
-from cusolve_cli.methods.factorization import Factorization, probe_vector
+from cusolve_cli.methods.factorization import Factorization, Solution, probe_vector
 from cusolve_cli.methods.members import member_by_member
-from cusolve_cli.methods.solution import Solution
 from cusolve_cli.problem import Fault, Findings, Outcome, Problem
 
 # In units of ε. The check allows 30, and the true residual drifts a little from the recurrence's.

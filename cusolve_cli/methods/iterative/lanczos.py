@@ -9,9 +9,8 @@ from cusolve_cli.backends.base import Triplets
 from cusolve_cli.backends.layout import Array, DType, Host, complex_type, real_type
 from cusolve_cli.backends.pencil import host_product
 from cusolve_cli.backends.recurrence import threads_for_iterating
-from cusolve_cli.krylov.arpack import NoConvergenceError
+from cusolve_cli.krylov.operators import Inverted, NoConvergenceError
 from cusolve_cli.krylov.searches import SEARCH_FAILURES, eigenvalue_search, singular_value_search
-from cusolve_cli.krylov.transforms import Inverted
 from cusolve_cli.methods.dense.svd import svd_arrays
 from cusolve_cli.methods.members import member_by_member
 from cusolve_cli.problem import Fault, Outcome, Problem

@@ -14,9 +14,8 @@ from cusolve_cli.backends import direct
 from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, unit_scale
 from cusolve_cli.backends.operand import digits_within
 from cusolve_cli.backends.sparse import Csr, canonical, scaled
-from cusolve_cli.methods.factorization import Factorization
+from cusolve_cli.methods.factorization import Factorization, Solution
 from cusolve_cli.methods.fitting import RCOND_MARGIN, LeastSquares, fitted, rank_cutoff, rank_deficient
-from cusolve_cli.methods.solution import Solution
 from cusolve_cli.methods.sparse.lu import sparse_of
 from cusolve_cli.problem import Outcome, Problem
 

@@ -9,8 +9,7 @@ from cusolve_cli.backends.direct.protocol import in_mode
 from cusolve_cli.backends.layout import Array, DType, Host
 from cusolve_cli.backends.sparse import SparseOperand, scaled
 from cusolve_cli.methods.determinant import add_determinant
-from cusolve_cli.methods.factorization import Factorization, is_well_scaled
-from cusolve_cli.methods.solution import Solution
+from cusolve_cli.methods.factorization import Factorization, Solution, is_well_scaled
 from cusolve_cli.problem import Outcome, Problem
 
 

@@ -11,8 +11,7 @@ from cusolve_cli.backends.layout import Array, Host, double_type
 from cusolve_cli.backends.operand import Operand, digits_within
 from cusolve_cli.backends.sparse import SparseOperand
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.methods.factorization import Factorization, probe_vector
-from cusolve_cli.methods.solution import Solution
+from cusolve_cli.methods.factorization import Factorization, Solution, probe_vector
 from cusolve_cli.methods.sparse.lu import SparseLU, sparse_of
 from cusolve_cli.problem import Fault, Findings, Outcome, Problem
 

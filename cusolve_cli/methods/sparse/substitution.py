@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from cusolve_cli.backends.layout import Array, DType, double_type
-from cusolve_cli.methods.factorization import Factorization
-from cusolve_cli.methods.solution import Solution
+from cusolve_cli.methods.factorization import Factorization, Solution
 from cusolve_cli.methods.sparse.lu import sparse_of
 from cusolve_cli.problem import Outcome, Problem
 from cusolve_cli.products import Factor, Rows, SparseTriangle
