@@ -126,6 +126,13 @@ def _canonical(matrix: Any) -> Any:
     return matrix
 
 
+def declared_symmetry(origin: Origin, word: str, shape: Shape, is_complex: bool, line: int) -> str | None:
+    """The `symmetry` of a `Header`, from Matrix Market's word for it."""
+    if word != "general" and shape[0] != shape[1]:
+        raise origin.invalid(f"a {word} matrix is square, and this is {shape_text(shape)}.", line)
+    return {"general": None, "hermitian": "hermitian" if is_complex else "symmetric"}.get(word, word)
+
+
 def mirror_of(values: Array, symmetry: str) -> Array:
     if symmetry == "skew-symmetric":
         return -values

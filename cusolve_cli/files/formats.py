@@ -56,7 +56,7 @@ class Format(NamedTuple):
     recognizes: Callable[[Origin], object] | None
     """Tells whether a file is of this format. None for one that its content cannot show."""
     reader: str
-    """`module:name` of a function from an `Origin` and a `Reading` to a `Source`, or of a `Container`."""
+    """`module:name` of what makes a `Source` from an `Origin` and a `Reading`, or of a `Container`."""
     holds: set[str]
     """What it has room for beyond one dense matrix: "sparse", "stacks", and for a container "names"."""
     suffixes: tuple[str, ...] = ()
@@ -123,7 +123,7 @@ FORMATS = (
     Format("mat", _is_matlab5, "matlab:Matlab5Container", _EVERYTHING, (".mat",)),
     Format("mat", _is_matlab4, "matlab:Matlab4Container", {"sparse", "names"}),
     Format("mtx", _text_has(MATRIX_MARKET_BANNER), "matrix_market:read", {"sparse"}, (".mtx",)),
-    Format("hb", _text_has(_HARWELL_BOEING_HEADER), "harwell_boeing:read", {"sparse"}),
+    Format("hb", _text_has(_HARWELL_BOEING_HEADER), "harwell_boeing:HarwellBoeingSource", {"sparse"}),
     Format("triplets", None, "coordinates:read_triplets", {"sparse"}),
     Format("abaqus", None, "coordinates:read_abaqus", {"sparse"}),
     _TABLE := Format("csv", None, "delimited.table:read", set(), (".csv",)),

@@ -4,7 +4,6 @@ Versions 5 to 7 are parsed here. `scipy.io.loadmat` trusts a damaged file's size
 changed bit can crash the process, and it cannot show a struct's fields without loading them all.
 """
 
-import functools
 import math
 import re
 import struct
@@ -37,19 +36,8 @@ _OTHER_CLASSES = {1: "a cell array", _STRUCT: "an array of structs", _CHAR: "tex
 _COMPLEX_FLAG, _LOGICAL_FLAG = 0x800, 0x200
 _DAMAGE = (ValueError, IndexError, zlib.error, RecursionError)
 # In the order of their codes in a v5 file, which start at 6. `logical` has a flag there, not a code.
-NUMERIC_CLASSES = {
-    "double": "f8",
-    "single": "f4",
-    "int8": "i1",
-    "uint8": "u1",
-    "int16": "i2",
-    "uint16": "u2",
-    "int32": "i4",
-    "uint32": "u4",
-    "int64": "i8",
-    "uint64": "u8",
-    "logical": "?",
-}
+_INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
+NUMERIC_CLASSES = {name: name for name in ("double", "single", *_INTEGERS)} | {"logical": "bool"}
 _DTYPES = dict(zip(range(6, 16), NUMERIC_CLASSES.values(), strict=False))
 # MATLAB has no one-dimensional arrays, so cusolve lists its vectors in the free text that opens the file.
 _OWN_BANNER = b"MATLAB 5.0 MAT-file, written by cusolve. Vectors:"
@@ -61,17 +49,14 @@ class _Elements:
     """One variable of the file. A damaged one raises ValueError or zlib.error."""
 
     def __init__(self, file: IO[bytes], offset: int, order: str) -> None:
-        self.file = file
-        self.order = order
-        self.position = 0
+        self.file, self.order, self.position = file, order, 0
         self.inflater = None
         file.seek(offset)
-        kind, size = struct.unpack(order + "II", self.take(8))
+        kind, size = self._next_word(), self._next_word()
         self.file_end = offset + 8 + size
         if kind == _COMPRESSED:
-            self.inflater = zlib.decompressobj()
-            self.position = 0
-            kind, size = struct.unpack(order + "II", self.take(8))
+            self.inflater, self.position = zlib.decompressobj(), 0
+            kind, size = self._next_word(), self._next_word()
         if kind != _MATRIX:
             raise ValueError(f"the element at byte {offset} is not a variable")
         self.end = 8 + size
@@ -87,24 +72,23 @@ class _Elements:
 
     def next_matrix(self) -> int:
         """Step into a struct's next field, and return where that ends."""
-        self._align()
-        kind, size = struct.unpack(self.order + "II", self.take(8))
+        self.move_to(self.position + -self.position % 8)
+        kind, size = self._next_word(), self._next_word()
         if kind != _MATRIX or self.position + size > self.end + 7:
             raise ValueError("a struct's field is not an array")
-        return int(self.position + size)
+        return self.position + size
 
-    def next_array(self, most_bytes: int = _LONGEST_LABEL_BYTES, flags: int | None = None) -> Array:
-        """`flags` is the length of a logical array, which MATLAB may store as bytes and label as doubles."""
-        self._align()
-        (kind,) = struct.unpack(self.order + "I", self.take(4))
-        # A small element keeps its size in the upper half of its type.
-        size = kind >> 16 or struct.unpack(self.order + "I", self.take(4))[0]
-        if kind & 0xFFFF not in _TYPES or size > min(most_bytes, self.end - self.position):
-            raise ValueError(f"an element has type {kind & 0xFFFF} and {size} bytes")
-        return np.frombuffer(self.take(size), "u1" if size == flags else self.order + _TYPES[kind & 0xFFFF])
+    def next_array(self, most_bytes: int = _LONGEST_LABEL_BYTES, logicals: int | None = None) -> Array:
+        """`logicals` is the length of a logical array, which MATLAB may store as bytes and label double."""
+        self.move_to(self.position + -self.position % 8)
+        size, kind = divmod(self._next_word(), 1 << 16)  # A small element keeps its size beside its type.
+        size = size or self._next_word()
+        if kind not in _TYPES or size > min(most_bytes, self.end - self.position):
+            raise ValueError(f"an element has type {kind} and {size} bytes")
+        return np.frombuffer(self.take(size), "u1" if size == logicals else self.order + _TYPES[kind])
 
     def verify(self) -> None:
-        """A packed variable's checksum is compared only at its end."""
+        """Unpack a packed variable to its end, where its checksum is compared."""
         while self.inflater is not None and not self.inflater.eof:
             self._some(_STEP_BYTES)
 
@@ -117,8 +101,8 @@ class _Elements:
         self.position += count
         return taken
 
-    def _align(self) -> None:
-        self.move_to(self.position + -self.position % 8)
+    def _next_word(self) -> int:
+        return int(struct.unpack(self.order + "I", self.take(4))[0])
 
     def _some(self, most: int) -> bytes:
         if self.inflater is None:
@@ -133,7 +117,9 @@ class _Elements:
 
 class _Variable(NamedTuple):
     name: str
-    flags: int
+    code: int
+    """Of its class."""
+    dtype: np.dtype[Any]
     shape: tuple[int, ...]
     capacity: int
     """How many entries a sparse matrix has room for."""
@@ -142,129 +128,108 @@ class _Variable(NamedTuple):
     position: int
     """Of the values, within that variable once it is unpacked."""
 
-    @property
-    def code(self) -> int:
-        return self.flags & 0xFF
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        real = np.dtype(bool if self.flags & _LOGICAL_FLAG else _DTYPES.get(self.code, float))
-        return np.result_type(real, np.complex64) if self.flags & _COMPLEX_FLAG else real
-
 
 class Matlab5Container(Container):
+    format = "mat"
     separator = "."
 
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin)
-        self.order = "<" if origin.head[126:128] == b"IM" else ">"
+        by_top_name: dict[str, list[_Variable]] = {}  # Where a name was saved twice, the later one counts.
+        offset = _HEADER_BYTES
+        while offset < origin.size:
+            with self._elements(offset) as elements:
+                if elements.file_end > origin.size:
+                    raise ValueError(f"a variable ends at byte {elements.file_end} of {origin.size}")
+                if variables := list(_walk(elements, offset, None)):
+                    by_top_name[variables[0].name.split(self.separator)[0]] = variables
+            offset = elements.file_end
+        # The variable with no name holds MATLAB's own records.
+        self.variables = [variable for name, found in by_top_name.items() if name for variable in found]
 
     def items(self) -> Iterator[tuple[str, Item]]:
-        return ((variable.name, self._item(variable)) for variable in self._variables)
+        return ((variable.name, self._item(variable)) for variable in self.variables)
 
     def report(self) -> str | None:
-        for variable in self._variables:
+        for variable in self.variables:
             if variable.name == REPORT_NAME and variable.code == _CHAR:
-                with self._at(variable) as elements:
+                with self._elements(variable.offset, variable.position) as elements:
                     units = elements.next_array(4 * math.prod(variable.shape))
                     text = units.astype(units.dtype.newbyteorder("<")).tobytes()
                     return text.decode({1: "utf-8", 2: "utf-16-le"}.get(units.itemsize, "utf-32-le"))
         return None
 
-    @functools.cached_property
-    def _variables(self) -> list[_Variable]:
-        """Where a name was saved twice, as by appending, the later one counts."""
-        by_top_name: dict[str, list[_Variable]] = {}
-        offset = _HEADER_BYTES
-        with self._file() as file:
-            while offset < self.origin.size:
-                elements = _Elements(file, offset, self.order)
-                if elements.file_end > self.origin.size:
-                    raise ValueError(f"a variable ends at byte {elements.file_end} of {self.origin.size}")
-                if variables := list(_walk(elements, offset, None)):
-                    by_top_name[variables[0].name.split(self.separator)[0]] = variables
-                offset = elements.file_end
-        # The variable with no name holds MATLAB's own records.
-        return [variable for name, variables in by_top_name.items() if name for variable in variables]
-
     def _item(self, variable: _Variable) -> Item:
-        shape = variable.shape
+        origin, name, shape = self.origin, variable.name, variable.shape
         if variable.code == _SPARSE and len(shape) == 2:
-            header = Header(self.origin.name, "mat", shape, variable.dtype, variable.name, variable.capacity)
-            return DeferredSource(self.origin, header, lambda _: self._read_sparse(variable))
+            header = Header(origin.name, "mat", shape, variable.dtype, name, variable.capacity)
+            return DeferredSource(origin, header, lambda _: self._read_sparse(variable))
         if variable.code not in _DTYPES:
             return f"{_OTHER_CLASSES.get(variable.code, 'a MATLAB object')}, not a numeric array"
-        if variable.name in _own_vectors(self.origin) and shape[1:] == (1,):
-            shape = shape[:1]
-        header = Header(self.origin.name, "mat", shape, variable.dtype, variable.name)
-        source = DeferredSource(
-            self.origin, header, lambda _: self._read_dense(variable).reshape(shape, order="F")
-        )
-        source.warnings += stack_warnings(self.origin, header)
+        is_own, vectors = origin.head.startswith(_OWN_BANNER), origin.head[len(_OWN_BANNER) : _BANNER_BYTES]
+        shape = shape[:1] if is_own and name.encode() in vectors.split() and shape[1:] == (1,) else shape
+        header = Header(origin.name, "mat", shape, variable.dtype, name)
+        source = DeferredSource(origin, header, lambda _: self._read_dense(variable, shape))
+        source.warnings += [] if is_own else stack_warnings(origin, header)
         return source
 
-    def _read_dense(self, variable: _Variable) -> Array:
-        count = math.prod(variable.shape)
-        what = f"{variable.name!r}, of {shape_text(variable.shape)},"
+    def _read_dense(self, variable: _Variable, shape: tuple[int, ...]) -> Array:
+        count, what = math.prod(variable.shape), f"{variable.name!r}, of {shape_text(variable.shape)},"
         self.origin.require_memory(2 * count * variable.dtype.itemsize, what)
-        with self._at(variable) as elements:
-            values = _values(elements, variable, count, count)
-            elements.verify()
-        return values
+        with self._elements(variable.offset, variable.position) as elements:
+            return _values(elements, variable, count, count).reshape(shape, order="F")
 
     def _read_sparse(self, variable: _Variable) -> Any:
         from cusolve_cli.files import assembly
 
         assembly.require_room(self.origin, variable.shape, variable.capacity, variable.dtype)
-        with self._at(variable) as elements:
+        with self._elements(variable.offset, variable.position) as elements:
             rows = elements.next_array(8 * max(variable.capacity, 1))
             pointers = elements.next_array(8 * (variable.shape[1] + 1))
             values = _values(elements, variable, int(pointers[-1]), max(variable.capacity, 1))
-            elements.verify()
         return assembly.from_compressed(self.origin, "csc", variable.shape, (pointers, rows, values))
 
     @contextmanager
-    def _file(self) -> Iterator[IO[bytes]]:
+    def _elements(self, offset: int, position: int = 0) -> Iterator[_Elements]:
         with self.origin.naming_errors("MATLAB", _DAMAGE), self.origin.open() as file:
-            yield file
-
-    @contextmanager
-    def _at(self, variable: _Variable) -> Iterator[_Elements]:
-        with self._file() as file:
-            elements = _Elements(file, variable.offset, self.order)
-            elements.move_to(variable.position)
+            elements = _Elements(file, offset, "<" if self.origin.head[126:128] == b"IM" else ">")
+            elements.move_to(position or elements.position)
             yield elements
 
 
 def _walk(elements: _Elements, offset: int, field: str | None) -> Iterator[_Variable]:
     """The array that starts here, or the fields of the struct that does."""
-    flags, capacity = map(int, _integers(elements))
-    shape = () if flags & 0xFF == _OPAQUE else tuple(map(int, _integers(elements)))
-    if min(shape, default=0) < 0 or len(shape) > 32 or (len(shape) < 2 and flags & 0xFF != _OPAQUE):
+    flags, capacity = _integers(elements)
+    code = flags & 0xFF
+    shape = () if code == _OPAQUE else _integers(elements)
+    if min(shape, default=0) < 0 or len(shape) > 32 or (len(shape) < 2 and code != _OPAQUE):
         raise ValueError(f"an array has the shape {shape[:8]}")
     own_name = _name(elements.next_array().tobytes())
-    variable = _Variable(field or own_name, flags, shape, capacity, offset, elements.position)
-    if variable.code != _STRUCT or math.prod(shape) != 1:
-        yield variable
+    name = field or own_name
+    if code != _STRUCT or math.prod(shape) != 1:
+        real = np.dtype(bool if flags & _LOGICAL_FLAG else _DTYPES.get(code, float))
+        dtype = np.result_type(real, np.complex64) if flags & _COMPLEX_FLAG else real
+        yield _Variable(name, code, dtype, shape, capacity, offset, elements.position)
         return
-    width = int(_integers(elements)[0])
+    width = _integers(elements)[0]
     names = elements.next_array().tobytes()
     for start in range(0, len(names), max(width, 1)):
         end = elements.next_matrix()
         if end > elements.position:
-            yield from _walk(elements, offset, f"{variable.name}.{_name(names[start : start + width])}")
+            yield from _walk(elements, offset, f"{name}.{_name(names[start : start + width])}")
         if start + width < len(names):
             elements.move_to(end)
 
 
 def _values(elements: _Elements, variable: _Variable, count: int, capacity: int) -> Array:
-    """MATLAB stores each part in the narrowest type that holds it, whatever the array's class."""
+    """Read the values, which end a variable. MATLAB stores them in the narrowest type that holds them."""
     parts = []
-    for _ in range(2 if variable.flags & _COMPLEX_FLAG else 1):
-        part = elements.next_array(8 * capacity, flags=count if variable.flags & _LOGICAL_FLAG else None)
+    for _ in range(2 if variable.dtype.kind == "c" else 1):
+        part = elements.next_array(8 * capacity, logicals=count if variable.dtype.kind == "b" else None)
         if not count <= part.size <= capacity:
             raise ValueError(f"{variable.name!r} declares {count} values and holds {part.size}")
         parts.append(part[:count])
+    elements.verify()
     with np.errstate(invalid="ignore", over="ignore"):
         values = parts[0].astype(variable.dtype, copy=False)
         if len(parts) == 2:
@@ -272,11 +237,11 @@ def _values(elements: _Elements, variable: _Variable, count: int, capacity: int)
     return values
 
 
-def _integers(elements: _Elements) -> Array:
+def _integers(elements: _Elements) -> tuple[int, ...]:
     numbers = elements.next_array()
     if numbers.dtype.kind == "f":
         raise ValueError("a size is not a whole number")
-    return numbers
+    return tuple(numbers.tolist())
 
 
 def _name(padded: bytes) -> str:
@@ -286,6 +251,7 @@ def _name(padded: bytes) -> str:
 class Matlab4Container(Container):
     """Version 4, which simulation tools still write. It has no structs and no compression."""
 
+    format = "mat"
     separator = "."
 
     def items(self) -> Iterator[tuple[str, Item]]:
@@ -295,13 +261,9 @@ class Matlab4Container(Container):
 
         damage = (ValueError, TypeError, LookupError, OverflowError, Warning, scipy.io.matlab.MatReadError)
         self.origin.require_memory(3 * self.origin.size, "it")
-        with (
-            self.origin.naming_errors("MATLAB", damage),
-            self.origin.open() as file,
-            warnings.catch_warnings(),
-        ):
-            # SciPy only warns of a byte order that it cannot read.
-            warnings.simplefilter("error", UserWarning)
+        # SciPy only warns of a byte order that it cannot read.
+        strictly = warnings.catch_warnings(action="error", category=UserWarning)
+        with self.origin.naming_errors("MATLAB", damage), self.origin.open() as file, strictly:
             variables = scipy.io.loadmat(file, spmatrix=False)
         for name, array in variables.items():
             if array.dtype.kind not in "iufc":
@@ -317,14 +279,8 @@ class Matlab4Container(Container):
             yield name, ArraySource(array, header)
 
 
-def _own_vectors(origin: Origin) -> list[str]:
-    if not origin.head.startswith(_OWN_BANNER):
-        return []
-    return origin.head[len(_OWN_BANNER) : _BANNER_BYTES].decode("ascii", "replace").split()
-
-
 def stack_warnings(origin: Origin, header: Header) -> list[str]:
-    if len(header.shape) < 3 or origin.head.startswith(_OWN_BANNER):
+    if len(header.shape) < 3:
         return []
     return [
         f"{origin.label}: {header.dataset!r} is {shape_text(header.shape)}, and is read as {header.members} "
@@ -336,10 +292,9 @@ def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None
     """Write version 5, which MATLAB, Octave and SciPy all load."""
     import scipy.io
 
-    for name, array in arrays.items():
-        _require_fit(name, array)
     banner = _OWN_BANNER
     for name, array in arrays.items():
+        _require_fit(name, array)
         if len(array.shape) == 1 and len(banner) + 1 + len(name) <= _BANNER_BYTES:
             banner += b" " + name.encode()
     with open(path, "wb") as stream:
@@ -353,9 +308,7 @@ def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None
 
 def _require_fit(name: str, array: Any) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,62}", name):
-        raise UnavailableError(
-            f"{name!r} cannot name a MATLAB variable. Use letters, digits and underscores."
-        )
+        raise UnavailableError(f"{name!r} cannot name a MATLAB variable. Use letters, digits and _.")
     if is_sparse(array):
         size = array.nnz * (20 if array.dtype.kind == "c" else 12) + 4 * array.shape[1]
     else:
@@ -368,19 +321,14 @@ def _require_fit(name: str, array: Any) -> None:
 
 
 def _in_matlab_class(array: Any) -> Any:
-    if is_sparse(array):
-        return _sparse_double(array)
-    if array.dtype == np.float16:
-        array = array.astype(np.float32)
-    elif array.dtype in (np.longdouble, np.clongdouble):
-        array = as_double(array, "mat")
-    return array.reshape(array.size, 1) if array.ndim < 2 else array
-
-
-def _sparse_double(matrix: Any) -> Any:
-    """MATLAB's sparse matrices are double or logical."""
-    if matrix.dtype.kind in "iu":
-        if matrix.nnz and max(int(matrix.data.max()), -int(matrix.data.min())) > 2**53:
+    """The array in a type that MATLAB has. Its sparse matrices are double or logical."""
+    kind = array.dtype.kind
+    if is_sparse(array) and kind in "iu":
+        if array.nnz and max(int(array.data.max()), -int(array.data.min())) > 2**53:
             raise UnavailableError("Sparse integers above 2⁵³ would lose digits as mat. Use mtx, npz or h5.")
-        return matrix.astype(np.float64).tocsc()
-    return (matrix if matrix.dtype.kind == "b" else as_double(matrix, "mat")).tocsc(copy=True)
+        array = array.astype(np.float64)
+    elif array.dtype in (np.longdouble, np.clongdouble) or (is_sparse(array) and kind != "b"):
+        array = as_double(array, "mat")
+    elif array.dtype == np.float16:
+        array = array.astype(np.float32)
+    return array.tocsc(copy=True) if is_sparse(array) else array.reshape(-1, 1) if array.ndim < 2 else array

@@ -5,13 +5,11 @@ import functools
 import itertools
 import math
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from cusolve_cli.files.origin import HEAD_BYTES, Origin, quoted
-from cusolve_cli.memory import format_bytes, usable_cores
+from cusolve_cli.memory import format_bytes
 
 BLOCK_BYTES = 1 << 20  # Small enough to stay in the processor's cache.
 LONGEST_LINE_BYTES = 64_000_000
@@ -20,11 +18,6 @@ _PROBE_BYTES = 4096
 # Latin-1 takes the five bytes that Windows-1252 lacks, so that any text can be decoded.
 _NARROW_ENCODINGS = ["utf_8", "cp1252", "latin_1"]
 _WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-# Each thread holds its own temporaries, and more of them would only queue for the GIL.
-_MOST_THREADS = 8
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 UNSIGNED = r"(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[edq][+-]?[0-9]+)?|inf(?:inity)?|nan)"
 _REAL = re.compile(rf"[+-]?{UNSIGNED}", re.I | re.A)
@@ -36,6 +29,7 @@ _TAIL_BYTES = 2048
 _FRACTION = re.compile(rb"\d*\.\d+(?:[edq][+-]?\d+)?|\d+,\d+(?:e[+-]?\d+)?(?=[;\t])", re.I)
 _LAST_NUMBER = re.compile(rb"[\d.]+(?:[edq][+-]?\d+)?\Z", re.I)
 _LAST_WITH_COMMA = re.compile(rb"[\d,]+(?:e[+-]?\d+)?\Z", re.I)
+_EXPONENT = re.compile(rb"[edq]", re.I)
 _FEWEST_PEERS = 3
 _SHORTEST_PEER = 6
 
@@ -84,8 +78,10 @@ def text_blocks(origin: Origin) -> Iterator[tuple[int, str]]:
 
 def lines_of(block: str, line: int, idle: str = BLANK_LINES) -> Iterator[tuple[int, str]]:
     """Each line of a block and its number, less those that `idle` matches, of which there may be millions."""
+    if block.isspace():
+        return
     is_mostly_line_ends = 8 * block.count("\n", 0, _PROBE_BYTES) > _PROBE_BYTES
-    if block.isspace() or (is_mostly_line_ends and _is_all_idle(block, idle)):
+    if is_mostly_line_ends and all(re.fullmatch(idle, text + "\n") for text in set(block.split("\n"))):
         return
     for match in re.finditer(rf"(?:{idle}){{1,1000}}|(.*)\n", block):
         if match[1] is None:
@@ -95,62 +91,51 @@ def lines_of(block: str, line: int, idle: str = BLANK_LINES) -> Iterator[tuple[i
             line += 1
 
 
-def _is_all_idle(block: str, idle: str) -> bool:
-    return all(re.fullmatch(idle, text + "\n") for text in set(block.split("\n")))
-
-
 def numbered_lines(origin: Origin, idle: str = BLANK_LINES) -> Iterator[tuple[int, str]]:
     for line, block in text_blocks(origin):
         yield from lines_of(block, line, idle)
 
 
 def line_blocks(origin: Origin) -> Iterator[bytes]:
-    """Blocks of about `BLOCK_BYTES` in which every line, the last one too, ends in one line feed."""
-    rest = b""
-    for block in _unwidened_blocks(origin):
-        if b"\r" in block or b"\r" in rest:
-            block, rest = _with_line_feeds(rest + block), b""
-        end = block.rfind(b"\n") + 1
-        if end:
-            yield b"".join((rest, memoryview(block)[:end]))
-            rest = b""
-        rest += block[end:]
-        if len(rest) > LONGEST_LINE_BYTES:
-            raise origin.invalid(f"a line is longer than the limit of {format_bytes(LONGEST_LINE_BYTES)}.")
+    """Blocks of about `BLOCK_BYTES` whose lines all end in one line feed. UTF-16 and UTF-32 become UTF-8."""
+    rest, encoding = b"", _wide_encoding(origin)
+    with origin.open() as stream:
+        stream.read(len(codecs.BOM_UTF8) if origin.head.startswith(codecs.BOM_UTF8) else 0)
+        blocks = iter(lambda: stream.read(BLOCK_BYTES), b"")
+        for block in map(str.encode, codecs.iterdecode(blocks, encoding, "replace")) if encoding else blocks:
+            block = _with_line_feeds(rest + block)
+            end = block.rfind(b"\n") + 1
+            if len(rest := block[end:]) > LONGEST_LINE_BYTES:
+                limit = format_bytes(LONGEST_LINE_BYTES)
+                raise origin.invalid(f"a line is longer than the limit of {limit}.")
+            if end:
+                yield block[:end]
     if last := _last_line(rest):
         yield last
 
 
 def block_readers(origin: Origin, threads: int) -> Iterator[Callable[[], bytes]]:
     """Blocks as `line_blocks` has them, each behind a call, so that threads can share a plain file's."""
-    cuts = _cuts_between_lines(origin, threads)
-    if cuts is None:
-        return (functools.partial(bytes, block) for block in line_blocks(origin))
-    return (functools.partial(_read_lines, origin, *span) for span in itertools.pairwise(cuts))
-
-
-def _cuts_between_lines(origin: Origin, threads: int) -> list[int] | None:
-    """None for a file that must be read from its start, or whose lines are long or end in CR alone."""
+    in_turn = (functools.partial(bytes, block) for block in line_blocks(origin))
     if origin.compression or origin.head_is_whole or _wide_encoding(origin):
-        return None
+        return in_turn
     # Many threads need larger blocks, for fewer turns at the GIL. That costs cache misses and memory.
     step = max(BLOCK_BYTES, min(origin.size // 128, threads * BLOCK_BYTES // 2))
     cuts = [len(codecs.BOM_UTF8) if origin.head.startswith(codecs.BOM_UTF8) else 0]
     with origin.open() as stream:
         while cuts[-1] + step + _PROBE_BYTES < origin.size:
             stream.seek(cuts[-1] + step)
-            if not stream.readline(_PROBE_BYTES).endswith(b"\n"):
-                return None
+            if not stream.readline(_PROBE_BYTES).endswith(b"\n"):  # Its lines are long, or end in CR alone.
+                return in_turn
             cuts.append(stream.tell())
-    return [*cuts, origin.size]
+    spans = itertools.pairwise([*cuts, origin.size])
+    return (functools.partial(_read_lines, origin, *span) for span in spans)
 
 
 def _read_lines(origin: Origin, start: int, stop: int) -> bytes:
     with origin.open() as stream:
         stream.seek(start)
-        block = stream.read(stop - start)
-    if b"\r" in block:
-        block = _with_line_feeds(block)
+        block = _with_line_feeds(stream.read(stop - start))
     end = block.rfind(b"\n") + 1
     return block[:end] + _last_line(block[end:])
 
@@ -162,7 +147,9 @@ def _last_line(rest: bytes) -> bytes:
 
 
 def _with_line_feeds(block: bytes) -> bytes:
-    """Two carriage returns at the very end stay, since their line feed may open the next block."""
+    """Make each line end a line feed. Two carriage returns at the very end wait for the next block's."""
+    if b"\r" not in block:
+        return block
     body = block.removesuffix(b"\r").removesuffix(b"\r")
     lines = body.replace(b"\r\n", b"\n")
     if b"\r" in lines:
@@ -171,38 +158,8 @@ def _with_line_feeds(block: bytes) -> bytes:
     return lines + block[len(body) :]
 
 
-def _unwidened_blocks(origin: Origin) -> Iterator[bytes]:
-    """The bytes with no byte-order mark, and as UTF-8 if they were UTF-16 or UTF-32."""
-    encoding = _wide_encoding(origin)
-    with origin.open() as stream:
-        if origin.head.startswith(codecs.BOM_UTF8):
-            stream.read(len(codecs.BOM_UTF8))
-        blocks = iter(lambda: stream.read(BLOCK_BYTES), b"")
-        yield from map(str.encode, codecs.iterdecode(blocks, encoding, "replace")) if encoding else blocks
-
-
-def thread_count() -> int:
-    return min(usable_cores(), _MOST_THREADS)
-
-
-def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """As `map`, on threads that work a few items ahead. `Executor.map` would take all of them at once."""
-    threads = thread_count()
-    pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def parse_real(text: str) -> float | None:
-    """As C or Fortran writes it. Python's own `float` would also take 1_000 and digits of any script."""
+    """Parse a number as C or Fortran writes it. `float` would also take 1_000 and digits of any script."""
     if _REAL.fullmatch(text):
         return float(text.translate(_EXPONENT_LETTERS))
     bare = _BARE_EXPONENT.fullmatch(text)
@@ -227,28 +184,18 @@ def cut_number_warnings(origin: Origin) -> list[str]:
     with origin.open() as stream:
         stream.seek(max(origin.size - _TAIL_BYTES, 0))
         tail = stream.read()
-    if not tail[-1:].isdigit() and not tail.endswith(b"."):
-        return []
     last = (_LAST_NUMBER if b"." in tail else _LAST_WITH_COMMA).search(tail[-64:])
-    if last is None:
+    peers = _FRACTION.findall(tail[: -len(last[0])])[-20:] if last and not tail.endswith(b",") else []
+    if last is None or len(peers) < _FEWEST_PEERS:
         return []
-    peers = _FRACTION.findall(tail[: -len(last[0])])[-20:]
-    if len(peers) < _FEWEST_PEERS or not _is_shorter(last[0], peers):
+    lengths = sorted(map(len, peers))
+    usual = lengths[len(lengths) // 2]
+    # The shortest digits of a double vary in number by two or so, and a fixed format's not at all.
+    is_shorter = len(last[0]) < usual - (0 if lengths[0] == lengths[-1] else 3)
+    lost_exponent = all(map(_EXPONENT.search, peers)) and not _EXPONENT.search(last[0])
+    if usual < _SHORTEST_PEER or not (is_shorter or lost_exponent):
         return []
     return [
         f"{origin.label}: it ends with no line end in {quoted(last[0].decode())}, which is shorter than the "
         "numbers before it. The file may be cut short."
     ]
-
-
-def _is_shorter(last: bytes, peers: list[bytes]) -> bool:
-    lengths = list(map(len, peers))
-    usual = sorted(lengths)[len(lengths) // 2]
-    # The shortest digits of a double vary in number by two or so, and a fixed format's not at all.
-    slack = 0 if len(set(lengths)) == 1 else 3
-    lost_exponent = all(map(_has_exponent, peers)) and not _has_exponent(last)
-    return usual >= _SHORTEST_PEER and (len(last) < usual - slack or lost_exponent)
-
-
-def _has_exponent(number: bytes) -> bool:
-    return re.search(rb"[edq]", number, re.I) is not None

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from matrix_files import BANNER, assert_refused, assert_same, read, saved
 
-from cusolve_cli.files import open_matrix, origin, text
+from cusolve_cli.files import matrix_market, open_matrix, origin, text
 
 SAVED_AS = {
     "plain": str.encode,
@@ -27,7 +27,7 @@ SAVED_AS = {
 def every_file_is_large(monkeypatch):
     monkeypatch.setattr(origin, "_WHOLE_FILE_BYTES", 0)
     monkeypatch.setattr(text, "BLOCK_BYTES", 2000)
-    monkeypatch.setattr(text, "usable_cores", lambda: 16)
+    monkeypatch.setattr(matrix_market, "usable_cores", lambda: 16)
 
 
 def coordinate_file(shape, rows, columns, values, kind="real general"):
