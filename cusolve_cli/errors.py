@@ -1,18 +1,9 @@
 """The typed errors, and the status and exit code of each outcome."""
 
-import contextlib
-import errno
-import os
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 EXIT_CODES = {"ok": 0, "inaccurate": 1, "usage": 2, "failed": 3, "invalid": 4, "unavailable": 5}
 EXIT_INTERRUPTED = 130
-_REMEDIES = {
-    errno.ENOSPC: "Free some space, or write to another disk",
-    errno.EDQUOT: "Free some space, or write to another disk",
-    errno.EFBIG: "Raise the limit on a file's size (ulimit -f), or use a file system that has none",
-}
 
 
 class CusolveError(Exception):
@@ -64,14 +55,3 @@ class InaccurateError(CusolveError, ArithmeticError):
 
     status = "inaccurate"
     result: Any = None
-
-
-@contextlib.contextmanager
-def writing_errors(target: str, advice: str = "Give another path") -> Iterator[None]:
-    """Turn an `OSError` into an error that names the target, and the remedy for its cause."""
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        remedy = _REMEDIES.get(error.errno or 0, advice)
-        raise UnavailableError(f"Cannot write {target}: {cause}. {remedy}.") from error

@@ -2,13 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from cusolve_cli.errors import InvalidInputError
+from cusolve_cli.errors import InvalidInputError, UnavailableError
+from cusolve_cli.memory import format_bytes, host_free_bytes
+
+Array = np.ndarray[Any, Any]
+_MAPPED_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,9 @@ class Header:
 class Source(ABC):
     """One input. Its errors are `InvalidInputError` or `UnavailableError`, and name the file."""
 
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: Header, warnings: Iterable[str] = ()) -> None:
         self.header = header
-        self.warnings: list[str] = []
+        self.warnings = list(warnings)
         self.find_right_hand_side: Callable[[], Source | None] | None = None
 
     @abstractmethod
@@ -65,6 +70,13 @@ class Source(ABC):
         Dense: a NumPy array of the header's shape and dtype, in any layout. Sparse: a SciPy `csr_array`
         with sorted indices, duplicates summed and stored zeros kept.
         """
+
+    def read_or_map(self) -> Any:
+        """As `read`, but a large input that lies raw in its file is mapped, and so may exceed memory."""
+        shape, dtype, raw = self.header.shape, self.header.dtype, self.header.raw
+        if raw is None or math.prod(shape) * dtype.itemsize < _MAPPED_BYTES:
+            return self.read()
+        return np.memmap(raw.path, dtype, "r", raw.offset, shape, "F" if raw.fortran_order else "C")
 
     def read_members(self, start: int, stop: int) -> Any:
         """Matrices start to stop of a stack, counted in C order, as (stop - start, m, n)."""
@@ -90,21 +102,43 @@ class Source(ABC):
         if not self.header.may_be_column:
             return self
         header = replace(self.header, shape=(*self.header.shape, 1), may_be_column=False)
-        column = ArraySource(self.read()[:, None], header)
-        column.warnings = self.warnings
-        return column
+        return ArraySource(self.read()[:, None], header, self.warnings)
 
 
 class ArraySource(Source):
     """An input that is already in memory: a NumPy or CuPy array, or a canonical `csr_array`."""
 
-    def __init__(self, array: Any, header: Header | None = None) -> None:
+    def __init__(self, array: Any, header: Header | None = None, warnings: Iterable[str] = ()) -> None:
         entries = getattr(array, "nnz", None)
-        super().__init__(header or Header(None, "array", array.shape, array.dtype, entries=entries))
+        super().__init__(header or Header(None, "array", array.shape, array.dtype, entries=entries), warnings)
         self.array = array
 
     def read(self) -> Any:
         return self.array
+
+
+class ErrorNamer(Protocol):
+    """A file that turns the system's errors into ours, which name it."""
+
+    def naming_errors(self) -> AbstractContextManager[None]: ...
+
+
+class DeferredSource(Source):
+    """An input whose values are costly to parse, so they are parsed when first asked for, and kept."""
+
+    def __init__(
+        self, file: ErrorNamer, header: Header, load: Callable[[list[str]], Any], warnings: Iterable[str] = ()
+    ) -> None:
+        """`load` returns the values, and adds its warnings to the list that it is given."""
+        super().__init__(header, warnings)
+        self.file, self.load = file, load
+        self.values: Any = None
+
+    def read(self) -> Any:
+        if self.values is None:
+            with self.file.naming_errors():
+                self.values = self.load(self.warnings)
+        return self.values
 
 
 @dataclass(frozen=True)
@@ -140,6 +174,47 @@ class DeviceArray(Protocol):
 
     def write_into(self, path: str, offset: int) -> None:
         """Stream the values, in C order, into an existing file. Raises `OSError` as a write would."""
+
+
+def is_sparse(array: Any) -> bool:
+    return hasattr(array, "nnz")
+
+
+def is_on_device(array: Any) -> bool:
+    return hasattr(array, "write_into")
+
+
+def on_host(array: Any) -> Any:
+    """Download an array that is on a GPU. Any other is returned as it is."""
+    return array.to_numpy() if is_on_device(array) else array
+
+
+def dense_on_host(array: Any) -> Array:
+    if not is_sparse(array):
+        return np.asarray(on_host(array))
+    (rows, columns), needed = array.shape, math.prod(array.shape) * array.dtype.itemsize
+    if needed > (free := host_free_bytes()):
+        raise UnavailableError(
+            f"The sparse {rows} × {columns} matrix needs {format_bytes(needed)} in a dense format, "
+            f"and {format_bytes(free)} of memory is free. Use mtx, npz, h5 or mat, which keep it sparse."
+        )
+    return np.asarray(array.toarray())
+
+
+def as_double(array: Any, format: str) -> Any:
+    """Convert floating values to double precision, which must hold them exactly. Integers stay integers."""
+    if array.dtype.kind not in "fc":
+        return array.astype(np.uint8) if array.dtype.kind == "b" else array
+    with np.errstate(over="ignore", invalid="ignore"):
+        double = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+    if array.dtype.itemsize > double.dtype.itemsize:
+        before, after = (array.data, double.data) if is_sparse(array) else (array, double)
+        if not np.array_equal(before, after, equal_nan=True):
+            raise UnavailableError(
+                f"{array.dtype} values would lose digits as {format}, which is read in double precision. "
+                "Use npy, npz or h5."
+            )
+    return double
 
 
 def members_of(stack: Any, start: int, stop: int) -> Any:

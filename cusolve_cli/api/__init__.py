@@ -10,7 +10,7 @@ from cusolve_cli.api.calls import CusolveWarning, Result, run, warn_of
 from cusolve_cli.commands import COMMANDS
 from cusolve_cli.commands.flags import FILLS
 from cusolve_cli.errors import UsageError
-from cusolve_cli.files.arrays import filled
+from cusolve_cli.files.fill import filled
 from cusolve_cli.files.formats import READ_AS
 
 __all__ = ["CusolveWarning", "Result", "eig", "factor", "load", "solve", "svd"]

@@ -15,9 +15,8 @@ import numpy as np
 from cusolve_cli.commands.declaration import Command, Options
 from cusolve_cli.core import Computed, Inputs, Session, compute
 from cusolve_cli.errors import CusolveError, InaccurateError, InvalidInputError, UnavailableError, UsageError
-from cusolve_cli.files.arrays import is_sparse
 from cusolve_cli.report.record import Record, ended_by, json_value, new_record
-from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors
+from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors, is_sparse
 
 _threads = threading.local()
 

@@ -14,8 +14,8 @@ import numpy as np
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, double_type, ldexp, relative
 from cusolve_cli.backends.operand import DenseOperand, Operand
-from cusolve_cli.files.arrays import is_sparse
 from cusolve_cli.problem import Check, Outcome, Problem
+from cusolve_cli.sources import is_sparse
 
 # In units of ε, as for a solve.
 _LOSS_LIMIT = 30

@@ -11,8 +11,8 @@ from cusolve_cli.backends.layout import Array, DType, Host
 from cusolve_cli.core.job import Job
 from cusolve_cli.core.trials import Tally, Trial
 from cusolve_cli.errors import FailedError, InvalidInputError
-from cusolve_cli.files.arrays import is_sparse
 from cusolve_cli.report.record import CheckEntry, json_value
+from cusolve_cli.sources import is_sparse
 
 LEADING = 6
 _MEMBERS_NAMED = 3

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.sources import Header, Source
+from cusolve_cli.sources import Array, Header, Source
 
 Entries = tuple[Array, Array, Array]
 """Rows, columns and values. The indices count from 0."""

@@ -12,12 +12,27 @@ import os
 import shutil
 from collections.abc import Iterator
 
+from cusolve_cli.errors import UnavailableError
+
 STAGING_PREFIX = ".cusolve-partial-"
 _LOCK = "lock"
 _EARLIER = "earlier"
 _OPENING_TRIES = 5
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
+_REMEDIES = dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, or write to another disk")
+_REMEDIES[errno.EFBIG] = "Raise the limit on a file's size (ulimit -f), or use a file system that has none"
+
+
+@contextlib.contextmanager
+def writing_errors(target: str, advice: str = "Give another path") -> Iterator[None]:
+    """Turn an `OSError` into an error that names the target, and the remedy for its cause."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        remedy = _REMEDIES.get(error.errno or 0, advice)
+        raise UnavailableError(f"Cannot write {target}: {cause}. {remedy}.") from error
 
 
 class Staging:

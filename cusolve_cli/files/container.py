@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.files.arrays import DeferredSource
 from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.sources import Header, Source
+from cusolve_cli.sources import DeferredSource, Header, Source
 
 REPORT_NAME = "report"
 _LISTED = 12

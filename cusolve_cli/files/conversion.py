@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from cusolve_cli.errors import UnavailableError, UsageError
 from cusolve_cli.files import atomic, formats
-from cusolve_cli.files.arrays import filled, is_sparse, read_or_map
+from cusolve_cli.files.fill import filled
 from cusolve_cli.files.origin import Reading, open_compressed
+from cusolve_cli.sources import Source, is_sparse
 
 
 class Written(NamedTuple):
@@ -51,7 +52,7 @@ def convert(spec: str, target: Target, dataset: str | None, reading: Reading, fo
             new = None if target.path == "-" else stack.enter_context(atomic.replacing(target.path))
             source = filled(formats.open_matrix(spec, dataset, reading), reading)
             formats.require_holds(target.format or "", source.header.shape)
-            array = _transposed(read_or_map(source.as_matrix())) if reading.transpose else read_or_map(source)
+            array = _transposed(source) if reading.transpose else source.read_or_map()
             _write(target, new, array)
     except BrokenPipeError:  # The command ends quietly when its reader leaves.
         raise
@@ -76,10 +77,9 @@ def _require_replaceable(input_path: str, dataset: str | None, path: str, force:
         raise UnavailableError(f"{path} exists. Give another name, or --force to replace the whole file.")
 
 
-def _transposed(array: Any) -> Any:
-    if is_sparse(array):
-        return array.T.tocsr()
-    return array.swapaxes(-1, -2) if array.ndim > 1 else array
+def _transposed(source: Source) -> Any:
+    array = source.as_matrix().read_or_map()
+    return array.T.tocsr() if is_sparse(array) else array.mT if array.ndim > 1 else array
 
 
 def _write(target: Target, path: str | None, array: Any) -> None:

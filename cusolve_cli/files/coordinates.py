@@ -9,13 +9,12 @@ from scipy import sparse
 
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files import assembly
-from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.delimited.layout import NO_NUMBERS, Layout, sample_rows
 from cusolve_cli.files.delimited.rows import read_table, table_rows
 from cusolve_cli.files.delimited.syntax import is_label, is_number, is_whole, trimmed
 from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
 from cusolve_cli.files.text import cut_number_warnings
-from cusolve_cli.sources import ArraySource, Header, Source
+from cusolve_cli.sources import Array, ArraySource, Header, Source
 
 _LARGEST_INDEX = 2**53
 _DOFS_PER_NODE = 1000

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cusolve_cli.files import assembly
-from cusolve_cli.files.arrays import Array, DeferredSource
 from cusolve_cli.files.origin import Origin, Reading, quoted
 from cusolve_cli.files.text import cut_number_warnings, numbered_lines, parse_real
-from cusolve_cli.sources import Header, Source
+from cusolve_cli.sources import Array, DeferredSource, Header, Source
 
 _FORMAT = re.compile(
     r"\((?:(?P<scale>[+-]?\d)P,?)?(?P<repeat>\d{0,4})\(?(?:(?P<gap>\d)X,?)?(?:(?P<inner>[+-]?\d)P,?)?"
@@ -128,8 +127,8 @@ class HarwellBoeingSource(DeferredSource):
             raise origin.invalid(f"it is cut short: {origin.size} bytes cannot hold {declared}.", line)
         dtype = np.dtype({"c": complex, "i": np.int64}.get(self.field, float))
         header = Header(origin.name, "hb", shape, dtype, None, self.count * (2 if symmetry else 1), symmetry)
-        super().__init__(origin, header, self._read_matrix)
-        self.warnings += cut_number_warnings(origin)
+        super().__init__(origin, header, self._read_matrix, cut_number_warnings(origin))
+        self.origin = origin
 
     def _read_matrix(self, warnings: list[str]) -> Any:
         assembly.require_room(self.origin, self.header.shape, 3 * self.count, self.header.dtype)

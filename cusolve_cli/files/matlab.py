@@ -16,11 +16,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.files.arrays import Array, DeferredSource, as_double, is_sparse, on_host
 from cusolve_cli.files.container import REPORT_NAME, Container, Item
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.memory import format_bytes
-from cusolve_cli.sources import ArraySource, Header
+from cusolve_cli.sources import Array, ArraySource, DeferredSource, Header, as_double, is_sparse, on_host
 
 _MATRIX = 14
 _COMPRESSED = 15

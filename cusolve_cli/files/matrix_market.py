@@ -21,12 +21,11 @@ from scipy import sparse
 
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files import assembly, text
-from cusolve_cli.files.arrays import Array, DeferredSource, as_double, is_sparse, on_host
 from cusolve_cli.files.formats import MATRIX_MARKET_BANNER
 from cusolve_cli.files.matrix_market_screen import Screen
 from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
 from cusolve_cli.memory import usable_cores
-from cusolve_cli.sources import Header, Source
+from cusolve_cli.sources import Array, DeferredSource, Header, Source, as_double, is_sparse, on_host
 
 # The format has no one-dimensional arrays, so this comment marks a column that was written from one.
 _VECTOR_COMMENT = "% cusolve: a vector"

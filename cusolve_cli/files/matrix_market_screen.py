@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cusolve_cli.files.arrays import Array
+from cusolve_cli.sources import Array
 
 _ONE, _TOP_BIT = np.uint64(1), np.uint64(63)
 

@@ -12,10 +12,18 @@ from typing import IO, Any, Literal, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from cusolve_cli.files.arrays import Array, dense_on_host, is_on_device
 from cusolve_cli.files.origin import HEAD_BYTES, Origin, Reading, shape_text
 from cusolve_cli.memory import format_bytes, host_free_bytes
-from cusolve_cli.sources import Header, RawLayout, Source, members_of, rows_of
+from cusolve_cli.sources import (
+    Array,
+    Header,
+    RawLayout,
+    Source,
+    dense_on_host,
+    is_on_device,
+    members_of,
+    rows_of,
+)
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 

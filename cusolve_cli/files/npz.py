@@ -12,9 +12,9 @@ from typing import IO, Any
 import numpy as np
 
 from cusolve_cli.files import npy
-from cusolve_cli.files.arrays import dense_on_host, is_sparse
 from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, has_sparse_parts, parts_of
 from cusolve_cli.files.origin import HEAD_BYTES, Origin
+from cusolve_cli.sources import dense_on_host, is_sparse
 
 # RuntimeError is how zipfile refuses an encrypted member or an unknown method.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, LookupError)

@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from cusolve_cli.errors import UnavailableError, UsageError, writing_errors
+from cusolve_cli.errors import UnavailableError, UsageError
 from cusolve_cli.files import has_matrix_suffix
+from cusolve_cli.files.atomic import writing_errors
 from cusolve_cli.report.text import json_line, plain
 
 SUFFIXES = {"--report": (".jsonl", ".json", ".csv"), "--plot": (".png", ".svg", ".pdf")}

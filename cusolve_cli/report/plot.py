@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cusolve_cli.errors import writing_errors
 from cusolve_cli.files import atomic
 from cusolve_cli.report.export import checked_suffix
 from cusolve_cli.report.record import Record, input_shape
@@ -39,7 +38,7 @@ def figure_at(path: str, size: tuple[float, float]) -> Iterator["Figure"]:
     # Drawn in memory, so that only the errors of writing are reported as such.
     picture = io.BytesIO()
     figure.savefig(picture, format=checked_suffix("--plot", path)[1:])
-    with writing_errors(f"--plot {path}"):
+    with atomic.writing_errors(f"--plot {path}"):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with atomic.replacing(path) as new:
             Path(new).write_bytes(picture.getvalue())

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli import files
-from cusolve_cli.errors import UnavailableError, writing_errors
+from cusolve_cli.errors import UnavailableError
 from cusolve_cli.files import atomic
-from cusolve_cli.files.arrays import is_sparse
 from cusolve_cli.results.destination import Destination
 from cusolve_cli.results.saved import REPORT_NAME
+from cusolve_cli.sources import is_sparse
 
 Arrays = Mapping[str, Any]
 Report = Callable[[dict[str, Any]], str]
@@ -43,7 +43,10 @@ class ResultWriter:
         if len(os.fsencode(name)) > _ALWAYS_SHORT_NAME_BYTES:
             # Another folder would not help, since the name comes from the input's.
             advice = "Give the input a shorter name, or name the result itself, as -o r.h5"
-            with writing_errors(path, advice), contextlib.suppress(FileNotFoundError):  # The name fits.
+            with (
+                atomic.writing_errors(path, advice),
+                contextlib.suppress(FileNotFoundError),
+            ):  # The name fits.
                 os.lstat(path)
 
     def write(
@@ -86,7 +89,7 @@ class ResultWriter:
         That run may have taken the name, removed an empty folder that it made, or swept our hidden folder
         away where locks do not reach other hosts.
         """
-        with writing_errors(path, "Give another path with -o"):
+        with atomic.writing_errors(path, "Give another path with -o"):
             for tries_left in reversed(range(_TRIES)):
                 try:
                     step()

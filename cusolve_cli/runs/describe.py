@@ -12,12 +12,12 @@ from cusolve_cli.commands import svd
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core.structures import symmetry_tolerance, symmetry_weights
 from cusolve_cli.errors import CusolveError, InvalidInputError
-from cusolve_cli.files.arrays import Array, filled, read_or_map
+from cusolve_cli.files.fill import filled
 from cusolve_cli.report.record import InfoRecord, Record, ended_by, json_value, new_record
 from cusolve_cli.results.saved import read_saved
 from cusolve_cli.runs.listing import Listing
 from cusolve_cli.runs.request import Request
-from cusolve_cli.sources import Source, stored_type
+from cusolve_cli.sources import Array, Source, stored_type
 
 _TILE = 512
 _BLOCK_VALUES = 1 << 20
@@ -148,7 +148,7 @@ def _stacks(source: Source) -> Iterator[Array]:
     """A dense input as stacks that are small, or are mapped from the file."""
     header = source.header
     if len(header.shape) <= 2:
-        yield np.atleast_2d(read_or_map(source))[None]
+        yield np.atleast_2d(source.read_or_map())[None]
         return
     step = max(_BLOCK_VALUES // math.prod(header.shape[-2:]), 1)
     for start in range(0, header.members, step):

@@ -18,7 +18,6 @@ from threadpoolctl import ThreadpoolController
 
 from cusolve_cli.core import Computed, Inputs
 from cusolve_cli.errors import CusolveError, UnavailableError
-from cusolve_cli.files.arrays import on_host
 from cusolve_cli.memory import host_free_bytes, usable_cores
 from cusolve_cli.report.record import Record
 from cusolve_cli.runs import worker
@@ -27,7 +26,7 @@ from cusolve_cli.runs.dispatch import Dispatcher, Reply
 from cusolve_cli.runs.request import Request
 from cusolve_cli.runs.runner import Runner, Task, bytes_of
 from cusolve_cli.runs.worker import SMALL_INPUT_BYTES, Mailbox, Role, Worker, can_fork
-from cusolve_cli.sources import Header
+from cusolve_cli.sources import Header, on_host
 
 # A worker is worth its start for this many files, or for this many bytes of them.
 _FILES_A_WORKER = 16

@@ -15,7 +15,8 @@ from command_line import PROGRAM, cusolve, environment, records_of
 from matrix_files import FORMATS, WIDE, assert_same, read, saved
 from scipy import sparse
 
-from cusolve_cli.files import arrays, open_matrix
+from cusolve_cli import sources
+from cusolve_cli.files import open_matrix
 
 GAUSSIAN = np.random.default_rng(0).standard_normal((600, 600))
 
@@ -123,7 +124,7 @@ def test_the_transpose_of_one_column_of_text_is_a_row():
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_large_raw_input_is_mapped_and_converts_the_same(monkeypatch, format):
-    monkeypatch.setattr(arrays, "_MAPPED_BYTES", 1)
+    monkeypatch.setattr(sources, "_MAPPED_BYTES", 1)
     assert cusolve(f"convert A.npy T.{format} --transpose").exit_code == 0
     assert_same(read(f"T.{format}"), WIDE.T)
 

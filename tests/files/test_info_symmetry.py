@@ -8,7 +8,7 @@ from command_line import cusolve, records_of
 from matrix_files import BANNER, saved
 from scipy import sparse
 
-from cusolve_cli.files import arrays
+from cusolve_cli import sources
 
 N = 40
 EPS = np.finfo(float).eps
@@ -131,7 +131,7 @@ def test_the_table_shows_the_asymmetry_and_a_wide_matrix_has_none():
 
 
 def test_a_mapped_matrix_is_measured_without_a_copy(monkeypatch):
-    monkeypatch.setattr(arrays, "_MAPPED_BYTES", 1)
+    monkeypatch.setattr(sources, "_MAPPED_BYTES", 1)
     matrix = np.eye(3000)
     matrix[2999, 0] = 0.25
     np.save("A.npy", matrix)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.delimited import syntax
 from cusolve_cli.files.delimited.layout import MISSING_VALUE, Layout, Row, split_rows
 from cusolve_cli.files.delimited.syntax import IDLE_LINES, TAB_RUNS, counts_from, is_label, is_number
 from cusolve_cli.files.origin import Origin, quoted
 from cusolve_cli.files.text import lines_of, numbered_lines, text_blocks
+from cusolve_cli.sources import Array
 
 _BYTES_BETWEEN_MEMORY_CHECKS = 1 << 26
 _DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}

@@ -8,7 +8,6 @@ from typing import IO, Any
 import numpy as np
 
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.files.arrays import Array, as_double, dense_on_host
 from cusolve_cli.files.delimited import syntax
 from cusolve_cli.files.delimited.layout import NO_NUMBERS, Layout, Row, find_layout, sample_rows
 from cusolve_cli.files.delimited.rows import Numbers, read_table, read_triangle
@@ -16,7 +15,7 @@ from cusolve_cli.files.delimited.syntax import TAB_RUNS, counts_from, is_grouped
 from cusolve_cli.files.formats import suffix_of, without_compression
 from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
 from cusolve_cli.files.text import cut_number_warnings, head_text, numbered_lines, text_blocks
-from cusolve_cli.sources import ArraySource, Header, Source
+from cusolve_cli.sources import Array, ArraySource, Header, Source, as_double, dense_on_host
 
 _OCTAVE_TABLES = re.compile(r"(?:float |bool )?(?:complex )?(?:matrix|scalar)")
 _SUMMARY_ROW = re.compile(r"\W*(?:grand |sub)?(?:totals?|summ?e?|mean|average|all|gesamt)\b", re.I)

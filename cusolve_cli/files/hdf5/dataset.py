@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from cusolve_cli.files.arrays import Array
 from cusolve_cli.files.hdf5.links import (
     DAMAGE,
     is_lock_failure,
@@ -20,7 +19,7 @@ from cusolve_cli.files.hdf5.links import (
     virtual_parts,
 )
 from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.sources import Header, RawLayout, Source
+from cusolve_cli.sources import Array, Header, RawLayout, Source
 
 _COMPLEX_FIELDS = (("r", "i"), ("re", "im"), ("real", "imag"), ("real", "imaginary"))
 _FILTER_NAMES = {

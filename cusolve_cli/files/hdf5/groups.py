@@ -12,11 +12,10 @@ import h5py
 import numpy as np
 
 from cusolve_cli.files import container
-from cusolve_cli.files.arrays import is_on_device, is_sparse
 from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, Unreadable
 from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype, opened
 from cusolve_cli.files.hdf5.links import files_behind, node_at
-from cusolve_cli.sources import Source
+from cusolve_cli.sources import Source, is_on_device, is_sparse
 
 # As AnnData, h5sparse and SciPy name them.
 _SHAPE_LABELS = ("shape", "h5sparse_shape")
