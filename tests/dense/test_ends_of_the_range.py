@@ -122,3 +122,9 @@ def test_only_the_values_that_are_kept_need_to_fit(device):
     a = np.array([[1.5, 1], [1, 1.5]]) * 1e308
     assert run_ok("eig", a, smallest=1, device=device).arrays["W"] == pytest.approx([0.5e308])
     assert run("eig", a, device=device).report["status"] == "inaccurate"
+
+
+def test_right_hand_sides_at_opposite_ends_are_each_solved(device):
+    a, sizes = np.eye(3) + 0.25, np.array([1.6e308, 1.7e-307])
+    x = run_ok("solve", a, np.ones((3, 1)) * sizes, device=device).arrays["X"]
+    np.testing.assert_allclose(x / sizes, np.full((3, 2), 1 / 1.75), rtol=1e-14)

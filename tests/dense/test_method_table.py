@@ -1,18 +1,27 @@
-"""Every dense method × dtype × device × kind of matrix, judged independently."""
+"""Every declared method × dtype × device × kind of matrix, judged independently.
+
+The rows come from the declarations, so a new method is tested as soon as it is declared.
+"""
 
 import numpy as np
 import pytest
 from dense import judges
 from dense.matrices import DEFICIENT, DTYPES, FULL_RANK, gaussian, matrix, run_ok, wide
+from scipy import sparse
 
 from cusolve_cli.backends.gpu.loading import has
+from cusolve_cli.commands import COMMANDS
 
 # On both sides of the edges of the kernels' tiles and the libraries' blocks.
 ORDERS = [1, 2, 31, 33, 70]
 SQUARE = [(n, n) for n in ORDERS]
 RECTANGULAR = [(1, 5), (5, 1), (65, 32), (33, 70)]
-EVERY_KIND = FULL_RANK + DEFICIENT
-GPU_ONLY = {"gesvdj", "syevj"}
+FORMS = {"symmetric": ["symmetric", "hermitian"], "hermitian": ["hermitian"], "triangular": ["definite"]}
+# What a declaration does not say: these methods find out for themselves whether a matrix suits them.
+NEED_DEFINITE = {"cholesky", "cg"}
+NEED_FULL_RANK = {"lu", "ldl", *NEED_DEFINITE}
+WELL_CONDITIONED = ["gaussian", "identity", "huge", "tiny"]
+NEED_CONDITIONING = {"triangular", "cg"}
 HETRF = "cusolverDnXhetrf"
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
@@ -23,33 +32,26 @@ def skip_if_the_library_is_too_old(method, form, device, dtype):
         pytest.skip(f"this cuSOLVER has no {HETRF}")
 
 
-def cases(*rows):
-    """Each row is a method, a form of matrix, its kinds and its shapes."""
-    return pytest.mark.parametrize(
-        ("method", "form", "kind", "shapes", "device"),
-        [
+def cases(command, chosen=lambda method: not method.partial):
+    rows = []
+    for method in filter(chosen, COMMANDS[command].methods):
+        name, shapes = method.name, SQUARE + RECTANGULAR * (method.needs is None)
+        forms = ["definite"] if name in NEED_DEFINITE else FORMS.get(method.needs, ["general"])
+        kinds = FULL_RANK + DEFICIENT * (command != "solve" and name not in NEED_FULL_RANK)
+        rows += [
             pytest.param(
-                *(method, form, kind, shapes, device),
+                *(name, form, kind, shapes, device),
                 marks=[pytest.mark.gpu] if device == "gpu" else [],
-                id=f"{method}-{form}-{kind}-{device}",
+                id=f"{name}-{form}-{kind}-{device}",
             )
-            for method, form, kinds, shapes in rows
-            for kind in kinds
-            for device in ("cpu", "gpu")
-            if not (method in GPU_ONLY and device == "cpu") and not (method == "gesdd" and device == "gpu")
-        ],
-    )
+            for form in forms
+            for kind in (WELL_CONDITIONED if name in NEED_CONDITIONING or method.partial else kinds)
+            for device in method.devices
+        ]
+    return pytest.mark.parametrize(("method", "form", "kind", "shapes", "device"), rows)
 
 
-@cases(
-    ("cholesky", "definite", FULL_RANK, SQUARE),
-    ("lu", "general", FULL_RANK, SQUARE + RECTANGULAR),
-    ("qr", "general", EVERY_KIND, SQUARE + RECTANGULAR),
-    ("ldl", "symmetric", FULL_RANK, SQUARE),
-    ("ldl", "hermitian", FULL_RANK, SQUARE),
-    ("tridiagonal", "hermitian", EVERY_KIND, SQUARE),
-    ("bidiagonal", "general", EVERY_KIND, SQUARE + RECTANGULAR),
-)
+@cases("factor")
 def test_factors_multiply_back_to_the_matrix(method, form, kind, shapes, device, dtype):
     skip_if_the_library_is_too_old(method, form, device, dtype)
     for shape in shapes:
@@ -59,15 +61,7 @@ def test_factors_multiply_back_to_the_matrix(method, form, kind, shapes, device,
         judges.judge_factors(a, method, result.arrays)
 
 
-@cases(
-    ("cholesky", "definite", FULL_RANK, SQUARE),
-    ("lu", "general", FULL_RANK, SQUARE),
-    ("ldl", "symmetric", FULL_RANK, SQUARE),
-    ("ldl", "hermitian", FULL_RANK, SQUARE),
-    ("triangular", "definite", ["gaussian", "identity", "huge", "tiny"], SQUARE),
-    ("qr", "general", FULL_RANK, SQUARE + RECTANGULAR),
-    ("svd", "general", FULL_RANK, SQUARE + RECTANGULAR),
-)
+@cases("solve", lambda method: not method.sparse)
 def test_solutions_have_a_small_backward_error(method, form, kind, shapes, device, dtype):
     skip_if_the_library_is_too_old(method, form, device, dtype)
     for index, (m, n) in enumerate(shapes):
@@ -79,12 +73,18 @@ def test_solutions_have_a_small_backward_error(method, form, kind, shapes, devic
         judges.judge_solution(a, b, result.arrays["X"])
 
 
-@cases(
-    *[
-        (method, "general", EVERY_KIND, SQUARE + RECTANGULAR)
-        for method in ("gram", "gesvd", "gesdd", "gesvdj")
-    ]
-)
+@cases("solve", lambda method: method.sparse)
+def test_sparse_solutions_have_a_small_backward_error(method, form, kind, shapes, device, dtype):
+    if (device, np.dtype(dtype).kind) == ("gpu", "c"):
+        pytest.skip("cusolverRf is for real matrices")
+    for m, n in shapes:
+        a = matrix(kind, m, n, dtype, form)
+        b = (wide(a) @ gaussian((n, 3), dtype)).astype(dtype)
+        result = run_ok("solve", sparse.csr_array(a), b, method=method, device=device)
+        judges.judge_solution(a, b, result.arrays["X"])
+
+
+@cases("svd")
 def test_singular_triplets_rebuild_the_matrix(method, form, kind, shapes, device, dtype):
     for m, n in shapes:
         a = matrix(kind, m, n, dtype)
@@ -96,7 +96,7 @@ def test_singular_triplets_rebuild_the_matrix(method, form, kind, shapes, device
                 assert (arrays["U"].shape, arrays["Vh"].shape) == ((m, inner[0]), (inner[1], n))
 
 
-@cases(("syevd", "hermitian", EVERY_KIND, SQUARE), ("syevj", "hermitian", EVERY_KIND, SQUARE))
+@cases("eig", lambda method: method.needs == "hermitian")
 def test_hermitian_eigenpairs_rebuild_the_matrix(method, form, kind, shapes, device, dtype):
     for shape in shapes:
         a = matrix(kind, *shape, dtype, form)
@@ -104,9 +104,25 @@ def test_hermitian_eigenpairs_rebuild_the_matrix(method, form, kind, shapes, dev
             judges.judge_hermitian(a, run_ok("eig", a, method=method, device=device, **options).arrays)
 
 
-@cases(("geev", "general", EVERY_KIND, SQUARE))
+@cases("eig", lambda method: method.needs != "hermitian" and not method.partial)
 def test_general_eigenpairs_have_small_residuals(method, form, kind, shapes, device, dtype):
     for shape in shapes:
         a = matrix(kind, *shape, dtype)
         judges.judge_general(a, run_ok("eig", a, method=method, device=device).arrays)
         assert set(run_ok("eig", a, method=method, device=device, values_only=True).arrays) == {"W"}
+
+
+@cases("svd", lambda method: method.partial)
+def test_the_largest_singular_value_alone(method, form, kind, shapes, device, dtype):
+    for shape in shapes:
+        a = matrix(kind, *shape, dtype)
+        found = run_ok("svd", a, method=method, largest=1, device=device).arrays["S"]
+        np.testing.assert_allclose(found, np.linalg.svd(wide(a))[1][:1], rtol=1e3 * np.finfo(dtype).eps)
+
+
+@cases("eig", lambda method: method.partial)
+def test_the_largest_eigenvalue_alone(method, form, kind, shapes, device, dtype):
+    for shape in shapes:
+        a = matrix(kind, *shape, dtype, "hermitian")
+        found = run_ok("eig", a, method=method, largest=1, device=device).arrays["W"]
+        np.testing.assert_allclose(found, np.linalg.eigvalsh(wide(a))[-1:], rtol=1e3 * np.finfo(dtype).eps)

@@ -1,4 +1,4 @@
-"""The advice in the messages of `solve` and `factor` works when it is followed."""
+"""The advice in the messages of the solvers works when it is followed."""
 
 import dataclasses
 import re
@@ -8,7 +8,7 @@ import pytest
 from dense.matrices import gaussian, matrix, run, run_ok
 from scipy import sparse
 
-from cusolve_cli.errors import FailedError
+from cusolve_cli.errors import FailedError, InvalidInputError
 
 INDEFINITE = np.array([[1.0, 2], [2, 1]])
 
@@ -16,7 +16,7 @@ INDEFINITE = np.array([[1.0, 2], [2, 1]])
 def complaint(command, *arrays, **options):
     try:
         report = run(command, *arrays, **options).report
-    except FailedError as error:
+    except (FailedError, InvalidInputError) as error:
         return str(error)
     assert report["status"] == "inaccurate"
     return report["error"]
@@ -24,8 +24,9 @@ def complaint(command, *arrays, **options):
 
 def advised_options(message, options):
     """One set for each flag that the message offers."""
-    kept = {name: value for name, value in options.items() if f"without --{name}" not in message}
-    offers = re.findall(r"--(method|rcond|precision) ([\w-]+)", message)
+    offered, _, unfit = message.partition("without ")
+    kept = {name: value for name, value in options.items() if f"--{name}" not in unfit}
+    offers = re.findall(r"--(method|rcond|precision) ([\w-]+)", offered)
     assert offers
     return [kept | {name: float(value) if name == "rcond" else value} for name, value in offers]
 
@@ -44,11 +45,16 @@ CASES = {
     "cg, too slow": (chain(7), {"method": "cg"}),
     "cg, too slow for a tolerance": (chain(7), {"method": "cg", "tol": 1e-9}),
     "cg, nearly singular": (np.array([[1, 1 - 1e-14], [1 - 1e-14, 1]]), {"method": "cg", "tol": 1e-9}),
-    "cg, indefinite where b does not look": (sparse.block_diag([[[1]], [[2, 3], [3, 2]]]), {"tol": 1e-9}),
+    "cg, indefinite where b does not look": (
+        sparse.csr_array([[1, 0, 0], [0, 2, 3], [0, 3, 2]]),
+        {"tol": 1e-9},
+    ),
     "qr, cut by rcond": (matrix("graded", 20, 10, "float64"), {"method": "qr", "rcond": 1e-4}),
     "qr, wide": (matrix("graded", 10, 20, "float32"), {"method": "qr", "rcond": 1e-1}),
     "qr, twin columns": (np.ones((5, 2)), {"method": "qr"}),
     "lu, singular": (np.ones((3, 3)), {"method": "lu"}),
+    "lu, singular, mixed": (np.ones((3, 3)), {"precision": "mixed"}),
+    "cg, singular": (np.diag([1, 2, 2, 1.0]) - np.eye(4, k=1) - np.eye(4, k=-1), {"tol": 1e-8}),
     "lu, singular in single": (np.array([[1, 1], [1, 1 + 2.0**-23]], "float32"), {}),
     "triangular, singular": (np.triu(np.ones((3, 3)), 1), {"method": "triangular"}),
     "sparse lu, singular": (sparse.csr_array(np.ones((3, 3))), {"method": "lu"}),
@@ -96,3 +102,45 @@ def test_lsmr_converges_once_the_columns_are_scaled():
     a, b = core @ sparse.diags_array(np.resize(np.geomspace(1, 1e30, 40), 8100)), gaussian((8200,))
     assert "Scale the columns" in complaint("solve", a, b, device="cpu")
     run_ok("solve", core, b, device="cpu")
+
+
+STORAGES = pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+
+
+@STORAGES
+def test_a_tolerance_on_a_general_matrix_is_not_sent_to_another_system(device, storage):
+    a, b = gaussian((6, 6)) + 6 * np.eye(6), gaussian((6,))
+    message = complaint("solve", storage(a), b, tol=1e-8, device=device)
+    assert message.endswith("Leave out --tol.")
+    assert "--fill" not in message
+    np.testing.assert_allclose(
+        run_ok("solve", storage(a), b, device=device).arrays["X"], np.linalg.solve(a, b)
+    )
+
+
+@STORAGES
+def test_the_advice_for_a_matrix_that_is_all_but_symmetric_keeps_its_system(device, storage):
+    whole, b = matrix("gaussian", 6, 6, "float64", "definite"), gaussian((6,))
+    for a, advice, options in (
+        (np.tril(whole), "give --fill lower.", {"fill": "lower"}),
+        (whole + 1e-9 * np.tril(whole, -1), "give --symmetrize.", {"symmetrize": True}),
+    ):
+        assert complaint("solve", storage(a), b, tol=1e-10, device=device).endswith(advice)
+        x = run_ok("solve", storage(a), b, tol=1e-10, device=device, **options).arrays["X"]
+        np.testing.assert_allclose(x, np.linalg.solve(whole, b), rtol=1e-6)
+
+
+@STORAGES
+def test_a_complex_diagonal_under_fill_is_sent_to_the_mirror_that_the_matrix_has(device, storage):
+    b = gaussian((6,))
+    symmetric = matrix("gaussian", 6, 6, "complex128", "symmetric")
+    assert "add --no-conjugate" in complaint("solve", storage(symmetric), b, fill="lower", device=device)
+    x = run_ok("solve", storage(symmetric), b, fill="lower", no_conjugate=True, device=device).arrays["X"]
+    np.testing.assert_allclose(x, np.linalg.solve(symmetric, b))
+
+    hermitian = matrix("gaussian", 6, 6, "complex128", "definite")
+    noisy = storage(hermitian + 1e-3j * np.eye(6))
+    message = complaint("solve", noisy, b, fill="lower", device=device)
+    assert "give --symmetrize in place of --fill" in message
+    x = run_ok("solve", noisy, b, symmetrize=True, device=device).arrays["X"]
+    np.testing.assert_allclose(x, np.linalg.solve(hermitian, b))

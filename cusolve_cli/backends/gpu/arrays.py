@@ -26,6 +26,7 @@ View = tuple[int, int, int, int, int]
 """The fields of the kernels' struct of that name."""
 _ABSENT: View = (0, 0, 0, 0, 0)
 _TYPES = {"f": 0, "d": 1, "F": 2, "D": 3}
+_CUDA_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}
 _PARTS = {None: 0, "lower": 1, "upper": 2}
 _MIRRORS = {None: 0, "plain": 1, "conjugate": 2, "skew": 3}
 _TILE, _WARPS = 32, 8
@@ -58,6 +59,10 @@ def addresses(*arrays: Any) -> list[int]:
 @functools.cache
 def _struct_type(count: int) -> DType:
     return np.dtype([("fields", np.int64, count)])
+
+
+def cuda_type(dtype: DType) -> int:
+    return _CUDA_TYPES[dtype.char]
 
 
 def _blocks(count: int, size: int) -> int:

@@ -12,19 +12,18 @@ from cupy_backends.cuda.libs import cusolver
 from cusolve_cli.backends import base, discovery
 from cusolve_cli.backends.arrays import adjoint_letter
 from cusolve_cli.backends.base import Jacobi, TooLargeError, Triplets
-from cusolve_cli.backends.gpu.arrays import LOWER, OPS, UPPER, GpuArrays, kernels
+from cusolve_cli.backends.gpu.arrays import LOWER, OPS, UPPER, GpuArrays, cuda_type, kernels
 from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK, Pointers
 from cusolve_cli.backends.gpu.loading import MissingRoutineError, cusolver_version, require
 from cusolve_cli.backends.gpu.panels import getrf_in_panels
 from cusolve_cli.backends.gpu.routines import HERMITIAN_LDL, JACOBI
-from cusolve_cli.backends.layout import Array, DType, Host, complex_type, leading, real_type, with_leading
+from cusolve_cli.backends.layout import Array, Host, complex_type, leading, real_type, with_leading
 from cusolve_cli.commands.flags import BATCHED_JACOBI_UP_TO
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import format_bytes
 
 LEFT, RIGHT = 0, 1
 TAIL = WORK, LENGTH, INFO
-_CUDA_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}
 _INT32 = np.dtype(np.int32)
 _PANEL = 32
 _UNBLOCKED_UP_TO = 96
@@ -39,10 +38,6 @@ _MOST_WORKSPACE = 4 << 30
 
 def uplo(lower: bool) -> int:
     return LOWER if lower else UPPER
-
-
-def cuda_type(dtype: DType) -> int:
-    return _CUDA_TYPES[dtype.char]
 
 
 def _op(a: Array, adjoint: bool) -> int:

@@ -10,8 +10,7 @@ import numpy as np
 from cusolve_cli.backends.arrays import Kind, adjoint_letter
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.gpu import loading
-from cusolve_cli.backends.gpu.arrays import KINDS, OPS, SPARSE_THREADS, addresses, kernels, struct
-from cusolve_cli.backends.gpu.backend import cuda_type
+from cusolve_cli.backends.gpu.arrays import KINDS, OPS, SPARSE_THREADS, addresses, cuda_type, kernels, struct
 from cusolve_cli.backends.gpu.routines import SPARSE_TRIANGLES
 from cusolve_cli.backends.layout import Array, Host, double_type, leading
 from cusolve_cli.backends.operand import Operand
