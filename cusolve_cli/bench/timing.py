@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cusolve_cli import files
-from cusolve_cli.bench.settings import DEFAULT_REPEAT, Operation, Shape
+from cusolve_cli.bench.settings import DEFAULT_REPEAT, Shape
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Inputs, Session, compute, preview
 from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
@@ -24,14 +24,7 @@ _SMALLEST_WORK = 64**3
 _NEEDS_NO_WARM_UP_SECONDS = 2.0
 _DEFAULT_CASE_SECONDS = 20.0
 _HOST_COPIES = 3
-SEED = 0
-_KINDS = {
-    "cholesky": "definite",
-    "cg": "definite",
-    "ldl": "symmetric",
-    "triangular": "triangular",
-    "geev": "gaussian",
-}
+_SEED = 0
 
 
 class SeededSource(Source):
@@ -48,16 +41,9 @@ class SeededSource(Source):
         return self._array
 
 
-def kind_for(operation: Operation) -> str:
-    if operation.command == "solve" and operation.method == "ldl":
-        return "indefinite"
-    usual = {"solve": "well-conditioned", "eig": "symmetric"}.get(operation.command, "gaussian")
-    return _KINDS.get(operation.method, usual)
-
-
 def _seeded(kind: str, shape: Shape) -> Any:
     """Make a matrix. A Gaussian one can be singular to single precision, so some kinds are shifted."""
-    generator, n = np.random.default_rng(SEED), shape[-1]
+    generator, n = np.random.default_rng(_SEED), shape[-1]
     a = generator.standard_normal(shape)
     if kind == "gaussian" or shape[-2] != n:
         return a
@@ -121,15 +107,14 @@ class Timer:
     def __init__(self, session: Session, repeat: int | None, time_limit: float | None) -> None:
         self._session, self._repeat, self._limit = session, repeat, time_limit
         self._deadline = time.perf_counter() + (time_limit or math.inf)
-        self._paces: dict[tuple[str, Options], tuple[int, float]] = {}
-        """The work and the wall time of the last call of each kind."""
+        self._paces: dict[str, tuple[int, float]] = {}
+        """The work and the wall time of the last call with each set of options."""
 
-    def samples(
-        self, operation: Operation, source: Source, options: Options, cases_left: int
-    ) -> list[Sample]:
+    def samples(self, source: Source, options: Options, cases_left: int) -> list[Sample]:
         """Take at least one sample. Raises `TooSlowError`, or a `CusolveError` as the command would."""
         self._require_memory(source, options)
-        self._require_time(operation, source, options)
+        key = repr(options.as_dict())
+        self._require_time(key, source, options)
         source.read()
         # No case takes more than its part of what is left, beyond its one sample.
         share = self._seconds_left() / cases_left
@@ -143,8 +128,7 @@ class Timer:
         ):
             last = self._call(source, options)
             samples.append(last)
-        fastest = min(sample.wall_seconds for sample in samples)
-        self._paces[operation.name, options] = work_of(source.header.shape), fastest
+        self._paces[key] = work_of(source.header.shape), min(sample.wall_seconds for sample in samples)
         return samples
 
     def _seconds_left(self) -> float:
@@ -171,15 +155,15 @@ class Timer:
                 f"which has {format_bytes(free)} free."
             )
 
-    def _require_time(self, operation: Operation, source: Source, options: Options) -> None:
-        """Raise unless the case fits in the time left, as smaller ones foretell: a call cannot be stopped.
+    def _require_time(self, key: str, source: Source, options: Options) -> None:
+        """Raise unless smaller matrices predict that the case fits in the time: a call cannot be stopped.
 
         Small matrices run less efficiently and make the forecast too long, so larger ones are tried.
         """
         if self._seconds_left() <= 0:
             raise TooSlowError(f"The time limit of {self._limit:g} s is used up.")
-        key, shape = (operation.name, options), source.header.shape
-        ladder = _smaller_shapes(shape)
+        shape = source.header.shape
+        rehearsals = _smaller_shapes(shape)
 
         def rehearse(smaller: Shape) -> None:
             stand_in, started = _smaller_like(source, smaller), time.perf_counter()
@@ -195,8 +179,8 @@ class Timer:
         if key not in self._paces:
             # The first call loads libraries and compiles kernels.
             for _ in range(2):
-                rehearse(ladder[0])
-        for smaller in ladder:
+                rehearse(rehearsals[0])
+        for smaller in rehearsals:
             if work_of(smaller) > self._paces[key][0] and forecast(shape) > self._seconds_left():
                 if forecast(smaller) > self._seconds_left() / 4:
                     break

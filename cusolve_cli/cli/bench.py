@@ -12,7 +12,7 @@ from cusolve_cli.bench.settings import (
     DEFAULT_STACK_SIZES,
     DEFAULT_TIME_LIMIT,
     OPERATIONS,
-    parse_settings,
+    Settings,
 )
 from cusolve_cli.cli.exits import second_interrupt_kills
 from cusolve_cli.cli.helptext import GroupedCommand
@@ -31,7 +31,7 @@ from cusolve_cli.report.text import (
 if TYPE_CHECKING:
     from cusolve_cli.bench.baseline import Baseline
     from cusolve_cli.bench.display import CaseRecord
-    from cusolve_cli.bench.run import Run
+    from cusolve_cli.bench.run import Bench
 
 EXIT_REGRESSION = 1
 EXAMPLES = (
@@ -40,11 +40,17 @@ EXAMPLES = (
     ("Your own matrix, in both precisions", "cusolve bench eig --input A.npy --precision single,double"),
     ("Fail if a case got 10% slower", "cusolve bench lu --sizes 4096 --baseline old.json --max-slowdown 10"),
 )
+*_OTHERS, _LAST = OPERATIONS
+_HELP = f"""Time the GPU against the CPU on the same matrices, and check every timed answer.
+
+An OPERATION is {", ".join(_OTHERS)} or {_LAST}, or one method of one, as svd:gesvdj. The default is all of
+them. With no GPU, the CPU is timed alone.
+"""
 _CASES, _TIMING, _REGRESSIONS = "What to time", "Timing", "Regressions"
 
 
-@click.command("bench", cls=GroupedCommand, examples=EXAMPLES)
-@click.argument("operations", nargs=-1, metavar="[OPERATION]...", shell_complete=completing(OPERATIONS))
+@click.command("bench", cls=GroupedCommand, help=_HELP, examples=EXAMPLES)
+@click.argument("operations", nargs=-1, metavar="[OPERATION]...", shell_complete=completing(list(OPERATIONS)))
 @valued(
     _CASES,
     "--sizes",
@@ -91,12 +97,7 @@ def command(
     quiet: bool,
     **flags: Any,
 ) -> None:
-    """Time the GPU against the CPU on the same matrices, and check every timed answer.
-
-    An OPERATION is cholesky, lu, qr, ldl, solve, svd or eig, or one method of one, as svd:gesvdj. The
-    default is all seven. With no GPU, the CPU is timed alone.
-    """
-    settings = parse_settings(operations, **flags)
+    settings = Settings(operations, **flags)
     for name, path in (("--input", settings.input), ("--baseline", baseline)):
         if path == "":
             raise UsageError(f"{name} is empty. Is a shell variable unset?")
@@ -108,12 +109,12 @@ def command(
 
     from cusolve_cli.bench.baseline import Baseline
     from cusolve_cli.bench.display import save_plot
-    from cusolve_cli.bench.run import Run, exit_code
+    from cusolve_cli.bench.run import Bench, exit_code
 
     earlier = None if baseline is None or max_slowdown is None else Baseline(baseline, max_slowdown)
     with second_interrupt_kills():
-        run = Run(settings)
-        for remark in earlier.remarks_on(run.planned()) if earlier else []:
+        run = Bench(settings)
+        for remark in earlier.remarks_on(run.planned) if earlier else []:
             print_warning(remark)
         if run.why_no_gpu:
             print_warning(f"Only the CPU is timed: {run.why_no_gpu}.")
@@ -142,7 +143,7 @@ def _check_destinations(report: str | None, plot: str | None, spec: str | None, 
 
 
 def _measure(
-    run: "Run", baseline: "Baseline | None", report: str | None, as_json: bool, quiet: bool
+    run: "Bench", baseline: "Baseline | None", report: str | None, as_json: bool, quiet: bool
 ) -> "list[CaseRecord]":
     from cusolve_cli.bench.display import case_name, machine_lines, results_table
     from cusolve_cli.bench.run import exit_code
@@ -150,7 +151,7 @@ def _measure(
 
     records: list[CaseRecord] = []
     errors: list[str | None] = []
-    count, progress = len(run.planned()), Phases("bench")
+    count, progress = len(run.planned), Phases("bench")
     line = LiveLine(progress.render if is_terminal(sys.stderr) and not quiet else None)
 
     def announce(record: "CaseRecord") -> None:

@@ -209,6 +209,17 @@ class Sparse(NamedTuple):
     from_factors: Method | None = None
 
 
+class Benchmark(NamedTuple):
+    """How `bench` times a command."""
+
+    matrices: Mapping[str, str] = {}
+    """The kind of seeded matrix for a method, where its `needs` do not say. `auto` stands for the rest."""
+    operations: tuple[str, ...] = ()
+    """Methods that are timed under their own names, in place of the command, since their results differ."""
+    against_cpu_auto: bool = False
+    """A GPU's method is compared with the CPU's best, and not with the CPU's version of that method."""
+
+
 Degrees = tuple[float, float]
 """(p, q): an array grows as the size of A to the power p, times that of the second input to the q."""
 
@@ -235,6 +246,7 @@ class Command:
     second: Second | None = None
     spectrum: Spectrum | None = None
     sparse: Sparse | None = None
+    benchmark: Benchmark = field(default_factory=Benchmark)
     conflict: Callable[["Options"], str | None] = lambda options: None
     """What is wrong with the flags, beyond what each of them declares."""
     from_factors: Method | None = None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from cusolve_cli.commands import flags
 from cusolve_cli.commands.declaration import (
     CPU,
+    Benchmark,
     Case,
     Command,
     Degrees,
@@ -113,6 +114,7 @@ COMMAND = Command(
         small=200,
     ),
     arrays=_arrays,
+    benchmark=Benchmark(operations=("cholesky", "lu", "qr", "ldl")),
     check="factor:check_factors",
     empty="dense.empty:factor",
     makes_factors=True,

@@ -7,6 +7,7 @@ from cusolve_cli.commands.declaration import (
     BOTH,
     CPU,
     GPU,
+    Benchmark,
     Case,
     Command,
     Flag,
@@ -176,6 +177,7 @@ COMMAND = Command(
     from_factors=SAVED,
     sparse=Sparse(_sparse_ladder, _sparse_shapes, small=200, backup=_backup, from_factors=SPARSE_SAVED),
     arrays=lambda options, method: {"X": (-1, 1)},
+    benchmark=Benchmark({"auto": "well-conditioned", "ldl": "indefinite"}),
     check="solve:check_solution",
     empty="dense.empty:solve",
 )

@@ -109,6 +109,17 @@ def test_what_is_too_large_too_slow_or_of_the_wrong_shape_is_a_row(computed_on):
     assert max(matrix.shape[-1] for matrix, _ in computed_on) < 4000
 
 
+def test_a_size_that_does_not_fit_is_given_no_flag_of_another_command():
+    (record,) = records_of(f"bench svd --sizes 3000000 {ON_CPU}")
+    assert record["status"] == "unavailable" and "free" in record["error"] and "--" not in record["error"]
+
+
+def test_one_size_predicts_the_time_of_the_next(computed_on):
+    records_of(f"bench svd --sizes 70,72 {ON_CPU}")
+    orders = [matrix.shape[-1] for matrix, _ in computed_on]
+    assert orders[orders.index(70) :] == [70] * 3 + [72] * 3
+
+
 def test_the_time_limit_cuts_the_repeats_short():
     (record,) = records_of("bench lu --sizes 8 --device cpu --threads 1 --repeat 10000000 --time-limit 0.5")
     assert record["status"] == "ok" and 1 <= len(record["samples"]) < 10000000

@@ -6,7 +6,7 @@ import pytest
 from command_line import records_of
 
 from cusolve_cli.bench.display import crossovers, results_table, save_plot
-from cusolve_cli.bench.settings import parse_settings
+from cusolve_cli.bench.settings import Settings
 
 
 def compared(*speedups):
@@ -56,5 +56,5 @@ def test_the_plot_gains_a_panel_of_speedups(tmp_path):
     ],
 )
 def test_the_cpu_is_never_given_a_slower_routine_for_the_same_job(name, on_cpu, on_gpu):
-    (operation,) = parse_settings((name,)).operations
+    (operation,) = Settings((name,)).operations
     assert [operation.method_on(kind, against_a_gpu=True) for kind in ("cpu", "gpu")] == [on_cpu, on_gpu]

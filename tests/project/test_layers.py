@@ -3,7 +3,10 @@
 import ast
 import graphlib
 
+import pytest
 from command_line import ROOT
+
+from cusolve_cli.commands import COMMANDS
 
 PACKAGE = ROOT / "cusolve_cli"
 SHARED = {"commands", "errors", "memory", "sources", "version"}
@@ -88,3 +91,44 @@ def test_no_files_import_each_other_in_a_circle():
 def test_only_the_sparse_engines_import_superlu():
     users = {path.as_posix() for path, _, name in imports() if {"splu", "superlu"} & set(name)}
     assert users == {f"cusolve_cli/backends/direct/{name}.py" for name in ("__init__", "superlu")}
+
+
+def branches_on_a_command_s_name(source):
+    """The lines that compare with a command's name, match it, or look something up by it."""
+
+    def names_in(*nodes):
+        items = [item for node in nodes for item in getattr(node, "elts", [node])]
+        return [item for item in items if isinstance(item, ast.Constant) and item.value in COMMANDS]
+
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Compare(left=left, comparators=others) if names_in(left, *others):
+                yield node.lineno
+            case ast.MatchValue(value=name) | ast.Subscript(slice=name) if names_in(name):
+                yield node.lineno
+            case ast.Dict(keys=keys) if len(names_in(*keys)) > 1:  # `factor` alone is also a phase.
+                yield node.lineno
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "name == 'svd'",
+        "name not in ('other', 'eig')",
+        "COMMANDS['factor']",
+        "{'solve': 1, 'eig': 2}.get(name)",
+        "match name:\n case 'solve': pass",
+    ],
+)
+def test_a_branch_on_a_command_s_name_is_found(source):
+    assert list(branches_on_a_command_s_name(source))
+
+
+def test_only_the_declarations_and_the_front_ends_know_a_command_by_name():
+    wrong = [
+        f"{path.relative_to(ROOT)}:{line}"
+        for path in sorted(PACKAGE.rglob("*.py"))
+        if path.relative_to(PACKAGE).parts[0] not in ("commands", "cli", "api")
+        for line in branches_on_a_command_s_name(path.read_text(encoding="utf-8"))
+    ]
+    assert wrong == []
