@@ -123,19 +123,25 @@ class Backend(Arrays):
         norm = a.magnitudes("sum", "column", rows, columns).max(axis=1)
 
         def solve(x: Host, adjoint: bool) -> Host:
+            """It overwrites x. On a large stack, each new array on the host costs more than the solve."""
             first, last = (columns, rows) if adjoint else (rows, columns)
-            room = 2.0**-64 if last.max() > 2.0**900 else 1.0  # For the answer to grow.
-            y = self.download(inverse(self.upload(x * (room / first)[:, :, None]), adjoint))
-            return np.asarray(y / (last * room)[:, :, None])
+            if last.max() > 2.0**900:  # The answer needs room to grow.
+                first, last = first * 2.0**64, last * 2.0**-64
+            x /= first
+            y = self.read_vectors(inverse(self.upload(x[:, :, None]), adjoint))
+            return np.divide(y, last, out=y)
 
         # One column is three times faster than two on the GPU.
-        start = null_vector_probe(self, n)
-        y = solve(np.broadcast_to(start / np.abs(start).sum(), (batch, n, 1)), False)
-        estimate = np.abs(y).sum(axis=1).max(axis=1)
+        start = null_vector_probe(self, n)[:, :, 0]
+        y = solve(np.repeat(start / np.abs(start).sum(), batch, axis=0), False)
+        estimate = np.einsum("bi->b", np.abs(y))
         for _ in range(_RCOND_STEPS):
-            steepest = np.abs(solve(np.where(y == 0, 1, np.sign(y)), True)).argmax(axis=1)
-            y = solve((np.arange(n)[:, None] == steepest[:, None, :]).astype(float), False)
-            previous, estimate = estimate, np.maximum(estimate, np.abs(y).sum(axis=1).max(axis=1))
+            signs = np.where(y == 0, 1, np.sign(y)) if y.dtype.kind == "c" else np.copysign(1, y, out=y)
+            steepest = np.abs(solve(signs, True)).argmax(axis=1)
+            signs.fill(0)
+            signs[np.arange(batch), steepest] = 1
+            y = solve(signs, False)
+            previous, estimate = estimate, np.maximum(estimate, np.einsum("bi->b", np.abs(y)))
             if not ((estimate > previous) & (norm * estimate * floor * _NEAR_SINGULAR > 1)).any():
                 break
         return np.asarray(np.where(estimate > 0, np.minimum(1 / (norm * estimate), 1), 0))

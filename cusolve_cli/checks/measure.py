@@ -111,9 +111,11 @@ def lost_to_scaling(
 ) -> list[tuple[int, str]]:
     """A warning for each member whose uneven rows leave some of these values few digits."""
     share = problem.epsilon**DIGITS_LEFT
-    worst = np.where(errors > share * np.abs(values), errors, 0).max(axis=1, initial=0)
-    structure = problem.structure
-    if not worst.any() or (structure.lower and structure.upper):
+    sizes, structure = np.abs(values), problem.structure
+    if errors.max(initial=0) <= share * sizes.min(initial=np.inf) or (structure.lower and structure.upper):
+        return []
+    worst = np.where(errors > share * sizes, errors, 0).max(axis=1, initial=0)
+    if not worst.any():
         return []
     spreads = np.max(
         [one.spread(not structure.hermitian) for one in (problem.a, problem.second) if one], axis=0

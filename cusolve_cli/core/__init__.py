@@ -36,9 +36,7 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
         attempts = [
             attempt for attempt in plan.attempts(job.facts, job.reading, session) if not attempt.standby
         ]
-    record.update(
-        {"device": attempts[0].device, "method": attempts[0].method.name, "reason": attempts[0].reason}
-    )
+    attempts[0].describe(record)
     record["details"]["plan"] = [
         {
             "method": attempt.method.name,

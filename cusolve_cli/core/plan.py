@@ -13,6 +13,7 @@ from cusolve_cli.backends.layout import double_type, single_type
 from cusolve_cli.commands.declaration import DEFINITE, Case, Facts, Method, Needs, Options, Rung, Structure
 from cusolve_cli.errors import CusolveError, DoesNotFitError, InvalidInputError, UnavailableError, UsageError
 from cusolve_cli.memory import format_bytes
+from cusolve_cli.report.record import Record
 from cusolve_cli.sources import Header, stored_type
 
 # A sparse matrix with this share of its entries, or of its values wanted, is faster dense.
@@ -222,6 +223,9 @@ class Attempt(NamedTuple):
     """The peak memory for one member of the stack."""
     standby: bool = False
     """It runs only if an earlier attempt could not run at all."""
+
+    def describe(self, record: Record) -> None:
+        record.update({"device": self.device, "method": self.method.name, "reason": self.reason})
 
     @property
     def entry(self) -> dict[str, str | None]:

@@ -41,19 +41,17 @@ def compute_together(inputs: list[Inputs], options: Options, session: Session) -
     unusual = {member for member, _ in tally.warnings} | set(tally.defects)
     seconds = {phase: time / len(inputs) for phase, time in job.record["seconds"].items()}
     for trial in tally.trials:
-        for member, arrays, fields in _members(alone, trial):
-            if member not in unusual:
-                record = start_record(inputs[member], options)
-                record.update(fields)
-                record["dtype"], record["seconds"] = alone.record["dtype"], dict(seconds)
-                record["details"]["stacked_with"] = len(trial.members) - 1
-                record["warnings"] = [
-                    w
-                    for source in (inputs[member].a, inputs[member].second)
-                    if isinstance(source, Source)
-                    for w in source.warnings
-                ]
-                results[member] = Computed(arrays, record)
+        for member, arrays, checks, details in _members(alone, trial):
+            if member in unusual:
+                continue
+            record, sources = start_record(inputs[member], options), (inputs[member].a, inputs[member].second)
+            trial.attempt.describe(record)
+            record["dtype"], record["seconds"] = alone.record["dtype"], dict(seconds)
+            record["routines"], record["checks"] = list(trial.routines), checks
+            record["residual"] = checks[0]["value"] if checks else None
+            record["details"] = details | {"stacked_with": len(trial.members) - 1}
+            record["warnings"] = [text for one in sources if isinstance(one, Source) for text in one.warnings]
+            results[member] = Computed(arrays, record)
     return results
 
 
@@ -82,10 +80,9 @@ def _stacked_seconds(inputs: list[Inputs], alone: Job) -> Source | None:
     return ArraySource(values[:, None, :] if alone.options.transpose else values[:, :, None])
 
 
-def _members(alone: Job, trial: Trial) -> Iterator[tuple[int, dict[str, Any], Any]]:
-    """For each member that ended well: its index, its arrays and the fields of its record."""
-    outcome, attempt = trial.outcome, trial.attempt
-    clean = trial.answers
+def _members(alone: Job, trial: Trial) -> Iterator[tuple[int, dict[str, Any], list[Any], dict[str, Any]]]:
+    """For each member that ended well: its index, its arrays, its checks and its details."""
+    outcome, clean = trial.outcome, trial.answers
     clean[[*outcome.faults, *(local for local, _ in outcome.warnings)]] = False
     if not clean.any():
         return
@@ -104,13 +101,5 @@ def _members(alone: Job, trial: Trial) -> Iterator[tuple[int, dict[str, Any], An
         details = {name: values[local] for name, values in each.items()} | shared
         if spectrum is not None:
             details["leading"] = leading_values(arrays[spectrum.array][local])
-        fields = {
-            "device": attempt.device,
-            "method": attempt.method.name,
-            "reason": attempt.reason,
-            "routines": list(trial.routines),
-            "residual": checks[0][1][local] if checks else None,
-            "checks": [check.entry(values[local], limits[local]) for check, values, limits in checks],
-            "details": details,
-        }
-        yield int(trial.members[local]), {name: a[local] for name, a in arrays.items()}, fields
+        entries = [check.entry(values[local], limits[local]) for check, values, limits in checks]
+        yield int(trial.members[local]), {name: a[local] for name, a in arrays.items()}, entries, details

@@ -81,7 +81,8 @@ def symmetry_tolerance(n: int, dtype: DType) -> float:
 
 def symmetry_weights(row_peaks: Host) -> Host:
     """The gap at [i, j] times the weights of i and j is what the tolerance bounds."""
-    return np.asarray(1 / np.sqrt(np.maximum(row_peaks, np.finfo(float).tiny)))
+    weights: Host = np.maximum(row_peaks, np.finfo(float).tiny)
+    return np.reciprocal(np.sqrt(weights, out=weights), out=weights)
 
 
 def measure(a: DenseOperand, dtype: DType) -> Structures:

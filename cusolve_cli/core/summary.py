@@ -62,7 +62,7 @@ def leading_values(values: Host) -> list[Any]:
 
 def _describe_method(job: Job, main: Trial, trials: list[Trial]) -> None:
     record, attempt = job.record, main.attempt
-    record.update({"device": attempt.device, "method": attempt.method.name, "reason": attempt.reason})
+    attempt.describe(record)
     record["routines"] = list(dict.fromkeys(name for trial in trials for name in trial.routines))
     given_up = record["details"].get("attempts", [])
     own = attempt.entry
@@ -179,7 +179,7 @@ def _merged(answering: list[Trial], name: str, batch: int) -> tuple[Backend, Arr
     shape = (batch, *np.max([part.shape[1:] for part in parts], axis=0).tolist())
     on_gpu = [trial for trial in answering if not isinstance(trial.outcome.arrays[name], np.ndarray)]
     backend, merged = (on_gpu or answering)[0].backend, None
-    if on_gpu:  # Where it lacks the room for a second copy, the host does it.
+    if on_gpu:  # If the GPU lacks the room for a second copy, the host merges them.
         with contextlib.suppress(TooLargeError), backend.active():
             merged = _merged_on_device(backend, answering, name, shape, dtype)
     if merged is None:

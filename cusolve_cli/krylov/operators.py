@@ -94,9 +94,7 @@ class Operator(ABC):
         restarts = min(max(len(start) // 4, _LEAST_RESTARTS), _MOST_RESTARTS)
         # A narrow basis is the cheapest, but stalls where many values are about equally wanted.
         for basis, most in ((width, restarts), (min(_WIDER * width, len(start) - 1), restarts // _WIDER)):
-            with contextlib.suppress(
-                linalg.ArpackError
-            ):  # The next basis is tried, or the error below raised.
+            with contextlib.suppress(linalg.ArpackError):  # The next basis is tried, and then it fails below.
                 thetas, vectors = iterate(operator, count, v0=start, ncv=basis, tol=tolerance, maxiter=most)
                 if np.isfinite(thetas).all() and np.isfinite(vectors).all():
                     return thetas, vectors

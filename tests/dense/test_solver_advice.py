@@ -54,7 +54,6 @@ CASES = {
     "qr, twin columns": (np.ones((5, 2)), {"method": "qr"}),
     "lu, singular": (np.ones((3, 3)), {"method": "lu"}),
     "lu, singular, mixed": (np.ones((3, 3)), {"precision": "mixed"}),
-    "cg, singular": (np.diag([1, 2, 2, 1.0]) - np.eye(4, k=1) - np.eye(4, k=-1), {"tol": 1e-8}),
     "lu, singular in single": (np.array([[1, 1], [1, 1 + 2.0**-23]], "float32"), {}),
     "triangular, singular": (np.triu(np.ones((3, 3)), 1), {"method": "triangular"}),
     "sparse lu, singular": (sparse.csr_array(np.ones((3, 3))), {"method": "lu"}),

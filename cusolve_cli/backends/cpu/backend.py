@@ -81,7 +81,7 @@ class CpuBackend(CpuArrays, base.Backend):
         self._call("potrs", a, "L", *b.shape[1:], *with_leading(a), *with_leading(b), INFO)
 
     def getrf(self, a: Array) -> tuple[Array, Host]:
-        _batch, m, n = a.shape
+        _, m, n = a.shape
         pivots = self.vectors(a, self._integer)
         return pivots, self._call("getrf", a, m, n, *with_leading(a), pivots, INFO)
 
@@ -93,7 +93,7 @@ class CpuBackend(CpuArrays, base.Backend):
         self._call("laswp", b, b.shape[2], *with_leading(b), 1, pivots.shape[1], pivots, 1)
 
     def geqrf(self, a: Array) -> Array:
-        _batch, m, n = a.shape
+        _, m, n = a.shape
         tau = self.vectors(a, a.dtype)
         self._call("geqrf", a, m, n, *with_leading(a), tau, WORK, INFO)
         return tau
@@ -102,20 +102,8 @@ class CpuBackend(CpuArrays, base.Backend):
         self._call("orgqr", a, *a.shape[1:], tau.shape[1], *with_leading(a), tau, WORK, INFO)
 
     def ormqr(self, a: Array, tau: Array, c: Array, adjoint: bool) -> None:
-        op = adjoint_letter(a.dtype, adjoint)
-        self._call(
-            "ormqr",
-            a,
-            "L",
-            op,
-            *c.shape[1:],
-            tau.shape[1],
-            *with_leading(a),
-            tau,
-            *with_leading(c),
-            WORK,
-            INFO,
-        )
+        head = "L", adjoint_letter(a.dtype, adjoint), *c.shape[1:], tau.shape[1]
+        self._call("ormqr", a, *head, *with_leading(a), tau, *with_leading(c), WORK, INFO)
 
     def sytrf(self, a: Array, hermitian: bool) -> tuple[Array, Host]:
         pivots = self.vectors(a, self._integer)
@@ -127,7 +115,7 @@ class CpuBackend(CpuArrays, base.Backend):
         self._call(routine, a, "L", *b.shape[1:], *with_leading(a), pivots, *with_leading(b), INFO)
 
     def sytrd(self, a: Array, lower: bool) -> tuple[Host, Host, Array]:
-        _batch, n, _ = a.shape
+        n = a.shape[1]
         d, e = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
         tau = self.vectors(a, a.dtype)
         self._call("sytrd", a, _uplo(lower), n, *with_leading(a), d, e, tau, WORK, INFO)
@@ -141,7 +129,7 @@ class CpuBackend(CpuArrays, base.Backend):
         self._call("ormtr", a, *modes, *c.shape[1:], *with_leading(a), tau, *with_leading(c), WORK, INFO)
 
     def gebrd(self, a: Array) -> tuple[Host, Host, Array, Array]:
-        _batch, m, n = a.shape
+        _, m, n = a.shape
         d, e = (self.vectors(a, real_type(a.dtype)) for _ in range(2))
         tau_q, tau_p = (self.vectors(a, a.dtype) for _ in range(2))
         self._call("gebrd", a, m, n, *with_leading(a), d, e, tau_q, tau_p, WORK, INFO)
@@ -165,23 +153,11 @@ class CpuBackend(CpuArrays, base.Backend):
         return self._svd("gesdd", a, ("N" if not vectors else "A" if full else "S",), scratch)
 
     def _svd(self, routine: str, a: Array, jobs: tuple[str, ...], scratch: tuple[Any, ...]) -> Triplets:
-        _batch, m, n = a.shape
+        _, m, n = a.shape
         s = self.vectors(a, real_type(a.dtype))
         u, vh = self._singular_vectors(a, jobs[0] != "N", jobs[0] == "A")
-        info = self._call(
-            routine,
-            a,
-            *jobs,
-            m,
-            n,
-            *with_leading(a),
-            s,
-            *with_leading(u),
-            *with_leading(vh),
-            WORK,
-            *scratch,
-            INFO,
-        )
+        matrices = *with_leading(a), s, *with_leading(u), *with_leading(vh)
+        info = self._call(routine, a, *jobs, m, n, *matrices, WORK, *scratch, INFO)
         return self._triplets(u, s, vh, info, jobs[0] != "N")
 
     def syevd(self, a: Array, vectors: bool = True, lower: bool = True) -> tuple[Host, Host]:
@@ -194,7 +170,7 @@ class CpuBackend(CpuArrays, base.Backend):
         return self._divide_and_conquer("sygvd", a, *modes, a.shape[1], *with_leading(a), *with_leading(b))
 
     def _divide_and_conquer(self, routine: str, a: Array, *arguments: Any) -> tuple[Host, Host]:
-        _batch, n, _ = a.shape
+        n = a.shape[1]
         if "V" in arguments[:2] and 2 * n * n + 6 * n >= 2**31 and self._integer.itemsize == 4:
             raise TooLargeError(f"{routine}'s workspace for order {n} is past LAPACK's 32-bit limit.")
         w = self.vectors(a, real_type(a.dtype))
@@ -210,12 +186,8 @@ class CpuBackend(CpuArrays, base.Backend):
         return _joined(parts), v if vectors else None, info
 
     def ggev(self, a: Array, b: Array) -> tuple[Host, Host, Array, Host]:
-        _batch, n, _ = a.shape
-        parts, beta, v = (
-            self._complex_vectors(a),
-            self.vectors(a, a.dtype),
-            self.empty(a.shape, a.dtype),
-        )
+        n = a.shape[1]
+        parts, beta, v = (self._complex_vectors(a), self.vectors(a, a.dtype), self.empty(a.shape, a.dtype))
         arguments = "N", "V", n, *with_leading(a), *with_leading(b), *parts, beta, v, 1, *with_leading(v)
         info = self._call("ggev", a, *arguments, WORK, *_if_complex(a, Scratch("real", 8 * n)), INFO)
         return _joined(parts), beta[:, :, 0], v, info

@@ -172,7 +172,7 @@ class GpuBackend(GpuArrays, base.Backend):
         self.library.solver("laswp", b.dtype, b.shape[2], *with_leading(b), 1, pivots.shape[1], pivots, 1)
 
     def geqrf(self, a: Array) -> Array:
-        _batch, m, n = a.shape
+        _, m, n = a.shape
         _require_32_bit("geqrf", a)
         tau = self.vectors(a, a.dtype)
         if _batching_wins(a, 8, 512):
@@ -237,7 +237,7 @@ class GpuBackend(GpuArrays, base.Backend):
     def sytrf(self, a: Array, hermitian: bool) -> tuple[Array, Host]:
         if hermitian and a.dtype.kind == "c":
             return self._hetrf(a)
-        _batch, n, _ = a.shape
+        n = a.shape[1]
         _require_32_bit("sytrf", a)
         pivots = self.vectors(a, _INT32)
         info = self.library.solver(
@@ -334,7 +334,12 @@ class GpuBackend(GpuArrays, base.Backend):
             part = *arguments(slice(start, start + count)), BYTES, INFO, count
             known = sizes if count == step else None
             infos.append(self.library.solver("XsyevBatched", a.dtype, *part, sizes=known, batched=True))
-        return self.read_vectors(w), np.concatenate(infos)
+        values = self.read_vectors(w)
+        if (values[:, :-1] > values[:, 1:]).any():  # cuSOLVER 12.4.2 can leave some of them out of order.
+            order = np.argsort(values, axis=1, kind="stable")
+            values = np.take_along_axis(values, order, 1)
+            self.copy(self.copy(a, columns=order), into=a)
+        return values, np.concatenate(infos)
 
     def _members_a_call(self, a: Array, arguments: tuple[object, ...]) -> tuple[int, list[int]]:
         """How many members XsyevBatched should take at once, if any, and its workspace for them."""

@@ -127,10 +127,7 @@ TYPED_SIGNATURES = {
         "sygvj_bufferSize": "piiiipipippp",
         "sygvj": "piiiipipippipp",
     },
-    "cublas": {
-        "geqrfBatched": "piipippi",
-        "syrk": "piiiippippi",
-    },
+    "cublas": {"geqrfBatched": "piipippi", "syrk": "piiiippippi"},
 }
 
 SIGNATURES = {

@@ -116,8 +116,7 @@ class ConjugateGradients(Factorization):
             if steps >= self._most_steps or (self._effort and self._effort.is_spent(self.iterations)):
                 left = math.sqrt(run.rhos[-1] / run.rhos[0])
                 return self._stop(
-                    run,
-                    f"The residual of conjugate gradients was still {left:.1e} of b after {steps} steps",
+                    run, f"The residual of conjugate gradients was still {left:.1e} of b after {steps} steps"
                 )
             run.advance(_STEPS_AT_ONCE, target)
             self.iterations += len(run.curvatures) - steps
