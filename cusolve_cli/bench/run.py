@@ -5,7 +5,7 @@ import importlib
 import platform
 import re
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -47,7 +47,7 @@ class Bench:
         self.planned = [self._new_record(*case, device) for case in self._cases for device in self.devices]
         """A record for each case on each device, before any is timed."""
 
-    def records(self, on_start: Callable[[CaseRecord], None]) -> Iterator[CaseRecord]:
+    def records(self) -> Iterator[CaseRecord]:
         """Time the smallest first, so that a time limit costs the largest sizes and no whole operation."""
         timer = Timer(self._session, self._settings.repeat, self._settings.time_limit)
         left = len(self.planned)
@@ -57,7 +57,7 @@ class Bench:
                 source = self._input or SeededSource(operation.matrix_kind, shape, dtype)
                 on_cpu = None
                 for device in self.devices:
-                    on_start(record := self._new_record(operation, shape, precision, device))
+                    record = self._new_record(operation, shape, precision, device)
                     record |= self._measure(operation, source, precision, device, timer, left)
                     left -= 1
                     if record["status"] == "ok" and device == "cpu":

@@ -1,18 +1,26 @@
-"""The `cusolve` command. A subcommand is declared in `commands/`, or has a module of its name here."""
+"""The `cusolve` program: it finds the subcommand, and turns any error into a message and an exit code.
 
-import copy
+A subcommand is declared in `commands/`, or has a module of its name here.
+"""
+
+import contextlib
+import ctypes
 import importlib
+import io
+import os
+import signal
 import sys
-from typing import Any
+import threading
+from collections.abc import Iterator
+from typing import Any, TextIO
 
 import click
 
 from cusolve_cli import commands
-from cusolve_cli.cli.exits import clean_exits
-from cusolve_cli.cli.helptext import write_examples
-from cusolve_cli.errors import UnavailableError
+from cusolve_cli.cli.options import write_examples
+from cusolve_cli.errors import EXIT_CODES, EXIT_INTERRUPTED, CusolveError
 from cusolve_cli.memory import keep_freed_memory
-from cusolve_cli.report.text import plain
+from cusolve_cli.report.text import own_fault, plain, print_error, print_traceback_if_debugging
 from cusolve_cli.version import VERSION
 
 COMMANDS = {
@@ -28,6 +36,7 @@ EXAMPLES = (
     ("Every matrix in a directory", "cusolve eig runs/ -o out"),
     ("All the options of a command", "cusolve svd --help"),
 )
+_EXIT_CLOSED_PIPE = 141  # What a shell shows for any Unix tool that SIGPIPE ended.
 # Each of a reader's threads keeps up to twice this. More would raise its peak, and save no time.
 _READERS_KEEP_BYTES = 8_000_000
 
@@ -37,19 +46,11 @@ class LazyGroup(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
         if cmd_name in commands.COMMANDS:
             from cusolve_cli.cli.jobs import job_command
 
-            command = job_command(commands.COMMANDS[cmd_name])
-        else:
-            command = importlib.import_module(f"{__name__}.{cmd_name}").command
-        if sys.platform == "win32":
-            # Only the work is refused, so that --help still answers.
-            command = copy.copy(command)
-            command.callback = _refuse_windows
-        return command
+            return job_command(commands.COMMANDS[cmd_name])
+        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -59,17 +60,12 @@ class LazyGroup(click.Group):
         write_examples(formatter, EXAMPLES)
 
     def make_context(self, info_name: str | None, *args: Any, **kwargs: Any) -> click.Context:
-        with clean_exits():
+        with _clean_exits():
             return super().make_context(info_name and plain(info_name), *args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with clean_exits():
+        with _clean_exits():
             return super().invoke(ctx)
-
-
-def _refuse_windows(**flags: Any) -> None:
-    """Refuse to run, since results are written safely only with POSIX locks and renames."""
-    raise UnavailableError("On Windows, cusolve's commands need WSL (the Windows Subsystem for Linux).")
 
 
 @click.group(
@@ -83,7 +79,84 @@ def main() -> None:
 
     Every result is checked before you see it.
     """
-    if click.get_current_context().invoked_subcommand in ("info", "convert"):
+    context = click.get_current_context()
+    if context.invoked_subcommand in ("info", "convert"):
         keep_freed_memory(_READERS_KEEP_BYTES)
     else:
         keep_freed_memory()
+        context.with_resource(second_interrupt_kills())
+
+
+@contextlib.contextmanager
+def _clean_exits() -> Iterator[None]:
+    """Turn any error inside into one message and its exit code."""
+    # A stream that the caller closed, as `>&-` does, is None.
+    sys.stdout = sys.stdout or io.StringIO()
+    sys.stderr = sys.stderr or io.StringIO()
+    try:
+        yield
+        sys.stdout.flush()
+    except (click.exceptions.NoArgsIsHelpError, click.exceptions.Exit):
+        raise
+    except click.ClickException as error:
+        # Click quotes some arguments as they were typed.
+        error.message = plain(error.message)  # type: ignore[misc]
+        raise
+    except BrokenPipeError:
+        sys.exit(_EXIT_CLOSED_PIPE)
+    except (KeyboardInterrupt, click.Abort):
+        _finish("Interrupted.", EXIT_INTERRUPTED)
+    except CusolveError as error:
+        _finish(str(error), error.exit_code)
+    except MemoryError as error:
+        _finish(f"Out of memory. {error}".strip(), EXIT_CODES["unavailable"])
+    except OSError as error:
+        # Click prints --help by itself, and its error names no file.
+        file = error.filename or (None if _flushes(sys.stdout) else "standard output")
+        subject = f"{file}: " if file else ""
+        _finish(f"{subject}{error.strerror or error}.", EXIT_CODES["unavailable"])
+    except Exception as error:
+        _finish(own_fault(error), EXIT_CODES["failed"])
+    finally:
+        # Python flushes both streams as it exits, and would exit 120 if that failed again.
+        for stream in (sys.stdout, sys.stderr):
+            if not _flushes(stream):
+                with open(os.devnull, "w") as nowhere:
+                    os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _finish(message: str, code: int) -> None:
+    with contextlib.suppress(OSError):  # With standard error gone, the exit code is all that can be said.
+        if error := sys.exception():
+            print_traceback_if_debugging(error)
+        print_error(message)
+    sys.exit(code)
+
+
+def _flushes(stream: TextIO) -> bool:
+    try:
+        stream.flush()
+    except OSError:  # The callers report it, or have done so.
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def second_interrupt_kills() -> Iterator[None]:
+    """Let a second Ctrl-C end the process at once.
+
+    Python acts on Ctrl-C only after a LAPACK call returns, which can take an hour.
+    System V's `signal` keeps Python's handler for the first Ctrl-C, and leaves the second to the kernel.
+    That is as safe as SIGKILL, which results are written to survive.
+    """
+    install_once = getattr(ctypes.CDLL(None), "sysv_signal", None) if sys.platform == "linux" else None
+    ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if install_once is None or not ours or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    current_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    install_once(signal.SIGINT, ctypes.c_void_p(current_handler(signal.SIGINT)))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,27 +1,19 @@
 """`cusolve bench`."""
 
+import contextlib
 import math
 import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from cusolve_cli.bench.settings import (
-    DEFAULT_REPEAT,
-    DEFAULT_SIZES,
-    DEFAULT_STACK_SIZES,
-    DEFAULT_TIME_LIMIT,
-    OPERATIONS,
-    Settings,
-)
-from cusolve_cli.cli.exits import second_interrupt_kills
-from cusolve_cli.cli.helptext import GroupedCommand
-from cusolve_cli.cli.shared import PATH, REPORTS, completing, flag, valued
+from cusolve_cli.bench import settings
+from cusolve_cli.cli.options import PATH, REPORTS, GroupedCommand, Option, completing
 from cusolve_cli.errors import UsageError
 from cusolve_cli.report.text import (
     LiveLine,
-    Phases,
-    is_terminal,
+    doing_text,
+    either,
     json_line,
     print_error,
     print_warning,
@@ -30,7 +22,6 @@ from cusolve_cli.report.text import (
 
 if TYPE_CHECKING:
     from cusolve_cli.bench.baseline import Baseline
-    from cusolve_cli.bench.display import CaseRecord
     from cusolve_cli.bench.run import Bench
 
 EXIT_REGRESSION = 1
@@ -40,87 +31,70 @@ EXAMPLES = (
     ("Your own matrix, in both precisions", "cusolve bench eig --input A.npy --precision single,double"),
     ("Fail if a case got 10% slower", "cusolve bench lu --sizes 4096 --baseline old.json --max-slowdown 10"),
 )
-*_OTHERS, _LAST = OPERATIONS
 _HELP = f"""Time the GPU against the CPU on the same matrices, and check every timed answer.
 
-An OPERATION is {", ".join(_OTHERS)} or {_LAST}, or one method of one, as svd:gesvdj. The default is all of
-them. With no GPU, the CPU is timed alone.
+An OPERATION is {either(list(settings.OPERATIONS))}, or one method of one, as svd:gesvdj. The default is all
+of them. With no GPU, the CPU is timed alone.
 """
-_CASES, _TIMING, _REGRESSIONS = "What to time", "Timing", "Regressions"
-
-
-@click.command("bench", cls=GroupedCommand, help=_HELP, examples=EXAMPLES)
-@click.argument("operations", nargs=-1, metavar="[OPERATION]...", shell_complete=completing(list(OPERATIONS)))
-@valued(
-    _CASES,
-    "--sizes",
-    "LIST",
-    str,
-    f"Orders or shapes, as 512,2048,8192x512. The default is {DEFAULT_SIZES}, "
-    f"or {DEFAULT_STACK_SIZES} with --batch.",
+_SIZES = (
+    f"Orders or shapes, as 512,2048,8192x512. The default is {settings.DEFAULT_SIZES}, "
+    f"or {settings.DEFAULT_STACK_SIZES} with --batch."
 )
-@valued(_CASES, "--batch", "N", int, "Time a stack of N matrices of each size.")
-@valued(_CASES, "--input", "PATH", PATH, "Time your own matrix or stack, in place of seeded ones.")
-@valued(_CASES, "--precision", "LIST", str, "single, double or mixed. The default is double, or the input's.")
-@valued(
-    _CASES,
-    "--device",
-    "LIST",
-    str,
-    "cpu, gpu or gpu:N. The default is $CUSOLVE_DEVICE, or auto: the CPU, and the GPU if there is one.",
-)
-@valued(
-    _TIMING, "--repeat", "N", int, f"Samples of each case. The default is {DEFAULT_REPEAT}, fewer if slow."
-)
-@valued(
-    _TIMING,
-    "--time-limit",
-    "S",
-    float,
+_PRECISION = "single, double or mixed. The default is double, or the input's."
+_DEVICE = "cpu, gpu or gpu:N. The default is $CUSOLVE_DEVICE, or auto: the CPU, and the GPU if there is one."
+_REPEAT = f"Samples of each case. The default is {settings.DEFAULT_REPEAT}, fewer if slow."
+_TIME_LIMIT = (
     "Seconds for the whole run. A case that would not fit is skipped. "
-    f"The default is {DEFAULT_TIME_LIMIT}, or no limit with --sizes or --input.",
+    f"The default is {settings.DEFAULT_TIME_LIMIT}, or no limit with --sizes or --input."
 )
-@valued(_TIMING, "--threads", "N", int, "The CPU's threads. The default is one for each core.")
-@valued(_REGRESSIONS, "--baseline", "FILE", PATH, "An earlier --report of the same cases.")
-@valued(_REGRESSIONS, "--max-slowdown", "PERCENT", float, "Exit 1 if a median grew by more than this.")
-@flag(REPORTS, "--json", "as_json", help="Print one line of JSON for each case, in place of the table.")
-@valued(REPORTS, "--report", "FILE", PATH, "Write the records as .jsonl, .json or .csv.")
-@valued(REPORTS, "--plot", "FILE", PATH, "Draw time and speed-up against size as .png, .svg or .pdf.")
-@flag(REPORTS, "-q", "--quiet", help="Print no table or progress. Warnings and errors remain.")
-def command(
-    operations: tuple[str, ...],
-    baseline: str | None,
-    max_slowdown: float | None,
-    as_json: bool,
-    report: str | None,
-    plot: str | None,
-    quiet: bool,
-    **flags: Any,
-) -> None:
-    settings = Settings(operations, **flags)
-    for name, path in (("--input", settings.input), ("--baseline", baseline)):
+_CASES, _TIMING, _REGRESSIONS = "What to time", "Timing", "Regressions"
+_OPTIONS = [
+    Option(_CASES, "--sizes", _SIZES, "LIST"),
+    Option(_CASES, "--batch", "Time a stack of N matrices of each size.", "N", int),
+    Option(_CASES, "--input", "Time your own matrix or stack, in place of seeded ones.", "PATH", PATH),
+    Option(_CASES, "--precision", _PRECISION, "LIST"),
+    Option(_CASES, "--device", _DEVICE, "LIST"),
+    Option(_TIMING, "--repeat", _REPEAT, "N", int),
+    Option(_TIMING, "--time-limit", _TIME_LIMIT, "S", float),
+    Option(_TIMING, "--threads", "The CPU's threads. The default is one for each core.", "N", int),
+    Option(_REGRESSIONS, "--baseline", "An earlier --report of the same cases.", "FILE", PATH),
+    Option(_REGRESSIONS, "--max-slowdown", "Exit 1 if a median grew by more than this.", "PERCENT", float),
+    Option(REPORTS, "--json as_json", "Print one line of JSON for each case, in place of the table."),
+    Option(REPORTS, "--report", "Write the records as .jsonl, .json or .csv.", "FILE", PATH),
+    Option(REPORTS, "--plot", "Draw time and speed-up against size as .png, .svg or .pdf.", "FILE", PATH),
+    Option(REPORTS, "-q --quiet", "Print no table or progress. Warnings and errors remain."),
+]
+
+
+@click.command("bench", cls=GroupedCommand, help=_HELP, examples=EXAMPLES, params=_OPTIONS)
+@click.argument(
+    "operations", nargs=-1, metavar="[OPERATION]...", shell_complete=completing(settings.OPERATIONS)
+)
+def command(baseline: str | None, max_slowdown: float | None, plot: str | None, **flags: Any) -> None:
+    report, as_json, quiet = (flags.pop(name) for name in ("report", "as_json", "quiet"))
+    chosen = settings.Settings(**flags)
+    for name, path in (("--input", chosen.input), ("--baseline", baseline)):
         if path == "":
             raise UsageError(f"{name} is empty. Is a shell variable unset?")
     if (baseline is None) != (max_slowdown is None):
         raise UsageError("--baseline and --max-slowdown go together. Give both.")
     if max_slowdown is not None and not 0 <= max_slowdown < math.inf:
         raise UsageError(f"--max-slowdown is {max_slowdown:g}. Give a percentage, 0 or more, such as 10.")
-    _check_destinations(report, plot, settings.input, baseline)
+    _check_destinations(report, plot, chosen.input, baseline)
 
     from cusolve_cli.bench.baseline import Baseline
     from cusolve_cli.bench.display import save_plot
     from cusolve_cli.bench.run import Bench, exit_code
 
     earlier = None if baseline is None or max_slowdown is None else Baseline(baseline, max_slowdown)
-    with second_interrupt_kills():
-        run = Bench(settings)
-        for remark in earlier.remarks_on(run.planned) if earlier else []:
-            print_warning(remark)
-        if run.why_no_gpu:
-            print_warning(f"Only the CPU is timed: {run.why_no_gpu}.")
-        if (settings.threads or 0) > run.machine["cores"]:
-            print_warning(f"--threads is above the {run.machine['cores']} cores here, which slows the CPU.")
-        records = _measure(run, earlier, report, as_json, quiet)
+    bench = Bench(chosen)
+    for remark in earlier.remarks_on(bench.planned) if earlier else []:
+        print_warning(remark)
+    if bench.why_no_gpu:
+        print_warning(f"Only the CPU is timed: {bench.why_no_gpu}.")
+    if (chosen.threads or 0) > bench.machine["cores"]:
+        print_warning(f"--threads is above the {bench.machine['cores']} cores here, which slows the CPU.")
+    records = _measure(bench, earlier, report, as_json, quiet)
     if plot is not None and (timed := [record for record in records if record["status"] == "ok"]):
         save_plot(plot, timed)
     elif plot is not None:
@@ -131,7 +105,7 @@ def command(
 
 def _check_destinations(report: str | None, plot: str | None, spec: str | None, baseline: str | None) -> None:
     from cusolve_cli import files
-    from cusolve_cli.report.export import check_path, require_not_input
+    from cusolve_cli.cli.report_and_plot import check_path, require_not_input
 
     inputs = [path for path in (spec and files.split_spec(spec)[0], baseline) if path]
     if spec and (report or plot):
@@ -143,23 +117,23 @@ def _check_destinations(report: str | None, plot: str | None, spec: str | None, 
 
 
 def _measure(
-    run: "Bench", baseline: "Baseline | None", report: str | None, as_json: bool, quiet: bool
-) -> "list[CaseRecord]":
+    bench: "Bench", baseline: "Baseline | None", report: str | None, as_json: bool, quiet: bool
+) -> list[dict[str, Any]]:
     from cusolve_cli.bench.display import case_name, machine_lines, results_table
     from cusolve_cli.bench.run import exit_code
     from cusolve_cli.report.export import reporting
 
-    records: list[CaseRecord] = []
+    records: list[dict[str, Any]] = []
     errors: list[str | None] = []
-    count, progress = len(run.planned), Phases("bench")
-    line = LiveLine(progress.render if is_terminal(sys.stderr) and not quiet else None)
 
-    def announce(record: "CaseRecord") -> None:
-        progress.title, progress.phase = f"{len(records) + 1} of {count}: {case_name(record)}", "timing"
+    def progress(columns: int) -> str:
+        number = min(len(records) + 1, count := len(bench.planned))
+        return doing_text(f"{number} of {count}: {case_name(bench.planned[number - 1])}", "timing", columns)
 
+    line = LiveLine(progress, not quiet)
     try:
-        with reporting(report) as add:
-            for record in run.records(announce):
+        with reporting(report) if report else contextlib.nullcontext(lambda record: None) as add:
+            for record in bench.records():
                 if exit_code(record):
                     errors.append(f"{case_name(record)}: {record['error']}")
                 errors.append(baseline.judge(record) if baseline else None)
@@ -172,7 +146,7 @@ def _measure(
         # After Ctrl-C too: what was measured is worth seeing.
         line.close()
         if records and not (as_json or quiet):
-            write_line(machine_lines(run.machine, sys.stdout) + "\n", sys.stdout)
+            write_line(machine_lines(bench.machine, sys.stdout) + "\n", sys.stdout)
             write_line(results_table(records, sys.stdout), sys.stdout)
     for warning in dict.fromkeys(warning for record in records for warning in record["warnings"]):
         print_warning(warning)

@@ -4,8 +4,7 @@ import sys
 
 import click
 
-from cusolve_cli.cli.helptext import GroupedCommand
-from cusolve_cli.cli.shared import FILL_OPTION, PATH, READ_AS_OPTION
+from cusolve_cli.cli.options import FILL_OPTION, PATH, READ_AS_OPTION, GroupedCommand
 from cusolve_cli.errors import UsageError
 from cusolve_cli.report.text import plain, print_warning, shape_text, write_line
 from cusolve_cli.runs.request import FORMATS
@@ -51,7 +50,7 @@ def command(
     """
     from cusolve_cli.files import Reading
     from cusolve_cli.files.conversion import Target, convert
-    from cusolve_cli.runs.listing import require_dataset_used
+    from cusolve_cli.runs.request import require_dataset_used
 
     require_dataset_used((input_spec,), dataset)
     target = Target(output, format)

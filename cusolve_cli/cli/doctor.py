@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cusolve_cli.cli.helptext import GroupedCommand
+from cusolve_cli.cli.options import GroupedCommand
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.memory import format_bytes
 from cusolve_cli.report.text import counted, json_line, labelled, listed, styled, write_line

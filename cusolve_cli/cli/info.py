@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from cusolve_cli.cli.helptext import GroupedCommand
-from cusolve_cli.cli.shared import FILL_OPTION, PATH, READ_AS_OPTION
+from cusolve_cli.cli.options import FILL_OPTION, PATH, READ_AS_OPTION, GroupedCommand
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.report.record import InfoRecord, input_shape
 from cusolve_cli.report.table import input_name

@@ -1,128 +1,130 @@
-"""The files that a run writes beside its results: `--report` and `--plot`."""
+"""The files that a run writes beside its results, `--report` and `--plot`, and the checks of their paths."""
 
 import contextlib
+import importlib.util
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from cusolve_cli import files
-from cusolve_cli.errors import CusolveError, UsageError
-from cusolve_cli.report.export import check_path, for_shard, is_csv_report, reporting, require_not_input
+from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
+from cusolve_cli.report.export import SUFFIXES, is_csv_report, reporting
 from cusolve_cli.report.plot import SpectrumPlot
 from cusolve_cli.report.record import Record
-from cusolve_cli.report.text import print_warning
+from cusolve_cli.report.text import either, print_warning
+from cusolve_cli.results.destination import place_in_file, require_creatable
 from cusolve_cli.results.saved import read_saved
-from cusolve_cli.runs.request import STANDARD_STREAM, Request
+from cusolve_cli.runs.request import Request
 from cusolve_cli.runs.run import Run
 
 
-class ReportAndPlot:
-    """Feeds a run's records to its report and its plot. Either path may be None."""
+def open_files(request: Request, run: Run, stack: contextlib.ExitStack) -> list[Callable[[Record], None]]:
+    """Check the paths and open the files on the stack. Return the functions that take each record."""
+    given = {"--report": request.report, "--plot": request.plot}
+    paths = {flag: for_shard(path, request.shard) for flag, path in given.items() if path is not None}
+    for flag, path in paths.items():
+        require_not_input(flag, path, run.input_paths())
+        if _may_be_input(path):
+            require_not_input(flag, path, _unnamed_inputs(request, run))
+        if request.output is not None and os.path.realpath(path) == os.path.realpath(request.output):
+            raise UsageError(f"{flag} and -o both name {path}. Give each its own file.")
+        if _is_in_result(path) or (not run.many and _is_in_coming_result(path, request)):
+            raise UsageError(
+                f"{flag} {path} lies inside a result, which is replaced as a whole. Put it elsewhere."
+            )
+        check_path(flag, path)
+    return [
+        stack.enter_context(reporting(path) if flag == "--report" else _plotting(path, request))
+        for flag, path in paths.items()
+    ]
 
-    def __init__(self, request: Request, report: str | None, plot: str | None) -> None:
-        self._request = request
-        self._report = None if report is None else for_shard(report, request.shard)
-        self._plot = None if plot is None else for_shard(plot, request.shard)
 
-    def _check(self, run: Run) -> None:
-        """Raise unless both can be written without harm to an input or the result."""
-        output = self._request.output
-        for flag, path in (("--report", self._report), ("--plot", self._plot)):
-            if path is None:
-                continue
-            require_not_input(flag, path, run.input_paths())
-            if _may_be_input(path):
-                require_not_input(flag, path, run.linked_paths())
-                if self._request.options.command.from_factors:
-                    require_not_input(flag, path, _factored_matrices(run))
-            if output is not None and os.path.realpath(path) == os.path.realpath(output):
-                raise UsageError(f"{flag} and -o both name {path}. Give each its own file.")
-            if _is_in_result(path) or (not run.many and self._is_in_coming_result(path)):
-                raise UsageError(
-                    f"{flag} {path} lies inside a result, which is replaced as a whole. Put it elsewhere."
-                )
-            check_path(flag, path)
-
-    def report_refusal(self, records: list[Record]) -> None:
-        """Report a run that never began. Its inputs are not known, so whatever may be one is left alone."""
-        if self._report is None or _may_be_input(self._report) or _is_in_result(self._report):
-            return
-        # The error that stopped the run matters more than one about its report.
-        with contextlib.suppress(CusolveError), reporting(self._report) as add:
+def report_refusal(request: Request, records: list[Record]) -> None:
+    """Report a run that never began. Its inputs are not known, so whatever may be one is left alone."""
+    path = for_shard(request.report or "", request.shard)
+    if request.report is None or _may_be_input(path) or _is_in_result(path):
+        return
+    with contextlib.suppress(CusolveError):  # The error that stopped the run matters more than this one.
+        check_path("--report", path)
+        with reporting(path) as add:
             for record in records:
                 add(record)
 
-    @contextlib.contextmanager
-    def written(self, run: Run) -> Iterator[Callable[[Record], None]]:
-        """Check both paths, and yield the function that takes each record."""
-        self._check(run)
-        with reporting(self._report) as add_to_report, self._plotting() as add_to_plot:
 
-            def add(record: Record) -> None:
-                add_to_report(record)
-                add_to_plot(record)
+@contextlib.contextmanager
+def _plotting(path: str, request: Request) -> Iterator[Callable[[Record], None]]:
+    """Plot the values as they are read back, since a worker or an earlier run may have made them."""
+    spectrum = request.options.command.spectrum
+    assert spectrum is not None, "Only such a command has --plot."
+    plot, screen, printed = SpectrumPlot(spectrum.noun), sys.stdout, io.StringIO()
 
-            yield add
+    def add(record: Record) -> None:
+        if (output := record["output"]) == "-":
+            print(printed.getvalue(), end="", file=screen, flush=True)
+            plot.add(record, np.array([complex(word) for word in printed.getvalue().split()]))
+        elif output is not None and not request.dry_run:
+            saved = read_saved(output)
+            plot.add(
+                record, (saved.open_array(spectrum.array) if saved else files.open_matrix(output)).read()
+            )
 
-    @contextlib.contextmanager
-    def _plotting(self) -> Iterator[Callable[[Record], None]]:
-        """Plot the values as they are read back, since a worker or an earlier run may have made them."""
-        if self._plot is None:
-            yield lambda record: None
-            return
-        spectrum = self._request.options.command.spectrum
-        assert spectrum is not None, "Only such a command has --plot."
-        plot = SpectrumPlot(spectrum.noun)
-        screen, printed = sys.stdout, io.StringIO()
+    with contextlib.redirect_stdout(printed if request.output == "-" else screen):
+        yield add
+    if plot.inputs:
+        plot.save(path)
+    else:
+        cause = "this is a dry run" if request.dry_run else "there is no result"
+        print_warning(f"--plot {path} was not drawn: {cause}.")
 
-        def add(record: Record) -> None:
-            if self._request.dry_run:
-                return
-            if record["output"] == STANDARD_STREAM:
-                screen.write(printed.getvalue())
-                screen.flush()
-                plot.add(record, np.array([complex(word) for word in printed.getvalue().split()]))
-            elif record["output"] is not None:
-                plot.add(record, _saved_values(record))
 
-        with contextlib.redirect_stdout(printed if self._request.output == STANDARD_STREAM else screen):
-            yield add
-        if plot.inputs:
-            plot.save(self._plot)
-        else:
-            cause = "this is a dry run" if self._request.dry_run else "there is no result"
-            print_warning(f"--plot {self._plot} was not drawn: {cause}.")
+def check_path(flag: str, path: str) -> None:
+    """Raise unless the file of `--report` or `--plot` can be made at this path."""
+    if os.path.splitext(path)[1].lower() not in SUFFIXES[flag]:
+        raise UsageError(f"{flag} is {path!r}. Give a file name that ends in {either(SUFFIXES[flag])}.")
+    if place := place_in_file(path):
+        raise UsageError(f"{flag} {path} names a place inside {place[0]}. Give it a file of its own.")
+    require_creatable(f"{flag} {path}", path)
+    if flag == "--plot" and importlib.util.find_spec("matplotlib") is None:
+        raise UnavailableError("--plot needs matplotlib. Install it with: pip install matplotlib")
 
-    def _is_in_coming_result(self, path: str) -> bool:
-        above, folder = os.path.split(os.path.dirname(os.path.realpath(path)))
-        in_output = above == os.path.realpath(self._request.output or os.curdir)
-        return in_output and folder.endswith(f".{self._request.options.command.name}")
+
+def require_not_input(flag: str, path: str, inputs: Iterable[str]) -> None:
+    """Raise if the path is an input. Files are compared, so that no link or other spelling hides one."""
+    for name in inputs if os.path.exists(path) else []:
+        if os.path.exists(name) and os.path.samefile(path, name):
+            raise UsageError(f"{flag} {path} would overwrite the input {name}. Give another path.")
+
+
+def for_shard(path: str, shard: tuple[int, int] | None) -> str:
+    """Give each shard its own file: expand `{shard}`, or else put the index before the extension."""
+    if "{shard}" in path:
+        return path.replace("{shard}", str(shard[0] if shard else 0))
+    stem, suffix = os.path.splitext(path)
+    return f"{stem}.{shard[0]}{suffix}" if shard else path
+
+
+def _unnamed_inputs(request: Request, run: Run) -> Iterator[str]:
+    """Yield the files that HDF5 inputs link to, and the matrices that saved factors came from."""
+    yield from run.linked_paths()
+    for saved in map(read_saved, run.input_paths() if request.options.command.from_factors else []):
+        if saved is not None and not saved.why_too_new:
+            for path in saved.matrix_places():
+                yield from (path, *files.linked_files(path, saved.section["input"]["dataset"]))
+
+
+def _may_be_input(path: str) -> bool:
+    is_matrix = os.path.exists(path) and files.looks_like_matrix(os.path.realpath(path))
+    return is_matrix and not is_csv_report(path)
 
 
 def _is_in_result(path: str) -> bool:
     return read_saved(os.path.dirname(os.path.realpath(path))) is not None
 
 
-def _factored_matrices(run: Run) -> Iterator[str]:
-    """Yield the matrices that saved factors came from, which are read too."""
-    for saved in map(read_saved, run.input_paths()):
-        if saved is not None and saved.has_known_version:
-            for path in saved.matrix_places():
-                yield path
-                yield from files.linked_files(path, saved.section["input"]["dataset"])
-
-
-def _saved_values(record: Record) -> Any:
-    path, name = str(record["output"]), "S" if record["command"] == "svd" else "W"
-    saved = read_saved(path)
-    return (files.open_matrix(path) if saved is None else saved.open_array(name)).read()
-
-
-def _may_be_input(path: str) -> bool:
-    return (
-        os.path.exists(path) and files.looks_like_matrix(os.path.realpath(path)) and not is_csv_report(path)
-    )
+def _is_in_coming_result(path: str, request: Request) -> bool:
+    above, folder = os.path.split(os.path.dirname(os.path.realpath(path)))
+    in_output = above == os.path.realpath(request.output or os.curdir)
+    return in_output and folder.endswith(f".{request.options.command.name}")

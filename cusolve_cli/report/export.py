@@ -1,16 +1,12 @@
-"""The file of `--report`, as JSON lines, one JSON list or CSV, and the checks of its path and `--plot`'s."""
+"""The file of `--report`, as JSON lines, one JSON list or CSV."""
 
 import contextlib
 import csv
-import importlib.util
 import io
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from cusolve_cli.errors import UnavailableError, UsageError
-from cusolve_cli.files import has_matrix_suffix
 from cusolve_cli.files.atomic import writing_errors
 from cusolve_cli.report.text import json_line, plain
 
@@ -31,11 +27,8 @@ def is_csv_report(path: str) -> bool:
 
 
 @contextlib.contextmanager
-def reporting(path: str | None) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+def reporting(path: str) -> Iterator[Callable[[Mapping[str, Any]], None]]:
     """Yield the function that adds a record. The file on disk is valid after each, even if that fails."""
-    if path is None:
-        yield lambda record: None
-        return
     naming_the_file = writing_errors(f"--report {path}")
     report = naming_the_file(_ReportFile)(path)
     try:
@@ -61,7 +54,7 @@ class _ReportFile:
     """A file that grows by whole records."""
 
     def __init__(self, path: str) -> None:
-        self._suffix = checked_suffix("--report", path)
+        self._suffix = os.path.splitext(path)[1].lower()
         os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
         self.file = io.FileIO(path, "w+" if self._suffix == ".csv" else "w")
         self._size = 0
@@ -131,63 +124,3 @@ def _cell(value: Any) -> str:
         return json_line(value)
     # A spreadsheet would run such a cell as a formula.
     return ("'" if value.lstrip().startswith(_FORMULA_STARTS) else "") + plain(value)
-
-
-def place_in_file(path: str) -> tuple[str, str] | None:
-    """The file and the group of a path such as `bands.h5:/k1`, unless a folder really has such a name."""
-    for colon in re.finditer(":([^/]*)", path):
-        file = path[: colon.start()]
-        is_file = has_matrix_suffix(file) or (not colon[1] and os.path.isfile(file))
-        if is_file and not os.path.lexists(path[: colon.end()]):
-            return file, path[colon.start() + 1 :]
-    return None
-
-
-def check_path(flag: str, path: str) -> None:
-    """Raise unless the file of `--report` or `--plot` can be made at this path."""
-    checked_suffix(flag, path)
-    require_writable(flag, path)
-    if flag == "--plot" and importlib.util.find_spec("matplotlib") is None:
-        raise UnavailableError("--plot needs matplotlib. Install it with: pip install matplotlib")
-
-
-def checked_suffix(flag: str, path: str) -> str:
-    suffix, suffixes = os.path.splitext(path)[1].lower(), SUFFIXES[flag]
-    if suffix not in suffixes:
-        choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
-        raise UsageError(f"{flag} is {path!r}. Give a file name that ends in {choices}.")
-    if place := place_in_file(path):
-        raise UsageError(f"{flag} {path} names a place inside {place[0]}. Give it a file of its own.")
-    return suffix
-
-
-def require_writable(flag: str, path: str) -> None:
-    """Raise unless the file could be written, with any missing folders. Nothing is created."""
-    if os.path.isdir(path):
-        raise UnavailableError(f"Cannot write {flag} {path}: it is a folder. Give a file's name.")
-    existing = os.path.abspath(path)
-    while not os.path.lexists(existing):
-        existing = os.path.dirname(existing)
-    if existing != os.path.abspath(path) and not os.path.isdir(existing):
-        raise UnavailableError(f"Cannot write {flag} {path}: {existing} is not a folder. Give another path.")
-    if not os.access(existing, os.W_OK):
-        raise UnavailableError(f"Cannot write {flag} {path}: {existing} is read-only. Give another path.")
-
-
-def require_not_input(flag: str, path: str, inputs: Iterable[str]) -> None:
-    """Raise if the path is an input. Files are compared, so that no link or other spelling hides one."""
-    if not os.path.exists(path):
-        return
-    for name in inputs:
-        if os.path.exists(name) and os.path.samefile(path, name):
-            raise UsageError(f"{flag} {path} would overwrite the input {name}. Give another path.")
-
-
-def for_shard(path: str, shard: tuple[int, int] | None) -> str:
-    """Give each shard its own file: expand `{shard}`, or else put the index before the extension."""
-    if "{shard}" in path:
-        return path.replace("{shard}", str(shard[0] if shard else 0))
-    if shard is None:
-        return path
-    stem, suffix = os.path.splitext(path)
-    return f"{stem}.{shard[0]}{suffix}"

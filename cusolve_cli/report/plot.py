@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cusolve_cli.files import atomic
-from cusolve_cli.report.export import checked_suffix
 from cusolve_cli.report.record import Record, input_shape
 from cusolve_cli.report.table import input_name
 from cusolve_cli.report.text import plain
@@ -37,7 +37,7 @@ def figure_at(path: str, size: tuple[float, float]) -> Iterator["Figure"]:
     yield figure
     # Drawn in memory, so that only the errors of writing are reported as such.
     picture = io.BytesIO()
-    figure.savefig(picture, format=checked_suffix("--plot", path)[1:])
+    figure.savefig(picture, format=Path(path).suffix[1:].lower())
     with atomic.writing_errors(f"--plot {path}"):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with atomic.replacing(path) as new:
@@ -56,7 +56,8 @@ class SpectrumPlot:
         self.energy: float | None = None
 
     def add(self, record: Record, values: Values) -> None:
-        name = _shortened(input_name(record))
+        name = plain(input_name(record))
+        name = name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]
         # Text and MATLAB files do not keep a vector's shape.
         stack = input_shape(record)[:-2]
         values = values.reshape(*stack, values.size // max(math.prod(stack), 1))
@@ -64,9 +65,7 @@ class SpectrumPlot:
         self.subject = name if self.inputs == 1 else f"{self.inputs:,} inputs"
         self.seen += math.prod(stack)
         self.energy = record["details"].get("energy") if self.seen == 1 else None
-        for index in np.ndindex(values.shape[:-1]):
-            if len(self.spectra) == _MOST_SPECTRA:
-                break
+        for index in itertools.islice(np.ndindex(stack), _MOST_SPECTRA - len(self.spectra)):
             self.spectra.append((f"{name}{list(index) if index else ''}", np.array(values[index])))
 
     def save(self, path: str) -> None:
@@ -74,9 +73,9 @@ class SpectrumPlot:
             axes = figure.subplots()
             everything = np.concatenate([values for _, values in self.spectra] or [np.empty(0)])
             finite = everything[np.isfinite(everything)]
-            remarks = (
-                [] if self.energy is None else [f"those kept hold {100 * self.energy:.5g}% of the energy"]
-            )
+            remarks = []
+            if self.energy is not None:
+                remarks.append(f"those kept hold {100 * self.energy:.5g}% of the energy")
             if self.seen > len(self.spectra):
                 remarks.append(f"the first {len(self.spectra)} of {self.seen:,} matrices")
             if finite.size < everything.size:
@@ -122,8 +121,3 @@ class SpectrumPlot:
         if len(self.spectra) <= _MOST_NAMED:
             return {}
         return {"color": "C0", "alpha": max(0.08, 2 / math.sqrt(len(self.spectra)))}
-
-
-def _shortened(name: str) -> str:
-    name = plain(name)
-    return name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]

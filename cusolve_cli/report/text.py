@@ -17,13 +17,6 @@ _STYLES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1
 _LEAST_WIDTH = 40
 _ERASE = "\r\x1b[K"
 _REDRAW_SECONDS = 0.1
-_DOING = {
-    "startup": "starting",
-    "read": "reading",
-    "compute": "computing",
-    "check": "checking",
-    "write": "writing",
-}
 GLUE = "\ue000"
 """A space at which `labelled` does not break a line."""
 
@@ -70,19 +63,13 @@ def json_line(record: Any) -> str:
     return json.dumps(record, allow_nan=False)
 
 
-def print_error(message: str) -> None:
-    _print_remark("Error:", "red", message)
+def print_error(message: str, label: str = "Error:", style: str = "red") -> None:
+    lines = _wrapped(f"{label} {plain(message)}", width_of(sys.stderr), indent="  ")
+    write_line(styled(label, style, sys.stderr) + "\n".join(lines).removeprefix(label), sys.stderr)
 
 
 def print_warning(message: str) -> None:
-    _print_remark("Warning:", "yellow", message)
-
-
-def print_traceback_if_debugging(error: BaseException) -> None:
-    if not _is_debugging():
-        return
-    lines = "".join(traceback.format_exception(error)).rstrip("\n").split("\n")
-    write_line("\n".join(map(plain, lines)), sys.stderr)
+    print_error(message, "Warning:", "yellow")
 
 
 def own_fault(error: Exception) -> str:
@@ -92,13 +79,14 @@ def own_fault(error: Exception) -> str:
     return f"cusolve met a fault of its own ({type(error).__name__}: {error}). {advice}"
 
 
+def print_traceback_if_debugging(error: BaseException) -> None:
+    if _is_debugging():
+        lines = "".join(traceback.format_exception(error)).rstrip("\n").split("\n")
+        write_line("\n".join(map(plain, lines)), sys.stderr)
+
+
 def _is_debugging() -> bool:
     return os.environ.get("CUSOLVE_DEBUG") == "1"
-
-
-def _print_remark(label: str, style: str, message: str) -> None:
-    lines = _wrapped(f"{label} {plain(message)}", width_of(sys.stderr), indent="  ")
-    write_line(styled(label, style, sys.stderr) + "\n".join(lines).removeprefix(label), sys.stderr)
 
 
 def _wrapped(text: str, width: int | None, indent: str = "") -> list[str]:
@@ -127,6 +115,11 @@ def listed(items: Iterable[str]) -> str:
     return ", ".join(item.replace(" ", GLUE) for item in items)
 
 
+def either(words: Sequence[str]) -> str:
+    """Join words as `a, b or c`."""
+    return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
 def shape_text(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape))
 
@@ -146,19 +139,19 @@ def counted(count: int, noun: str) -> str:
 
 
 class LiveLine:
-    """Keeps `render(columns)` on standard error, and leaves nothing behind. With no `render` it is silent."""
+    """Keeps `render(columns)` on standard error, if that is wanted and is a terminal, until it is closed."""
 
-    def __init__(self, render: Callable[[int], str] | None) -> None:
-        self._render = render
-        self._lock = threading.Lock()
-        self._closed = threading.Event()
-        if render is not None:
+    def __init__(self, render: Callable[[int], str], is_wanted: bool) -> None:
+        self._render, self._lock, self._closed = render, threading.Lock(), threading.Event()
+        if is_wanted and is_terminal(sys.stderr):
             self.draw()
             threading.Thread(target=self._keep_drawing, daemon=True).start()
+        else:
+            self._closed.set()
 
     def draw(self) -> None:
         with self._lock:
-            if self._render is not None and not self._closed.is_set():
+            if not self._closed.is_set():
                 # The last column stays free: some terminals wrap as soon as it is filled.
                 self._write(self._render((width_of(sys.stderr) or 80) - 1))
 
@@ -166,7 +159,7 @@ class LiveLine:
     def erased(self) -> Iterator[None]:
         """Erase the live line while lines that stay are printed."""
         with self._lock:
-            if self._render is not None and not self._closed.is_set():
+            if not self._closed.is_set():
                 self._write("")
             yield
 
@@ -179,22 +172,13 @@ class LiveLine:
             self.draw()
 
     def _write(self, text: str) -> None:
-        # A terminal that went away must not end the run.
-        with contextlib.suppress(OSError):
-            sys.stderr.write(_ERASE + text)
-            sys.stderr.flush()
+        with contextlib.suppress(OSError):  # A terminal that went away must not end the run.
+            print(_ERASE + text, end="", file=sys.stderr, flush=True)
 
 
-class Phases:
-    """Renders the live line of one job: its title, and the phase that it is in."""
-
-    def __init__(self, title: str) -> None:
-        self.title = title
-        self.phase = "startup"
-
-    def render(self, columns: int) -> str:
-        state = f"{_DOING.get(self.phase, self.phase)}..."
-        title = plain(self.title)
-        # A letter outside ASCII may take two columns.
-        room = (columns - len(state) - 2) // (1 if title.isascii() else 2)
-        return styled(f"{title[: max(room, 0)]}: {state}", "dim", sys.stderr)
+def doing_text(title: str, doing: str, columns: int) -> str:
+    """Format the live line of one job, as `svd A.npy: reading...`."""
+    title, state = plain(title), f"{doing}..."
+    # A letter outside ASCII may take two columns.
+    room = (columns - len(state) - 2) // (1 if title.isascii() else 2)
+    return styled(f"{title[: max(room, 0)]}: {state}", "dim", sys.stderr)

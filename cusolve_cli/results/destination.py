@@ -1,30 +1,29 @@
 """Where a result goes and in what form, from `-o` and `--format`, and what it may replace there."""
 
+import contextlib
 import functools
 import os
 import re
 import shlex
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cusolve_cli import files
+from cusolve_cli.commands import COMMANDS
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
-from cusolve_cli.report.export import SUFFIXES, place_in_file
-from cusolve_cli.results.saved import REPORT_NAME, REPORT_START, Fingerprint, SavedResult, read_saved
+from cusolve_cli.report.export import SUFFIXES
+from cusolve_cli.report.text import either
+from cusolve_cli.results.saved import REPORT_NAME, REPORT_START, Fingerprint, read_saved
 
 Form = Literal["folder", "container", "array", "text"]
 
 _ARRAY_FORMATS = ("npy", "mtx", "csv")
 _OTHER_FILE_SUFFIXES = {*files.COMPRESSION_SUFFIXES, *SUFFIXES["--report"], *SUFFIXES["--plot"]}
-_ARRAY_NAMES = {
-    *("L", "U", "D", "LU", "perm", "col_perm", "piv", "Q", "R", "QhC", "d", "e", "Ph"),
-    *("X", "S", "Vh", "mean", "W", "V"),
-}
 _LOOKS = 4
 
 
@@ -56,7 +55,7 @@ class Found(NamedTuple):
 
 
 def destinations_of(
-    inputs: list[Found], output: str | None, format: str | None, command: str, second: str | None
+    inputs: Sequence[Found], output: str | None, format: str | None, command: str, second: str | None
 ) -> list[Destination]:
     """Give each input a result of its own in an output folder, such as A.svd or, with a second, A.b.solve."""
     folders = _folders(inputs, output, command)
@@ -84,7 +83,9 @@ def stem_of_input(path: str) -> str:
     return files.stem_of(os.path.abspath(path) if os.path.basename(path) in (".", "..") else path)
 
 
-def _folders(inputs: list[Found], output: str | None, command: str, common: str | None = None) -> list[str]:
+def _folders(
+    inputs: Sequence[Found], output: str | None, command: str, common: str | None = None
+) -> list[str]:
     """Find the output folder of each input. Below a common root, inputs of different folders stay apart."""
 
     @functools.cache
@@ -98,7 +99,7 @@ def _folders(inputs: list[Found], output: str | None, command: str, common: str 
     return [mirror(os.path.dirname(found.path), found.root, found.in_directory) for found in inputs]
 
 
-def _names(inputs: list[Found], folders: list[str]) -> list[str]:
+def _names(inputs: Sequence[Found], folders: list[str]) -> list[str]:
     """Name each by its stem. Where they collide the extensions stay, and then the datasets are added."""
     names = [stem_of_input(found.path) for found in inputs]
     # A name that grows can meet another input's stem, so each way is tried twice.
@@ -126,10 +127,16 @@ def named_destination(
     one_array = options.one_array and not resume
     formats = (*(_ARRAY_FORMATS if one_array else ()), *files.CONTAINER_FORMATS)
     fitting = [f".{name}" for name in formats if format in (None, name) and not many]
+    or_file = f", or a {either(fitting)} file" if fitting else ""
     _require_outside_files(output, fitting)
     own_format = "text" if output == "-" else files.format_of_suffix(output)
     if own_format is None:
-        _require_folder_name(output, fitting)
+        suffix = files.suffix_of(output)
+        if (files.has_matrix_suffix(output) or suffix in _OTHER_FILE_SUFFIXES) and not os.path.isdir(output):
+            raise UsageError(
+                f"-o {output} looks like a file, and no result is written as {suffix}. "
+                f"Give {output}/ for a folder of that name{or_file}."
+            )
         return None
     if many:
         raise UsageError(f"-o {output} takes one result, and there are many inputs. Give -o a folder.")
@@ -139,8 +146,7 @@ def named_destination(
     if not is_container and not options.one_array:
         instead = "" if format not in (None, own_format) else _way_to_one_array(options)
         raise UsageError(
-            f"-o {output} holds one array, and this result has several. "
-            f"Give a folder{_or_file(fitting)}{instead}."
+            f"-o {output} holds one array, and this result has several. Give a folder{or_file}{instead}."
         )
     if format not in (None, own_format):
         raise UsageError(f"-o {output} is a {own_format} file, but --format is {format}. Drop --format.")
@@ -162,21 +168,14 @@ def _require_outside_files(output: str, fitting: list[str]) -> None:
     )
 
 
-def _require_folder_name(output: str, fitting: list[str]) -> None:
-    """Refuse `-o x.txt`, which means a file but would make a folder of that name."""
-    suffix = files.suffix_of(output)
-    if (files.has_matrix_suffix(output) or suffix in _OTHER_FILE_SUFFIXES) and not os.path.isdir(output):
-        raise UsageError(
-            f"-o {output} looks like a file, and no result is written as {suffix}. "
-            f"Give {output}/ for a folder of that name{_or_file(fitting)}."
-        )
-
-
-def _or_file(suffixes: list[str]) -> str:
-    if not suffixes:
-        return ""
-    *others, last = suffixes
-    return f", or a {', '.join(others)} or {last} file" if others else f", or a {last} file"
+def place_in_file(path: str) -> tuple[str, str] | None:
+    """The file and the group of a path such as `bands.h5:/k1`, unless a folder really has such a name."""
+    for colon in re.finditer(":([^/]*)", path):
+        file = path[: colon.start()]
+        is_file = files.has_matrix_suffix(file) or (not colon[1] and os.path.isfile(file))
+        if is_file and not os.path.lexists(path[: colon.end()]):
+            return file, path[colon.start() + 1 :]
+    return None
 
 
 def _way_to_one_array(options: Options) -> str:
@@ -201,6 +200,19 @@ def require_inputs_spared(inputs: Collection[str], results: Iterable[str]) -> No
         identity = _identity(path)
         if harmed := own.get(identity) or holders.get(identity) or own.get(_identity(_holder(path))):
             raise UsageError(f"Writing {path} would overwrite the input {harmed}. Give another path with -o.")
+
+
+def require_creatable(subject: str, path: str) -> None:
+    """Raise unless the file could be written, with any missing folders. Nothing is created."""
+    if os.path.isdir(path):
+        raise UnavailableError(f"Cannot write {subject}: it is a folder. Give a file's name.")
+    existing = os.path.abspath(path)
+    while not os.path.lexists(existing):
+        existing = os.path.dirname(existing)
+    if existing != os.path.abspath(path) and not os.path.isdir(existing):
+        raise UnavailableError(f"Cannot write {subject}: {existing} is not a folder. Give another path.")
+    if not os.access(existing, os.W_OK):
+        raise UnavailableError(f"Cannot write {subject}: {existing} is read-only. Give another path.")
 
 
 def require_replaceable(
@@ -239,26 +251,22 @@ def _objection(destination: Destination, matrix: Fingerprint, dataset: str | Non
         return f"it is a container, whatever its name says. {elsewhere}" if _is_container(path) else None
     saved = read_saved(path)
     if saved is None:
-        return None if _is_wreck(path, mode) else f"cusolve did not write it. {elsewhere}"
-    if not saved.has_known_version:
-        return saved.why_too_new()
+        return None if _is_empty_or_cut_short(path, mode) else f"cusolve did not write it. {elsewhere}"
+    if saved.why_too_new:
+        return saved.why_too_new
     if foreign := saved.foreign_names():
         more = f" and {len(foreign) - 1} more" if foreign[1:] else ""
         return f"it holds {foreign[0]}{more}, which cusolve did not write. {elsewhere}"
     owner, owner_dataset = saved.section["input"]["path"], saved.record["input"]["dataset"]
-    if force or destination.named or (owner_dataset == dataset and _is_of_file(saved, matrix["path"])):
+    file = matrix["path"]
+    is_same_file = owner == file or (file and _identity(file) in map(_identity, saved.matrix_places()))
+    if force or destination.named or (owner_dataset == dataset and is_same_file):
         return None
     owner = (owner or "standard input") + (f":{owner_dataset}" if owner_dataset else "")
     return f"it is the result of another matrix, {owner}. Add --force to replace it, or use -o."
 
 
-def _is_of_file(saved: SavedResult, path: str | None) -> bool:
-    if saved.section["input"]["path"] == path:
-        return True
-    return path is not None and _identity(path) in map(_identity, saved.matrix_places())
-
-
-def _is_wreck(path: str, mode: int) -> bool:
+def _is_empty_or_cut_short(path: str, mode: int) -> bool:
     """Whether it is empty, or what a power cut leaves of a result: our names and a report cut short."""
     if not stat.S_ISDIR(mode):
         return os.path.getsize(path) == 0
@@ -268,10 +276,22 @@ def _is_wreck(path: str, mode: int) -> bool:
     arrays = [entry.name for entry in entries if entry.name != REPORT_NAME]
     if len(arrays) == len(entries) or not all(entry.is_file() for entry in entries):
         return False
-    if not all(files.format_of_suffix(name) and files.stem_of(name) in _ARRAY_NAMES for name in arrays):
+    if not all(map(files.format_of_suffix, arrays)) or set(map(files.stem_of, arrays)) - _array_names():
         return False
     text = Path(path, REPORT_NAME).read_bytes().rstrip(b"\0")
     return REPORT_START.startswith(text[: len(REPORT_START)]) and not text.endswith(b"\n}\n")
+
+
+def _array_names() -> set[str]:
+    """The names of the arrays that any command writes, by any method and with any one switch."""
+    names: set[str] = set()
+    for command in COMMANDS.values():
+        plain = Options(command, device="auto")
+        for switch in [{}, *({flag.name: True} for flag in command.flags)]:
+            with contextlib.suppress(UsageError):  # The flag takes a value, or needs another flag.
+                options = plain.but(**switch)
+                names.update(*(command.arrays(options, method.name) for method in command.methods))
+    return names
 
 
 def _is_container(path: str) -> bool:

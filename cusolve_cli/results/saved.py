@@ -1,40 +1,42 @@
-"""Read a saved result: its record, the fingerprints of what it was made from, and its arrays."""
+"""Write and read a result on disk: its arrays, its record, and the fingerprints of its inputs."""
 
 import contextlib
-import dataclasses
+import errno
 import functools
 import hashlib
 import json
-import math
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cusolve_cli import files
-from cusolve_cli.commands.declaration import Options
-from cusolve_cli.errors import CusolveError, InvalidInputError
-from cusolve_cli.files import NPY_SIGNATURE, starts_as_hdf5
-from cusolve_cli.report.record import Record, input_shape
-from cusolve_cli.sources import ArraySource, SavedFactors, Source
+from cusolve_cli.errors import CusolveError, UnavailableError
+from cusolve_cli.files import atomic
+from cusolve_cli.report.record import Record
+from cusolve_cli.sources import Source, is_sparse
 from cusolve_cli.version import VERSION
 
 FORMAT_VERSION = 1
 REPORT_NAME = "report.json"
 REPORT_START = b'{\n  "schema"'
-
-_SECTION_TYPES = {"format": str, "options": dict, "input": dict, "arrays": dict}
-_FINGERPRINT_KEYS = {"path", "relative", "dataset", "digest"}
-_encode = json.JSONEncoder(allow_nan=False).encode
-Fingerprint = dict[str, Any]
-"""Tells later whether an input is the same file with the same content."""
-
 WHOLE_FILE_BYTES = 8 << 20
+"""A larger file is fingerprinted by samples."""
 _SAMPLES = 16
 _SAMPLE_BYTES = 1 << 16
+_SECTION_TYPES = {"format": str, "options": dict, "input": dict, "arrays": dict}
+_ALWAYS_SHORT_NAME_BYTES = 128
+_TRIES = 8
+_TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
+_encode = json.JSONEncoder(allow_nan=False).encode
+
+Fingerprint = dict[str, Any]
+"""Tells later whether an input is the same file with the same content."""
+Report = Callable[[dict[str, Any]], str]
+"""Given a description of the arrays once they are written, it returns the report's text."""
 
 
 class Provenance(NamedTuple):
@@ -56,11 +58,10 @@ class SavedResult(NamedTuple):
     section: dict[str, Any]
 
     @property
-    def has_known_version(self) -> bool:
-        """Whether this release knows its format. If not, its other fields must not be read."""
-        return bool(self.section["format_version"] <= FORMAT_VERSION)
-
-    def why_too_new(self) -> str:
+    def why_too_new(self) -> str | None:
+        """None if this release knows its format. Otherwise its other fields must not be read."""
+        if self.section["format_version"] <= FORMAT_VERSION:
+            return None
         return (
             f"it has result format {self.section['format_version']}, from a newer cusolve. This one "
             f"({VERSION}) knows formats up to {FORMAT_VERSION}. Upgrade cusolve."
@@ -108,18 +109,6 @@ class SavedResult(NamedTuple):
         )
 
 
-def saved_options(options: Options) -> dict[str, Any]:
-    """The options as a result keeps them: without the GPU's number, which differs between workers."""
-    return {**options.as_dict(), "device": options.device_kind}
-
-
-def report_text(record: Record, provenance: Provenance, arrays: dict[str, Any]) -> str:
-    section = {"format_version": FORMAT_VERSION, **provenance._asdict(), "arrays": arrays}
-    # One key a line. `indent` would switch to the encoder that is written in Python, which is slower.
-    lines = [f'  "{key}": {_encode(value)}' for key, value in {**record, "saved": section}.items()]
-    return "{\n" + ",\n".join(lines) + "\n}\n"
-
-
 def read_saved(path: str) -> SavedResult | None:
     """Read the result at this path. Return None for anything that is not one."""
     is_folder = os.path.isdir(path)
@@ -134,7 +123,7 @@ def read_saved(path: str) -> SavedResult | None:
     if not isinstance(section, dict) or not isinstance(section.get("format_version"), int):
         return None
     saved = SavedResult(path, is_folder, record, section)
-    return saved if not saved.has_known_version or _is_well_formed(record, section, is_folder) else None
+    return saved if saved.why_too_new or _is_well_formed(record, section, is_folder) else None
 
 
 def _is_well_formed(record: dict[str, Any], section: dict[str, Any], is_folder: bool) -> bool:
@@ -144,7 +133,7 @@ def _is_well_formed(record: dict[str, Any], section: dict[str, Any], is_folder: 
         and _has(record, {"command", "status", "method", "input"})
         and _has(record["input"], {"path", "dataset", "shape"})
         and _has(section, {"second"})
-        and _has(section["input"], _FINGERPRINT_KEYS)
+        and _has(section["input"], {"path", "relative", "dataset", "digest"})
         and all(_has(entry, array_keys) for entry in section["arrays"].values())
     )
 
@@ -192,13 +181,12 @@ def content_digest(path: str, dataset: str | None = None) -> str | None:
         if stat.S_ISREG(status.st_mode):
             digest, may_link = _file_digest(path, status)
             linked = files.linked_files(path, dataset) if may_link else []
-            if not linked:
-                return digest
-            return _joined([digest, *(_file_digest(other, os.stat(other))[0] for other in linked)])
+            others = [_file_digest(other, os.stat(other))[0] for other in linked]
+            return _hash(repr([digest, *others]).encode()) if others else digest
         if not stat.S_ISDIR(status.st_mode):
             return None
         members = (os.path.join(path, name) for name in sorted(os.listdir(path)))
-        return _joined([content_digest(member) for member in members if os.path.isfile(member)])
+        return _hash(repr([content_digest(member) for member in members if os.path.isfile(member)]).encode())
     except OSError:  # Opening it as an input gives the cause.
         return None
 
@@ -217,68 +205,133 @@ def _file_digest(path: str, status: os.stat_result) -> tuple[str, bool]:
     with open(path, "rb", buffering=0) as file:
         if size <= WHOLE_FILE_BYTES:
             content = os.read(file.fileno(), size)
-            return _hash(content), starts_as_hdf5(content)
+            return _hash(content), files.starts_as_hdf5(content)
         # Samples miss a small edit. The times catch it, and nobody can set the second one back.
         times = f"{size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
         offsets = (sample * (size - _SAMPLE_BYTES) // (_SAMPLES - 1) for sample in range(_SAMPLES))
         samples = b"".join(os.pread(file.fileno(), _SAMPLE_BYTES, offset) for offset in offsets)
-    return _hash(times + samples), not samples.startswith(NPY_SIGNATURE)
+    return _hash(times + samples), not samples.startswith(files.NPY_SIGNATURE)
 
 
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def _joined(digests: list[str | None]) -> str:
-    return _hash(repr(digests).encode())
+def report_text(record: Record, provenance: Provenance, arrays: dict[str, Any]) -> str:
+    section = {"format_version": FORMAT_VERSION, **provenance._asdict(), "arrays": arrays}
+    # One key a line. `indent` would switch to the encoder that is written in Python, which is slower.
+    lines = [f'  "{key}": {_encode(value)}' for key, value in {**record, "saved": section}.items()]
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def open_factors(saved: SavedResult) -> SavedFactors:
-    """Open a result of `factor`, in a known format, as the input of `solve`."""
-    if damaged := saved.damaged_names():
-        raise InvalidInputError(
-            f"{saved.path}: {damaged[0]} is missing or has changed in size. Run cusolve factor again."
-        )
-    return SavedFactors(
-        path=saved.path,
-        method=str(saved.record["method"]),
-        options=saved.section["options"],
-        shape=input_shape(saved.record),
-        arrays={name: _open_array(saved, name) for name in saved.arrays},
-        original=_open_original(saved),
-        details=saved.record["details"],
-    )
+class ResultWriter:
+    """Writes each result in a hidden folder, which `close` removes, and renames it into place when whole."""
+
+    def __init__(self) -> None:
+        self._staging: atomic.Staging | None = None
+        self._writable: set[str] = set()
+
+    def require_writable(self, path: str) -> None:
+        """Find out now, by trying, whether the folder of this path takes new files."""
+        folder, name = os.path.split(path)
+        if folder not in self._writable:
+            self._persist(path, lambda staging, final: None, follows_link=False)
+            self._writable.add(folder)
+        if len(os.fsencode(name)) > _ALWAYS_SHORT_NAME_BYTES:
+            # Another folder would not help, since the name comes from the input's.
+            advice = "Give the input a shorter name, or name the result itself, as -o r.h5"
+            with (
+                atomic.writing_errors(path, advice),
+                contextlib.suppress(FileNotFoundError),
+            ):  # The name fits.
+                os.lstat(path)
+
+    def write_folder(
+        self, path: str, format: str, arrays: Mapping[str, Any], report: Report, check: Callable[[], None]
+    ) -> None:
+        """Write a file for each array, and the report. `check` raises if what lies at the path must stay."""
+
+        def write(staging: atomic.Staging, final: str) -> None:
+            os.mkdir(new := os.path.join(staging.path, "new"))
+            entries = {}
+            for name, array in arrays.items():
+                own_format = "npz" if is_sparse(array) and format != "mtx" else format
+                file = f"{name}.{own_format}"
+                files.write_array(place := os.path.join(new, file), own_format, array)
+                entries[name] = {**_entry(array), "file": file, "bytes": os.path.getsize(place)}
+            Path(new, REPORT_NAME).write_bytes(report(entries).encode())
+            try:
+                os.rename(new, final)  # It fails if the name is taken, so it needs no look first.
+                return
+            except OSError as error:
+                if error.errno not in _TAKEN:
+                    raise
+            check()
+            staging.replace_folder(new, final)
+
+        self._persist(path, write)
+
+    def write_file(
+        self, path: str, format: str, arrays: Mapping[str, Any], report: Report, check: Callable[[], None]
+    ) -> None:
+        """Write a container with the report in it, or else the one array alone."""
+
+        def write(staging: atomic.Staging, final: str) -> None:
+            new = os.path.join(staging.path, f"new.{format}")
+            if format in files.CONTAINER_FORMATS:
+                entries = {name: _entry(array) for name, array in arrays.items()}
+                files.write_container(new, format, arrays, lambda: report(entries))
+            else:
+                files.write_array(new, format, only_array(arrays))
+            check()
+            atomic.replace_file(new, final)
+
+        self._persist(path, write)
+
+    def close(self) -> None:
+        staging, self._staging = self._staging, None
+        if staging is not None:
+            staging.close()
+
+    def _persist(
+        self, path: str, step: Callable[[atomic.Staging, str], None], follows_link: bool = True
+    ) -> None:
+        """Take a step towards writing the path, and again if another run got in its way.
+
+        That run may have taken the name, removed an empty folder that it made, or swept our hidden folder
+        away where locks do not reach other hosts.
+        """
+        with atomic.writing_errors(path, "Give another path with -o"):
+            for tries_left in reversed(range(_TRIES)):
+                try:
+                    final = os.path.realpath(path) if follows_link and os.path.islink(path) else path
+                    step(self._staging_in(os.path.dirname(final) or os.curdir), final)
+                    return
+                except BaseException as error:
+                    self.close()  # With whatever is half written.
+                    if not tries_left or getattr(error, "errno", None) not in (errno.ENOENT, *_TAKEN):
+                        raise
+
+    def _staging_in(self, folder: str) -> atomic.Staging:
+        if self._staging is None or self._staging.folder != folder:
+            self.close()
+            with contextlib.suppress(FileExistsError):  # It is a file, as the next line will say.
+                os.makedirs(folder, exist_ok=True)
+            self._staging = atomic.Staging(folder)
+        return self._staging
 
 
-def example_matrix(saved: SavedResult) -> str | None:
-    """How to name one of a result's matrices as an input. None if it holds only vectors."""
-    for name, entry in saved.arrays.items():
-        if len(entry["shape"]) >= 2:
-            return os.path.join(saved.path, entry["file"]) if saved.is_folder else f"{saved.path}:{name}"
-    return None
+def _entry(array: Any) -> dict[str, Any]:
+    return {"shape": [int(size) for size in array.shape], "dtype": _dtype_name(array.dtype)}
 
 
-def _open_array(saved: SavedResult, name: str) -> Source:
-    entry, source = saved.arrays[name], saved.open_array(name)
-    shape, dtype = tuple(entry["shape"]), np.dtype(entry["dtype"])
-    if (source.header.shape, source.header.dtype) == (shape, dtype):
-        return source
-    if math.prod(source.header.shape) != math.prod(shape):
-        raise InvalidInputError(
-            f"{saved.path}: {name} has shape {source.header.shape}, and was saved with {shape}. "
-            "Run cusolve factor again."
-        )
-    # Text and MATLAB files do not always keep a vector's shape or the dtype.
-    array = source.read().astype(dtype)
-    header = dataclasses.replace(source.header, shape=shape, dtype=dtype, raw=None)
-    return ArraySource(array if header.sparse else array.reshape(shape), header)
+def only_array(arrays: Mapping[str, Any]) -> Any:
+    if len(arrays) != 1:
+        raise UnavailableError(f"The result has several arrays ({', '.join(arrays)}). Give -o a folder.")
+    return next(iter(arrays.values()))
 
 
-def _open_original(saved: SavedResult) -> Source | None:
-    fingerprint, options = saved.section["input"], saved.section["options"]
-    reading = files.Reading(fingerprint.get("read_as"), options.get("fill"), options.get("transpose", False))
-    for path in saved.matrix_places():
-        if content_digest(path, fingerprint["dataset"]) == fingerprint["digest"]:
-            with contextlib.suppress(CusolveError):  # The answer is then checked against the factors.
-                return files.open_matrix(path, fingerprint["dataset"], reading)
-    return None
+@functools.cache
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    """Cache the name, which NumPy works out in Python each time."""
+    return dtype.name

@@ -15,8 +15,8 @@ from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.fill import filled
 from cusolve_cli.report.record import InfoRecord, Record, ended_by, json_value, new_record
 from cusolve_cli.results.saved import read_saved
-from cusolve_cli.runs.listing import Listing
 from cusolve_cli.runs.request import Request
+from cusolve_cli.runs.run import Listing
 from cusolve_cli.sources import Array, Source, stored_type
 
 _TILE = 512

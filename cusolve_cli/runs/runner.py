@@ -2,40 +2,29 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from cusolve_cli import files
-from cusolve_cli.commands import makes_factors
 from cusolve_cli.core import Computed, Inputs, Session, compute, preview
 from cusolve_cli.errors import CusolveError, FailedError, InvalidInputError, UnavailableError, UsageError
-from cusolve_cli.files import CONTAINER_FORMATS
-from cusolve_cli.report.export import require_writable
 from cusolve_cli.report.record import PHASES, Record, ended_by, new_record
 from cusolve_cli.report.text import own_fault, print_traceback_if_debugging
+from cusolve_cli.results import saved
 from cusolve_cli.results.destination import (
     CannotReplaceError,
     Destination,
+    require_creatable,
     require_inputs_spared,
     require_replaceable,
 )
-from cusolve_cli.results.saved import (
-    Fingerprint,
-    Provenance,
-    example_matrix,
-    open_factors,
-    path_resolver,
-    read_saved,
-    report_text,
-    saved_options,
-    seen_from,
-    take_fingerprint,
-)
-from cusolve_cli.results.writer import ResultWriter
+from cusolve_cli.results.factors import open_factors
 from cusolve_cli.runs.request import ONES, Request
 from cusolve_cli.sources import ArraySource, Header, SavedFactors, Source
 
@@ -55,7 +44,6 @@ class Task:
     dataset: str | None
     second: str | None
     """The second input's file. None also for a right-hand side of ones."""
-    ones: bool
     destination: Destination
 
     @property
@@ -70,7 +58,7 @@ class OpenTask:
 
     task: Task
     inputs: Inputs
-    provenance: Provenance
+    provenance: saved.Provenance
     read_seconds: float
     warnings: list[str] = field(default_factory=list)
 
@@ -99,10 +87,15 @@ class Runner:
     """
 
     def __init__(self, request: Request, session: Session) -> None:
-        self.request = request
-        self.session = session
-        self._loader = _Loader(request)
-        self._writer = ResultWriter()
+        self.request, self.session = request, session
+        # A result keeps no GPU's number, which differs between workers.
+        self._options = {**request.options.as_dict(), "device": request.options.device_kind}
+        self._reading = request.reading
+        self._second_reading = self._reading if request.options.mass else files.Reading()
+        self._resolve = saved.path_resolver()
+        self._second_fingerprint: dict[str, saved.Fingerprint] = {}
+        self._second_source: Source | None = None
+        self._writer = saved.ResultWriter()
 
     def close(self) -> None:
         """Remove the hidden folder in which results are written. The runner can be used again."""
@@ -123,13 +116,13 @@ class Runner:
         """Open the task's files, unless it is resumed. Up to `read_bytes`, their values are read too."""
         opened = None
         try:
-            provenance = self._loader.provenance_of(task)
-            if self.request.resume and (record := self._loader.resumed(task, provenance)):
+            provenance = self._provenance_of(task)
+            if self.request.resume and (record := _resumed(task, provenance)):
                 return record
-            opened = self._loader.open(task, provenance)
+            opened = self._open(task, provenance)
             if read_bytes is not None and not self.request.dry_run:
-                self._loader.read_early(opened, read_bytes)
-        except Exception as error:
+                self._read_early(opened, read_bytes)
+        except Exception as error:  # Whatever ends one task becomes its record.
             return self._failure(error, task, opened)
         return opened
 
@@ -137,21 +130,26 @@ class Runner:
         """Make sure that the result has somewhere to go. A dry run ends here."""
         if not isinstance(opened, OpenTask):
             return opened
-        destination = opened.task.destination
+        path, is_file = opened.task.destination.path, opened.task.destination.form != "text"
         try:
-            if self.request.dry_run:
-                return self._preview(opened)
-            if destination.form != "text":
-                self._writer.require_writable(destination.path)
-        except Exception as error:
+            if not self.request.dry_run:
+                if is_file:
+                    self._writer.require_writable(path)
+                return opened
+            if is_file and not os.path.lexists(path):
+                require_creatable(f"the result {path}", path)
+            record = preview(opened.inputs, self.request.options, self.session)
+        except Exception as error:  # As in `load`.
             return self._failure(error, opened.task, opened)
-        return opened
+        record["warnings"] = [*opened.warnings, *record["warnings"]]
+        record["details"]["would_write"] = path
+        return record
 
     def compute(self, inputs: Inputs, on_phase: Callable[[str], None] | None = None) -> Computed:
         """Compute the inputs. A failure is a record with no arrays."""
         try:
             return compute(inputs, self.request.options, self.session, on_phase)
-        except Exception as error:
+        except Exception as error:  # As in `load`.
             path = inputs.a.path if isinstance(inputs.a, SavedFactors) else inputs.a.header.path
             return Computed({}, _failure_record(error, new_record(self.request.options.command.name, path)))
 
@@ -172,7 +170,7 @@ class Runner:
 
         def report(arrays: dict[str, Any]) -> str:
             stop_clock()
-            return report_text(record, opened.provenance, arrays)
+            return saved.report_text(record, opened.provenance, arrays)
 
         if not computed.arrays:
             stop_clock()
@@ -181,25 +179,19 @@ class Runner:
         if self.request.options.command.makes_factors and not destination.has_report:
             record["details"]["notes"] = [*record["details"].get("notes", []), _LONE_FACTOR]
         try:
-            self._writer.write(
-                destination, computed.arrays, report, lambda: self._loader.require_replaceable(opened)
-            )
+            if destination.form == "text":
+                _print(saved.only_array(computed.arrays))
+            else:
+                write = self._writer.write_folder if destination.form == "folder" else self._writer.write_file
+                check = functools.partial(self._require_replaceable, opened)
+                write(destination.path, destination.format, computed.arrays, report, check)
         except BrokenPipeError:  # Nobody reads the output any more, which ends the run.
             raise
-        except Exception as error:
+        except Exception as error:  # As in `load`.
             failure = self._failure(error, opened.task, opened)
             record["status"], record["error"], record["output"] = failure["status"], failure["error"], None
         if record["output"] is None or not destination.has_report:
             stop_clock()
-        return record
-
-    def _preview(self, opened: OpenTask) -> Record:
-        destination = opened.task.destination
-        if destination.form != "text" and not os.path.lexists(destination.path):
-            require_writable("the result", destination.path)
-        record = preview(opened.inputs, self.request.options, self.session)
-        record["warnings"] = [*opened.warnings, *record["warnings"]]
-        record["details"]["would_write"] = destination.path
         return record
 
     def _failure(self, error: Exception, task: Task, opened: OpenTask | None) -> Record:
@@ -209,53 +201,28 @@ class Runner:
             return record
         return _with_earlier_result(record, task.destination)
 
+    def _provenance_of(self, task: Task) -> saved.Provenance:
+        def fingerprint(path: str, dataset: str | None, reading: files.Reading) -> saved.Fingerprint:
+            return saved.take_fingerprint(path, dataset, reading.read_as, self._resolve(path))
 
-class _Loader:
-    """Opens tasks' files, and finds out whether there is anything to compute."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._options = saved_options(request.options)
-        self._reading = request.reading
-        self._second_reading = self._reading if request.options.mass else files.Reading()
-        self._resolve = path_resolver()
-        self._second_fingerprint: dict[str, Fingerprint] = {}
-        self._second_source: Source | None = None
-
-    def provenance_of(self, task: Task) -> Provenance:
         result = self._resolve(task.destination.path)
-        matrix = seen_from(result, self._fingerprint(task.path, task.dataset, self._reading))
-        if task.second is None:
-            return Provenance(task.destination.format, self._options, matrix, ONES if task.ones else None)
-        # One file often serves every task. It is fingerprinted and read once.
-        if task.second not in self._second_fingerprint:
-            taken = self._fingerprint(*files.split_spec(task.second), self._second_reading)
-            self._second_fingerprint, self._second_source = {task.second: taken}, None
-        second = seen_from(result, self._second_fingerprint[task.second])
-        return Provenance(task.destination.format, self._options, matrix, second)
+        matrix = saved.seen_from(result, fingerprint(task.path, task.dataset, self._reading))
+        second: saved.Fingerprint | str | None = ONES if self.request.second_is_ones else None
+        if task.second is not None:
+            # One file often serves every task. It is fingerprinted and read once.
+            if task.second not in self._second_fingerprint:
+                taken = fingerprint(*files.split_spec(task.second), self._second_reading)
+                self._second_fingerprint, self._second_source = {task.second: taken}, None
+            second = saved.seen_from(result, self._second_fingerprint[task.second])
+        return saved.Provenance(task.destination.format, self._options, matrix, second)
 
-    def _fingerprint(self, path: str, dataset: str | None, reading: files.Reading) -> Fingerprint:
-        return take_fingerprint(path, dataset, reading.read_as, self._resolve(path))
-
-    def resumed(self, task: Task, provenance: Provenance) -> Record | None:
-        """The record of the task's result, if that is whole and was made from the same things."""
-        destination = task.destination
-        saved = read_saved(destination.path)
-        if saved is None or not saved.has_known_version:
-            return None
-        if not saved.is_made_from(provenance) or saved.damaged_names():
-            return None
-        record = saved.record
-        record["input"]["path"] = task.path
-        return {**record, "output": destination.path, "resumed": True}
-
-    def open(self, task: Task, provenance: Provenance) -> OpenTask:
-        """Open the task's files. Call it right after `provenance_of`, for the same task."""
+    def _open(self, task: Task, provenance: saved.Provenance) -> OpenTask:
+        """Open the task's files. Call it right after `_provenance_of`, for the same task."""
         started = time.perf_counter()
         a = self._open_a(task)
         inputs = Inputs(a, self._open_second(task, a))
         opened = OpenTask(task, inputs, provenance, time.perf_counter() - started)
-        if self._request.second_is_positional and _is_same_square(opened.shape, opened.inputs.second):
+        if self.request.second_is_positional and _is_same_square(opened.shape, opened.inputs.second):
             opened.warnings.append(
                 f"{task.second} is square, with A's shape, and was taken as the right-hand sides. If a shell "
                 "glob put it there, quote the glob; if it is meant, --rhs says so without this warning."
@@ -263,10 +230,10 @@ class _Loader:
         self._require_format_holds(opened)
         if task.destination.form != "text":
             self._require_unnamed_inputs_spared(opened)
-            self.require_replaceable(opened)
+            self._require_replaceable(opened)
         return opened
 
-    def read_early(self, opened: OpenTask, most_bytes: int) -> None:
+    def _read_early(self, opened: OpenTask, most_bytes: int) -> None:
         """Read small files now, so that their values can travel. Have the system prefetch a larger one."""
         a, second = opened.inputs.a, opened.inputs.second
         if isinstance(a, SavedFactors):
@@ -282,46 +249,31 @@ class _Loader:
         opened.inputs = Inputs(_in_memory(a), second)
         opened.read_seconds += time.perf_counter() - started
 
-    def require_replaceable(self, opened: OpenTask) -> None:
+    def _require_replaceable(self, opened: OpenTask) -> None:
         dataset = opened.header.dataset if opened.header else None
-        require_replaceable(opened.task.destination, opened.provenance.input, dataset, self._request.force)
+        require_replaceable(opened.task.destination, opened.provenance.input, dataset, self.request.force)
 
     def _open_a(self, task: Task) -> Source | SavedFactors:
         """Open A. A matrix is the common case, so saved factors are looked for only where they could be."""
+        command = self.request.options.command
         try:
             source = files.open_matrix(task.path, task.dataset, self._reading)
         except InvalidInputError as error:
             if os.path.isdir(task.path) and not os.access(task.path, os.R_OK | os.X_OK):
                 raise InvalidInputError(f"{task.path}: no permission to look in this folder.") from error
-            if (factors := self._saved_factors(task)) is None:
+            if (factors := open_factors(task.path, task.dataset, command)) is None:
                 raise
             return factors
-        if self._request.options.command.from_factors and source.header.format in CONTAINER_FORMATS:
-            return self._saved_factors(task) or source
+        if command.from_factors and source.header.format in files.CONTAINER_FORMATS:
+            return open_factors(task.path, task.dataset, command) or source
         return source
-
-    def _saved_factors(self, task: Task) -> SavedFactors | None:
-        saved = read_saved(task.path) if task.path != "-" else None
-        if saved is None or (task.dataset is not None and not saved.is_folder):
-            return None
-        if not saved.has_known_version:
-            raise InvalidInputError(f"{task.path}: {saved.why_too_new()}")
-        command, made_by = self._request.options.command, saved.record["command"]
-        if command.from_factors and makes_factors(made_by) and task.dataset is None:
-            return open_factors(saved)
-        takes = "a matrix or a whole result of factor" if command.from_factors else "a matrix"
-        example = example_matrix(saved)
-        advice = f"To use one of its arrays, name it: {example}." if example else "It holds no matrix."
-        raise InvalidInputError(
-            f"{task.path}: it is a result of {made_by}, and {command.name} takes {takes}. {advice}"
-        )
 
     def _open_second(self, task: Task, a: Source | SavedFactors) -> Source | None:
         if task.second is not None:
             second = self._second_source or files.open_matrix(task.second, None, self._second_reading)
             self._second_source = second
             return second.aligned_with(a) if isinstance(a, Source) else second
-        if task.ones or not self._request.needs_second:
+        if self.request.second_is_ones or not self.request.needs_second:
             return None
         matrix = a.original if isinstance(a, SavedFactors) else a
         own = None if matrix is None else matrix.right_hand_side()
@@ -332,10 +284,10 @@ class _Loader:
         return own
 
     def _require_format_holds(self, opened: OpenTask) -> None:
-        shape, second, options = opened.shape, opened.inputs.second, self._request.options
+        shape, second, options = opened.shape, opened.inputs.second, self.request.options
         if len(shape) <= 2:
             return
-        vectors = self._request.needs_second and (second is None or len(second.header.shape) < len(shape))
+        vectors = self.request.needs_second and (second is None or len(second.header.shape) < len(shape))
         if len(shape) > 3 or not (options.values_only or vectors):
             files.require_holds(opened.task.destination.format, shape)
 
@@ -352,14 +304,29 @@ class _Loader:
             require_inputs_spared(paths, [destination])
 
 
-def linked_paths(tasks: Iterable[Task]) -> Iterator[str]:
+def _resumed(task: Task, provenance: saved.Provenance) -> Record | None:
+    """The record of the task's result, if that is whole and was made from the same things."""
+    earlier = saved.read_saved(task.destination.path)
+    if not earlier or earlier.why_too_new or not earlier.is_made_from(provenance) or earlier.damaged_names():
+        return None
+    earlier.record["input"]["path"] = task.path
+    return {**earlier.record, "output": task.destination.path, "resumed": True}
+
+
+def _print(array: Any) -> None:
+    try:
+        files.write_text(sys.stdout, array)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UnavailableError(f"Cannot write to standard output: {error.strerror}.") from error
+
+
+def linked_paths(tasks: list[Task]) -> Iterator[str]:
     """The files that these tasks read without naming them."""
-    named: set[tuple[str, str | None]] = set()
-    for task in tasks:
-        named.add((task.path, task.dataset))
-        if task.second is not None:
-            named.add(files.split_spec(task.second))
-    for path, dataset in named:
+    named = {(task.path, task.dataset) for task in tasks}
+    for path, dataset in named | {files.split_spec(task.second) for task in tasks if task.second}:
         yield from files.linked_files(path, dataset)
 
 
@@ -404,7 +371,6 @@ def _with_earlier_result(record: Record, destination: Destination) -> Record:
     """Add to an error that an earlier result stays, so that nobody takes it for this run's."""
     if destination.form == "text" or record["status"] == UsageError.status:
         return record
-    stays = os.path.isfile(destination.path) if destination.form == "array" else read_saved(destination.path)
-    if stays:
+    if (os.path.isfile if destination.form == "array" else saved.read_saved)(destination.path):
         record["error"] = f"{record['error']} The earlier result, {destination.path}, is unchanged."
     return record

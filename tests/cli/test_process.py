@@ -78,7 +78,7 @@ def test_ctrl_c_exits_130_and_leaves_nothing():
 def test_a_second_ctrl_c_ends_a_call_that_python_cannot_interrupt():
     script = """
 import itertools
-from cusolve_cli.cli.exits import second_interrupt_kills
+from cusolve_cli.cli import second_interrupt_kills
 with second_interrupt_kills():
     print(flush=True)
     sum(itertools.repeat(0))

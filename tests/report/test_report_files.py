@@ -3,8 +3,9 @@ import json
 
 import pytest
 
+from cusolve_cli.cli.report_and_plot import check_path, for_shard
 from cusolve_cli.errors import UnavailableError, UsageError
-from cusolve_cli.report.export import check_path, for_shard, reporting
+from cusolve_cli.report.export import reporting
 from cusolve_cli.report.record import new_record
 
 

@@ -7,8 +7,7 @@ import pytest
 from command_line import cusolve
 
 from cusolve_cli.report.record import new_record
-from cusolve_cli.report.summary import Summary, record_line
-from cusolve_cli.report.table import plan_table, result_table
+from cusolve_cli.report.table import ManyDisplay, Style, plan_table, record_line, result_table
 from cusolve_cli.report.text import plain, seconds_text, write_line
 
 
@@ -137,12 +136,14 @@ def test_ordinary_letters_are_kept_and_an_ascii_stream_does_not_fail():
 
 
 def test_the_summary_counts_and_names_the_worst_and_the_failures():
-    summary = Summary("eig", count=16, passed_over=2)
-    summary.add(finished("a.npy", residual=1e-16, resumed=True))
-    summary.add(finished("b.npy", residual=1e-14))
+    screen = io.StringIO()
+    display = ManyDisplay(Style(screen, False, False, False), "eig", count=16, passed_over=2)
+    display.show(finished("a.npy", residual=1e-16, resumed=True))
+    display.show(finished("b.npy", residual=1e-14))
     for number in range(12):
-        summary.add({**new_record("eig", f"bad{number}.npy"), "status": "invalid"})
-    text = summary.table(io.StringIO())
+        display.show({**new_record("eig", f"bad{number}.npy"), "status": "invalid"})
+    display.close()
+    text = screen.getvalue().rpartition("\n\n")[2]
     assert text.startswith("eig of 16 inputs: 2 ok, 12 invalid, 2 not run")
     for fact in (
         "1 result from",

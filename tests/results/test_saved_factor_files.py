@@ -8,10 +8,16 @@ import scipy.io
 import scipy.sparse
 from job_support import cusolve, save
 
-from cusolve_cli.results.saved import WHOLE_FILE_BYTES, content_digest, open_factors, read_saved
+from cusolve_cli.commands import COMMANDS
+from cusolve_cli.results.factors import open_factors
+from cusolve_cli.results.saved import WHOLE_FILE_BYTES, content_digest
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 FORMATS = ["npy", "mtx", "csv", "h5", "npz", "mat"]
+
+
+def opened(path):
+    return open_factors(path, None, COMMANDS["solve"])
 
 
 def factor(line):
@@ -31,7 +37,7 @@ def solution(line):
 def test_every_format_gives_back_the_arrays_as_they_were_written(format, dtype):
     np.save("A.npy", (save("A.npy") * (1 + 2j if "complex" in dtype else 1)).astype(dtype))
     expected = factor("A.npy --method lu -o plain")
-    factors = open_factors(read_saved(factor(f"A.npy --method lu --format {format}")))
+    factors = opened(factor(f"A.npy --method lu --format {format}"))
     assert (factors.method, factors.shape, sorted(factors.arrays)) == ("lu", (5, 5), ["L", "U", "perm"])
     for name, source in factors.arrays.items():
         np.testing.assert_array_equal(source.read(), np.load(f"{expected}/{name}.npy"), strict=True)
@@ -66,9 +72,9 @@ def test_the_matrix_is_found_after_either_has_moved():
     a = save("project/A.npy")
     factor("project/A.npy -o project/out")
     shutil.copytree("project/out/A.factor", "far/away/A.factor")
-    np.testing.assert_array_equal(open_factors(read_saved("far/away/A.factor")).original.read(), a)
+    np.testing.assert_array_equal(opened("far/away/A.factor").original.read(), a)
     os.rename("project", "renamed")
-    np.testing.assert_array_equal(open_factors(read_saved("renamed/out/A.factor")).original.read(), a)
+    np.testing.assert_array_equal(opened("renamed/out/A.factor").original.read(), a)
 
 
 def test_a_large_file_shows_a_change_between_the_samples():

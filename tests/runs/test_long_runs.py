@@ -24,15 +24,15 @@ from cusolve_cli.runs import dispatch
 # Runs a statement in whichever process is about to write the result of m7.
 BEFORE_WRITING_M7 = """
 import os, signal, time
-from cusolve_cli.results.writer import ResultWriter
-write = ResultWriter.write
-def planted(self, destination, arrays, report, *rest):
+from cusolve_cli.results.saved import ResultWriter
+write = ResultWriter.write_folder
+def planted(self, path, format, arrays, report, check):
     def late_report(entries):
-        if destination.path.endswith("m7.svd"):
+        if path.endswith("m7.svd"):
             {}
         return report(entries)
-    write(self, destination, arrays, late_report, *rest)
-ResultWriter.write = planted
+    write(self, path, format, arrays, late_report, check)
+ResultWriter.write_folder = planted
 """
 STALL = "open('pid', 'w').write(str(os.getpid())); os.rename('pid', 'stalled'); time.sleep(100)"
 

@@ -1,0 +1,88 @@
+"""What every subcommand is built from: options under headings, and a `--help` that ends with examples."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import click
+
+from cusolve_cli.commands.flags import FILL, FILLS
+from cusolve_cli.errors import UnavailableError
+from cusolve_cli.files.formats import READ_AS
+from cusolve_cli.report.text import print_warning
+
+Examples = Sequence[tuple[str, str]]
+"""Pairs of what an example does and its command line."""
+
+PATH = click.Path(readable=False)
+"""For completion alone: a bad file gets its own record, not a usage error."""
+REPORTS = "Reports"
+FILL_OPTION: dict[str, Any] = {"metavar": FILL.metavar, "type": click.Choice(FILLS), "help": FILL.help}
+READ_AS_OPTION: dict[str, Any] = {
+    "metavar": "FORM",
+    "type": click.Choice(READ_AS),
+    "help": "Text that lists a sparse matrix's entries: triplets (row column value) or abaqus "
+    "(node, dof, node, dof, value).",
+}
+
+
+class Option(click.Option):
+    """An option that `--help` lists under a heading. With no `metavar` it is a switch."""
+
+    def __init__(self, heading: str, names: str, help: str, metavar: str = "", type: Any = None, **more: Any):
+        kind = {"metavar": metavar, "type": type} if metavar else {"is_flag": True}
+        super().__init__(names.split(), help=help, **kind, **more)
+        self.heading = heading
+
+
+class GroupedCommand(click.Command):
+    """Use as `@click.command("name", cls=GroupedCommand, examples=[(purpose, command line), ...])`."""
+
+    def __init__(self, *args: Any, examples: Examples, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.examples = examples
+        # Click keeps the help option that it first builds, with or without the group above.
+        self.context_settings.setdefault("help_option_names", ["-h", "--help"])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click lets the last of a repeated option win, and says nothing of the others."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for param, times in Counter(given).items():
+            takes_one = isinstance(param, click.Option) and not (param.is_flag or param.multiple)
+            if takes_one and times > 1 and not ctx.resilient_parsing:
+                print_warning(f"{param.opts[-1]} is given {times} times. Only the last one counts.")
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if sys.platform == "win32":  # Results are written safely only with POSIX locks and renames.
+            raise UnavailableError(
+                "On Windows, cusolve's commands need WSL (the Windows Subsystem for Linux)."
+            )
+        return super().invoke(ctx)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the options by heading. One that has no heading joins the one before it."""
+        groups: dict[str, list[tuple[str, str]]] = {}
+        heading = "Options"
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (row := param.get_help_record(ctx)):
+                heading = getattr(param, "heading", heading)
+                groups.setdefault(heading, []).append(row)
+        for heading, rows in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows, col_max=22)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_examples(formatter, self.examples)
+
+
+def write_examples(formatter: click.HelpFormatter, examples: Examples) -> None:
+    with formatter.section("Examples"):
+        indent = " " * formatter.current_indent
+        # Written as they are: a wrapped command line cannot be pasted.
+        formatter.write("\n".join(f"{indent}# {purpose}\n{indent}{line}\n" for purpose, line in examples))
+
+
+def completing(words: Iterable[str]) -> Callable[[Any, Any, str], list[str]]:
+    return lambda ctx, param, start: [word for word in words if word.startswith(start)]
