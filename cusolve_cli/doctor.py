@@ -10,12 +10,15 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from cusolve_cli import api
+from cusolve_cli.backends.cpu.library import within_core_quota
 from cusolve_cli.backends.discovery import GpuInfo, driver_version, gpus
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.memory import host_free_bytes, usable_cores
 from cusolve_cli.version import VERSION
-
-Findings = dict[str, Any]
 
 _CUDA_RELEASES = (13, 12)
 # CUDA 13 compiles for no older card, whatever the driver supports.
@@ -31,7 +34,7 @@ _OPTIONAL = {
 _TRIAL_SIZE = 64
 
 
-def examine() -> Findings:
+def examine() -> dict[str, Any]:
     """Examine the machine. `problems` keep a device from working, and `optional` is merely not installed."""
     cards, driver = gpus(), driver_version()
     cupy_version, cusolver_version, cupy_error = _cuda_libraries()
@@ -161,7 +164,7 @@ def _cuda_libraries() -> tuple[str | None, str | None, str | None]:
         return cupy_version, None, lines[0].strip() if lines else type(error).__name__
 
 
-def _missing_routines() -> tuple[list[str], list[Findings]]:
+def _missing_routines() -> tuple[list[str], list[dict[str, Any]]]:
     """List the routines that the libraries lack, and again by what they are for."""
     from cusolve_cli.backends.gpu.loading import missing_routines
     from cusolve_cli.backends.gpu.routines import GROUPS
@@ -181,11 +184,7 @@ def _installed(name: str) -> str | None:
         return None
 
 
-def _blas_libraries() -> list[Findings]:
-    from threadpoolctl import threadpool_info
-
-    from cusolve_cli.backends.cpu.library import within_core_quota
-
+def _blas_libraries() -> list[dict[str, Any]]:
     importlib.import_module("scipy.linalg")  # Only a loaded library is listed.
     with within_core_quota():
         pools = threadpool_info()
@@ -196,19 +195,21 @@ def _blas_libraries() -> list[Findings]:
     ]
 
 
-def _trial(device: str) -> Findings:
+def _trial(device: str) -> dict[str, Any]:
     """Run a small solve, which passes cusolve's own check and must also give the answer that is known."""
-    import numpy as np
-
-    from cusolve_cli.api import solve
-
     n = _TRIAL_SIZE
     a = np.random.default_rng(0).standard_normal((n, n)) + n * np.eye(n)
     known = np.arange(1.0, n + 1)
-    trial: Findings = {"device": device, "status": "ok", "residual": None, "seconds": None, "error": None}
+    trial: dict[str, Any] = {
+        "device": device,
+        "status": "ok",
+        "residual": None,
+        "seconds": None,
+        "error": None,
+    }
     started = time.perf_counter()
     try:
-        result = solve(a, a @ known, method="lu", device=device)
+        result = api.solve(a, a @ known, method="lu", device=device)
     except CusolveError as error:
         return {**trial, "status": error.status, "error": str(error)}
     except Exception as error:  # CUDA's errors have no common class.

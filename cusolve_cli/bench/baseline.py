@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cusolve_cli.bench.display import CaseRecord, case_name
+from cusolve_cli.bench.run import CaseRecord, case_name
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.report.text import counted
 

@@ -1,33 +1,66 @@
-"""Show the records of `bench`: their names, the table, the size from which a GPU wins, and the plot."""
+"""Show a run of `bench`: its progress, its table, the size from which a GPU wins, and the plot."""
 
+import contextlib
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TextIO
 
+from cusolve_cli.bench.baseline import Baseline
+from cusolve_cli.bench.run import Bench, CaseRecord, case_name, exit_code, series_name, size_text
 from cusolve_cli.bench.timing import work_of
+from cusolve_cli.report import text
+from cusolve_cli.report.export import reporting
 from cusolve_cli.report.plot import figure_at
 from cusolve_cli.report.text import counted, labelled, listed, plain, styled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-CaseRecord = dict[str, Any]
-"""The figures of one case on one device, as docs/bench.md lists them."""
-
 _MARKERS = "osD^v"
 
 
-def _size_text(record: CaseRecord) -> str:
-    return "x".join(map(str, record["shape"]))
+def show_run(
+    bench: Bench, baseline: Baseline | None, report: str | None, as_json: bool, quiet: bool
+) -> list[CaseRecord]:
+    """Time the cases, show each and add it to the report, and return their records."""
+    for remark in [*(baseline.remarks_on(bench.planned) if baseline else []), *bench.warnings]:
+        text.print_warning(remark)
+    records: list[CaseRecord] = []
+    errors: list[str | None] = []
 
+    def progress(columns: int) -> str:
+        number = min(len(records) + 1, count := len(bench.planned))
+        return text.doing_text(
+            f"{number} of {count}: {case_name(bench.planned[number - 1])}", "timing", columns
+        )
 
-def _series_name(record: CaseRecord) -> str:
-    return f"{record['operation']}, {'mixed' if record['precision'] == 'mixed' else record['dtype']}"
-
-
-def case_name(record: CaseRecord) -> str:
-    return f"{_series_name(record)}, {_size_text(record)} on {record['device']}"
+    line = text.LiveLine(progress, not quiet)
+    try:
+        with reporting(report) if report else contextlib.nullcontext(lambda record: None) as add:
+            for record in bench.records():
+                if exit_code(record):
+                    errors.append(f"{case_name(record)}: {record['error']}")
+                errors.append(baseline.judge(record) if baseline else None)
+                records.append(record)
+                add(record)
+                if as_json:
+                    with line.erased():
+                        text.write_line(text.json_line(record), sys.stdout)
+    finally:
+        # After Ctrl-C too: what was measured is worth seeing.
+        line.close()
+        if records and not (as_json or quiet):
+            text.write_line(_machine_lines(bench.machine, sys.stdout) + "\n", sys.stdout)
+            text.write_line(results_table(records, sys.stdout), sys.stdout)
+    for warning in dict.fromkeys(warning for record in records for warning in record["warnings"]):
+        text.print_warning(warning)
+    for error in filter(None, errors):
+        text.print_error(error)
+    if not any(record["samples"] or exit_code(record) for record in records):
+        text.print_warning(f"No case was timed. {records[0]['error']}")
+    return records
 
 
 def _grouped(records: list[CaseRecord], name_of: Callable[[CaseRecord], str]) -> dict[str, list[CaseRecord]]:
@@ -49,11 +82,11 @@ def crossovers(series: list[CaseRecord]) -> list[str]:
 
 def _where_it_wins(records: list[CaseRecord], field: str) -> str:
     """Name the sizes that win. A win counts as the start only if no larger size loses."""
-    wins = [_size_text(record) for record in records if record[field] > 1]
+    wins = [size_text(record) for record in records if record[field] > 1]
     start = max((place + 1 for place, record in enumerate(records) if record[field] <= 1), default=0)
     if start == len(records):
         return f"only at {', '.join(wins)}" if wins else "at no size compared"
-    return f"from {_size_text(records[start])} up" if start else "at every size compared"
+    return f"from {size_text(records[start])} up" if start else "at every size compared"
 
 
 def _time(seconds: float) -> str:
@@ -83,7 +116,7 @@ _COLUMNS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
 )
 
 
-def machine_lines(machine: dict[str, Any], stream: TextIO) -> str:
+def _machine_lines(machine: dict[str, Any], stream: TextIO) -> str:
     threads = counted(machine["threads"], "thread") if machine["threads"] else "unknown threads"
     rows = [("cpu", f"{machine['cpu']}, {threads} on {counted(machine['cores'], 'core')}")]
     if machine["gpu"]:
@@ -99,8 +132,8 @@ def results_table(records: list[CaseRecord], stream: TextIO) -> str:
     heading = [*_NAMES, *(title for title, _, _ in columns)]
 
     def cells(record: CaseRecord) -> list[str]:
-        figures = [text(record[key]) if _shown(record, key) else "-" for _, key, text in columns]
-        return [_size_text(record), record["device"], record["method"] or "-", *figures]
+        figures = [format(record[key]) if _shown(record, key) else "-" for _, key, format in columns]
+        return [size_text(record), record["device"], record["method"] or "-", *figures]
 
     widths = [max(map(len, column)) for column in zip(heading, *map(cells, records), strict=True)]
 
@@ -120,7 +153,7 @@ def results_table(records: list[CaseRecord], stream: TextIO) -> str:
             yield "  ".join([aligned(cells(record)), *(styled(mark, "red", stream) for mark in marks)])
         yield from (f"  {sentence}" for sentence in crossovers(series))
 
-    return "\n\n".join("\n".join(lines(*group)) for group in _grouped(records, _series_name).items())
+    return "\n\n".join("\n".join(lines(*group)) for group in _grouped(records, series_name).items())
 
 
 def _shown(record: CaseRecord, key: str) -> bool:
@@ -135,7 +168,7 @@ def save_plot(path: str, records: list[CaseRecord]) -> None:
     markers = dict(zip(devices, itertools.cycle(_MARKERS)))
     with figure_at(path, (11 if compared else 8, 4.8)) as figure:
         panels = figure.subplots(1, 1 + compared, squeeze=False)[0]
-        for number, (name, series) in enumerate(_grouped(records, _series_name).items()):
+        for number, (name, series) in enumerate(_grouped(records, series_name).items()):
             for device, points in _grouped(series, lambda record: record["device"]).items():
                 style: dict[str, Any] = {"color": f"C{number % 10}", "marker": markers[device], "ms": 4}
                 dashes = "--" if device == "cpu" and len(devices) > 1 else "-"
@@ -165,7 +198,7 @@ def _line(axes: "Axes", records: list[CaseRecord], field: str, **style: Any) -> 
 
 
 def _frame(axes: "Axes", records: list[CaseRecord]) -> None:
-    sizes = {_order(record): _size_text(record) for record in records}
+    sizes = {_order(record): size_text(record) for record in records}
     axes.set(xscale="log", yscale="log", xlabel="size")
     axes.set_xticks(list(sizes), list(sizes.values()), rotation=30, ha="right", fontsize="small")
     axes.set_xticks([], minor=True)

@@ -1,17 +1,17 @@
 """One run of `bench`: its devices and its machine, its cases, smallest first, and a record for each."""
 
 import contextlib
-import importlib
 import platform
 import re
 import statistics
 from collections.abc import Iterator
 from typing import Any
 
+import numpy
+import scipy.linalg  # Its BLAS can be limited and listed only once it is loaded.
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from cusolve_cli.backends import discovery
-from cusolve_cli.bench.display import CaseRecord
 from cusolve_cli.bench.settings import Operation, Settings, Shape
 from cusolve_cli.bench.timing import Sample, SeededSource, Timer, TooSlowError, load_input, work_of
 from cusolve_cli.commands.declaration import Options
@@ -21,6 +21,9 @@ from cusolve_cli.memory import system_text, usable_cores
 from cusolve_cli.report.record import SCHEMA, json_value
 from cusolve_cli.sources import Header, Source
 from cusolve_cli.version import VERSION
+
+CaseRecord = dict[str, Any]
+"""The figures of one case on one device, as docs/bench.md lists them."""
 
 
 class Bench:
@@ -41,9 +44,12 @@ class Bench:
         reasons = [operation.why_unfit(shape, precision) for operation, shape, precision in self._cases]
         if all(reasons) and header is None:
             raise UsageError(f"There is nothing to time. {reasons[0]}")
-        self.devices, self.why_no_gpu = _start_devices(settings.devices, self._session)
+        self.devices, why_no_gpu = _start_devices(settings.devices, self._session)
         with _blas_threads(settings.threads):
             self.machine = _describe_machine(self.devices)
+        self.warnings = [f"Only the CPU is timed: {why_no_gpu}."] if why_no_gpu else []
+        if (settings.threads or 0) > usable_cores():
+            self.warnings.append(f"--threads is above the {usable_cores()} cores here, which slows the CPU.")
         self.planned = [self._new_record(*case, device) for case in self._cases for device in self.devices]
         """A record for each case on each device, before any is timed."""
 
@@ -138,6 +144,18 @@ def _figures(samples: list[Sample], options: Options, header: Header) -> dict[st
     }
 
 
+def size_text(record: CaseRecord) -> str:
+    return "x".join(map(str, record["shape"]))
+
+
+def series_name(record: CaseRecord) -> str:
+    return f"{record['operation']}, {'mixed' if record['precision'] == 'mixed' else record['dtype']}"
+
+
+def case_name(record: CaseRecord) -> str:
+    return f"{series_name(record)}, {size_text(record)} on {record['device']}"
+
+
 def exit_code(record: CaseRecord) -> int:
     """The exit code of one case. One that is too large or too slow is a finding, and no failure."""
     return 0 if record["status"] in ("skipped", "unavailable") else EXIT_CODES[record["status"]]
@@ -179,25 +197,23 @@ def _start_gpu(index: int, session: Session) -> str | None:
     return session.why_no_gpu(index)
 
 
-@contextlib.contextmanager
-def _blas_threads(count: int | None) -> Iterator[None]:
+def _blas_threads(count: int | None) -> Any:
     """Use all cores by default, whatever OMP_NUM_THREADS says, so that nothing holds the CPU back."""
-    importlib.import_module("scipy.linalg")  # Only a loaded library can be set.
-    with threadpool_limits(count or usable_cores(), user_api="blas"):
-        yield
+    return threadpool_limits(count or usable_cores(), user_api="blas")
 
 
 def _describe_machine(devices: list[str]) -> dict[str, Any]:
     pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
     cards = [discovery.gpus()[int(device[4:])].name for device in devices if device != "cpu"]
+    models = re.findall(r"^model name\s*:[ \t]*(.*)", system_text("/proc/cpuinfo"), re.MULTILINE)
     machine = {
-        "cpu": _processor(),
+        "cpu": next((name for name in map(str.strip, models) if name != "unknown"), platform.machine()),
         "cores": usable_cores(),
         "threads": min((pool["num_threads"] for pool in pools), default=None),
         "blas": ", ".join(sorted({f"{pool['internal_api']} {pool['version']}" for pool in pools})) or None,
         "gpu": ", ".join(cards) or None,
         **dict.fromkeys(("driver", "driver_cuda", "cusolver", "cupy")),
-        **{name: importlib.import_module(name).__version__ for name in ("numpy", "scipy")},
+        **{package.__name__: package.__version__ for package in (numpy, scipy)},
         "python": platform.python_version(),
         "platform": platform.platform(),
     }
@@ -209,8 +225,3 @@ def _describe_machine(devices: list[str]) -> dict[str, Any]:
         machine["driver_cuda"] = discovery.driver_version()
         machine.update(cupy=cupy.__version__, cusolver=".".join(map(str, cusolver._getVersion())))
     return machine
-
-
-def _processor() -> str:
-    names = re.findall(r"^model name\s*:[ \t]*(.*)", system_text("/proc/cpuinfo"), re.MULTILINE)
-    return next((name.strip() for name in names if name.strip() != "unknown"), platform.machine())

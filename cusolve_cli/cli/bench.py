@@ -1,28 +1,16 @@
 """`cusolve bench`."""
 
-import contextlib
 import math
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from cusolve_cli import files
 from cusolve_cli.bench import settings
 from cusolve_cli.cli.options import PATH, REPORTS, GroupedCommand, Option, completing
 from cusolve_cli.errors import UsageError
-from cusolve_cli.report.text import (
-    LiveLine,
-    doing_text,
-    either,
-    json_line,
-    print_error,
-    print_warning,
-    write_line,
-)
-
-if TYPE_CHECKING:
-    from cusolve_cli.bench.baseline import Baseline
-    from cusolve_cli.bench.run import Bench
+from cusolve_cli.report.text import either, print_warning
 
 EXIT_REGRESSION = 1
 EXAMPLES = (
@@ -80,78 +68,26 @@ def command(baseline: str | None, max_slowdown: float | None, plot: str | None, 
         raise UsageError("--baseline and --max-slowdown go together. Give both.")
     if max_slowdown is not None and not 0 <= max_slowdown < math.inf:
         raise UsageError(f"--max-slowdown is {max_slowdown:g}. Give a percentage, 0 or more, such as 10.")
-    _check_destinations(report, plot, chosen.input, baseline)
 
     from cusolve_cli.bench.baseline import Baseline
-    from cusolve_cli.bench.display import save_plot
+    from cusolve_cli.bench.display import save_plot, show_run
     from cusolve_cli.bench.run import Bench, exit_code
+    from cusolve_cli.cli.report_and_plot import check_path, require_not_input
 
+    inputs = [baseline] if baseline else []
+    if chosen.input and (report or plot):
+        file, dataset = files.split_spec(chosen.input)
+        inputs += [file, *files.linked_files(file, dataset)]
+    for name, path in (("--report", report), ("--plot", plot)):
+        if path is not None:
+            require_not_input(name, path, inputs)
+            check_path(name, path)
     earlier = None if baseline is None or max_slowdown is None else Baseline(baseline, max_slowdown)
     bench = Bench(chosen)
-    for remark in earlier.remarks_on(bench.planned) if earlier else []:
-        print_warning(remark)
-    if bench.why_no_gpu:
-        print_warning(f"Only the CPU is timed: {bench.why_no_gpu}.")
-    if (chosen.threads or 0) > bench.machine["cores"]:
-        print_warning(f"--threads is above the {bench.machine['cores']} cores here, which slows the CPU.")
-    records = _measure(bench, earlier, report, as_json, quiet)
+    records = show_run(bench, earlier, report, as_json, quiet)
     if plot is not None and (timed := [record for record in records if record["status"] == "ok"]):
         save_plot(plot, timed)
     elif plot is not None:
         print_warning(f"--plot {plot} was not drawn: no case ended ok.")
     regressed = any(record.get("regression") for record in records)
     sys.exit(max(EXIT_REGRESSION if regressed else 0, *map(exit_code, records)))
-
-
-def _check_destinations(report: str | None, plot: str | None, spec: str | None, baseline: str | None) -> None:
-    from cusolve_cli import files
-    from cusolve_cli.cli.report_and_plot import check_path, require_not_input
-
-    inputs = [path for path in (spec and files.split_spec(spec)[0], baseline) if path]
-    if spec and (report or plot):
-        inputs += files.linked_files(*files.split_spec(spec))
-    for name, path in (("--report", report), ("--plot", plot)):
-        if path is not None:
-            require_not_input(name, path, inputs)
-            check_path(name, path)
-
-
-def _measure(
-    bench: "Bench", baseline: "Baseline | None", report: str | None, as_json: bool, quiet: bool
-) -> list[dict[str, Any]]:
-    from cusolve_cli.bench.display import case_name, machine_lines, results_table
-    from cusolve_cli.bench.run import exit_code
-    from cusolve_cli.report.export import reporting
-
-    records: list[dict[str, Any]] = []
-    errors: list[str | None] = []
-
-    def progress(columns: int) -> str:
-        number = min(len(records) + 1, count := len(bench.planned))
-        return doing_text(f"{number} of {count}: {case_name(bench.planned[number - 1])}", "timing", columns)
-
-    line = LiveLine(progress, not quiet)
-    try:
-        with reporting(report) if report else contextlib.nullcontext(lambda record: None) as add:
-            for record in bench.records():
-                if exit_code(record):
-                    errors.append(f"{case_name(record)}: {record['error']}")
-                errors.append(baseline.judge(record) if baseline else None)
-                records.append(record)
-                add(record)
-                if as_json:
-                    with line.erased():
-                        write_line(json_line(record), sys.stdout)
-    finally:
-        # After Ctrl-C too: what was measured is worth seeing.
-        line.close()
-        if records and not (as_json or quiet):
-            write_line(machine_lines(bench.machine, sys.stdout) + "\n", sys.stdout)
-            write_line(results_table(records, sys.stdout), sys.stdout)
-    for warning in dict.fromkeys(warning for record in records for warning in record["warnings"]):
-        print_warning(warning)
-    for error in filter(None, errors):
-        print_error(error)
-    if not any(record["samples"] or exit_code(record) for record in records):
-        print_warning(f"No case was timed. {records[0]['error']}")
-    return records

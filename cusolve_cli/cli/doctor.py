@@ -39,18 +39,14 @@ def command(as_json: bool) -> None:
 
 def _table(findings: dict[str, Any]) -> str:
     working = [trial["device"] for trial in findings["solves"] if trial["status"] == "ok"]
+    optional = [(f"{item['name']}, for {item['for']}", item["install"]) for item in findings["optional"]]
+    problems = [(item["problem"], item["fix"]) for item in findings["problems"]]
     sections = {
         f"cusolve {findings['version']}, on Python {findings['python']}": list(_machine_rows(findings)),
         "A small checked solve": [_trial_row(trial) for trial in findings["solves"]],
         "Routines that the CUDA libraries lack": [_missing_row(item) for item in findings["missing_for"]],
-        "To use a GPU": [
-            row for item in findings["problems"] for row in _advice("problem", item["problem"], item["fix"])
-        ],
-        "Optional, not installed": [
-            row
-            for item in findings["optional"]
-            for row in _advice("missing", f"{item['name']}, for {item['for']}", item["install"])
-        ],
+        "To use a GPU": list(_advice_rows("problem", problems)),
+        "Optional, not installed": list(_advice_rows("missing", optional)),
     }
     blocks = [
         f"{styled(title, 'bold', sys.stdout)}\n{labelled(rows, sys.stdout, _LABEL_WIDTH)}"
@@ -93,7 +89,8 @@ def _trial_row(trial: dict[str, Any]) -> tuple[str, str]:
     return trial["device"], f"{trial['status']}: {trial['error']}"
 
 
-def _advice(label: str, text: str, command_line: str | None) -> Iterator[tuple[str, str]]:
-    yield label, text
-    if command_line is not None:
-        yield "run", listed([command_line])
+def _advice_rows(label: str, items: list[tuple[str, str | None]]) -> Iterator[tuple[str, str]]:
+    for text, command_line in items:
+        yield label, text
+        if command_line is not None:
+            yield "run", listed([command_line])

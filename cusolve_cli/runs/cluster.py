@@ -23,7 +23,7 @@ from cusolve_cli.version import VERSION
 
 _CONNECT_SECONDS = 10
 _MOST_IN_A_CALL = 64
-_CALLS_A_WORKER = 4
+_CALLS_EACH = 4
 _MOST_CALLS_PENDING = 1024
 
 _one_call_at_a_time = threading.Lock()
@@ -35,11 +35,7 @@ def run_on_cluster(request: Request, tasks: list[Task], on_phase: Callable[[str]
         if not client.nthreads():
             on_phase("waiting for a Dask worker")
             client.wait_for_workers(1)
-        as_named = {task.index: task for task in tasks}
-        for index, record in _DaskDispatcher(client, request, tasks).records():
-            record["input"]["path"] = as_named[index].path
-            record["output"] = record["output"] and as_named[index].destination.path
-            yield record
+        yield from _DaskDispatcher(client, request, tasks).records()
 
 
 def run_call(version: str, request: Request, tasks: list[Task], share: int) -> Reply:
@@ -61,9 +57,7 @@ class _DaskDispatcher(Dispatcher):
         self._share = math.ceil(len(tasks) / workers)
         self._room = 2 * workers if request.fail_fast else _MOST_CALLS_PENDING
         self._executor = client.get_executor(pure=False)
-        size = min(
-            _MOST_IN_A_CALL, batch_size(typical_header(request, tasks)), self._share // _CALLS_A_WORKER
-        )
+        size = min(_MOST_IN_A_CALL, batch_size(typical_header(request, tasks)), self._share // _CALLS_EACH)
         # Calls carry the request, and a shell glob may have put thousands of names in it.
         super().__init__(replace(request, inputs=request.inputs[:1]), tasks, max(size, 1))
 
@@ -79,16 +73,22 @@ class _DaskDispatcher(Dispatcher):
         from distributed import KilledWorker
 
         try:
-            self.accept(tasks, call.result())
+            reply: Reply = call.result()
         except KilledWorker:
             self.retry(tasks, "on the Dask cluster", has_killed_others=True)
-        except Exception as error:
+            return
+        except Exception as error:  # Dask raises here whatever kept the call from running.
             lost = isinstance(error, CancelledError)
             cause = "the scheduler dropped it" if lost else f"{type(error).__name__}: {error}"
             raise UnavailableError(
                 f"The Dask cluster at {self.request.scheduler} could not run the job ({cause}). Check that "
                 f"the scheduler is up, and that it and each worker have cusolve {VERSION}; then add --resume."
             ) from error
+        for task in tasks:
+            if record := reply.records.get(task.index):  # It gets the paths as the user gave them.
+                record["input"]["path"] = task.path
+                record["output"] = record["output"] and task.destination.path
+        self.accept(tasks, reply)
 
 
 def _from_anywhere(task: Task) -> Task:

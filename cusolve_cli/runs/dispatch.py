@@ -1,8 +1,9 @@
 """The one loop that shares tasks among workers, on this machine or on a Dask cluster."""
 
+import math
 import time
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
@@ -68,8 +69,8 @@ class Dispatcher(ABC):
                 tasks.append(self._waiting.popleft())
             self.calls[self.submit(tasks)] = tasks
 
-    def records(self) -> Iterator[tuple[int, Record]]:
-        """Yield each record with its task's index, nearly always in the order of the tasks."""
+    def records(self) -> Iterator[Record]:
+        """Yield the records, nearly always in the order of the tasks."""
         self.hand_out()
         has_work = False
         while self.calls:
@@ -78,7 +79,7 @@ class Dispatcher(ABC):
             self.hand_out()
             yield from self._ordering.due()
             has_work = self.serve()
-        yield from self._ordering.rest()
+        yield from self._ordering.before(math.inf)
 
     def accept(self, tasks: list[Task], reply: Reply) -> None:
         self._waiting.extendleft(reversed(tasks[reply.taken :]))
@@ -109,32 +110,22 @@ class Ordering:
     """Puts records back in the order of their tasks, but holds none for longer than a second."""
 
     def __init__(self, indices: list[int]) -> None:
-        self._expected = deque(indices)
-        self._finished: set[int] = set()
+        self._unfinished = OrderedDict.fromkeys(indices)
         self._held: dict[int, tuple[float, Record]] = {}
 
     def add(self, index: int, record: Record | None) -> None:
         """Mark a task as finished. With None, it gets no record here."""
-        self._finished.add(index)
+        del self._unfinished[index]
         if record is not None:
             self._held[index] = time.monotonic() + _HOLD_SECONDS, record
 
     def patience(self) -> float | None:
         """The seconds until a record is due, whatever comes in."""
-        if not self._held:
-            return None
-        deadline, _ = next(iter(self._held.values()))
-        return max(deadline - time.monotonic(), 0.0)
+        return next((max(deadline - time.monotonic(), 0.0) for deadline, _ in self._held.values()), None)
 
-    def due(self) -> Iterator[tuple[int, Record]]:
-        while self._expected and self._expected[0] in self._finished:
-            index = self._expected.popleft()
-            self._finished.remove(index)
-            if index in self._held:
-                yield index, self._held.pop(index)[1]
-        if self.patience() == 0:
-            yield from self.rest()
+    def due(self) -> list[Record]:
+        return self.before(math.inf if self.patience() == 0 else next(iter(self._unfinished), math.inf))
 
-    def rest(self) -> Iterator[tuple[int, Record]]:
-        for index in sorted(self._held):
-            yield index, self._held.pop(index)[1]
+    def before(self, end: float) -> list[Record]:
+        """Release the records of the tasks below this index."""
+        return [self._held.pop(index)[1] for index in sorted(index for index in self._held if index < end)]

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 from job_support import assert_are_svds, cusolve, finish, names_in, save, save_many, start
 
-from cusolve_cli.runs.worker import Mailbox
+from cusolve_cli.runs.local import Mailbox
 
 
 def assert_all_on_gpu(outcome, matrices):
@@ -65,7 +65,7 @@ def test_with_no_gpu_every_input_says_so_and_none_falls_back(devices, monkeypatc
 
 def test_helpers_that_send_their_jobs_to_the_main_process_get_the_right_results_back(monkeypatch):
     """The way that jobs take to a GPU, with the CPU computing at the end of it."""
-    monkeypatch.setattr("cusolve_cli.runs.worker.Worker._place_of", lambda self, job: "main process")
+    monkeypatch.setattr("cusolve_cli.runs.local.Worker._place_of", lambda self, job: "main process")
     matrices = save_many("runs", 90) | {"m40_wide": save("runs/m40_wide.npy", shape=(3, 90_000))}
     np.save("runs/m20_nan.npy", np.full((6, 6), np.nan))
     outcome = cusolve("svd runs -o out --jobs 3")
@@ -78,8 +78,8 @@ def test_an_input_that_kills_its_helper_after_the_main_process_computed_it_costs
     del matrices["m7"]
     prelude = """
 import os
-from cusolve_cli.runs import runner, worker
-worker.Worker._place_of = lambda self, opened: "main process"
+from cusolve_cli.runs import local, runner
+local.Worker._place_of = lambda self, opened: "main process"
 store = runner.Runner.store
 runner.Runner.store = lambda *given: os._exit(7) if "m7" in given[1].task.path else store(*given)
 """
@@ -92,7 +92,7 @@ runner.Runner.store = lambda *given: os._exit(7) if "m7" in given[1].task.path e
 
 @pytest.mark.parametrize("room", [100, 1 << 20])
 def test_arrays_cross_a_mailbox_in_any_layout_whether_or_not_they_fit(room, monkeypatch):
-    monkeypatch.setattr("cusolve_cli.runs.worker._MAILBOX_BYTES", room)
+    monkeypatch.setattr("cusolve_cli.runs.local._MAILBOX_BYTES", room)
     mailbox = Mailbox(shared=True)
     plain = np.arange(24000.0).reshape(40, 600)
     arrays = [plain, np.asfortranarray(plain), plain[::2, 1::2], plain.astype("complex64"), plain[:0]]

@@ -223,10 +223,10 @@ def test_a_record_waits_for_earlier_ones_but_not_for_long(monkeypatch):
     order.add(1, "second")
     assert list(order.due()) == []
     order.add(0, "first")
-    assert list(order.due()) == [(0, "first"), (1, "second")]
+    assert list(order.due()) == ["first", "second"]
     monkeypatch.setattr(dispatch, "_HOLD_SECONDS", 0)
     order.add(3, "fourth")
-    assert list(order.due()) == [(3, "fourth")]
+    assert list(order.due()) == ["fourth"]
 
 
 @pytest.mark.parametrize(("fault", "shows"), [(KeyError("planted"), True), (MemoryError(), False)])
@@ -241,8 +241,8 @@ def test_a_bug_in_the_stacking_shows_and_costs_no_result(fault, shows, monkeypat
 
 
 def test_inputs_that_a_worker_gives_back_are_each_run_once(monkeypatch):
-    monkeypatch.setattr("cusolve_cli.runs.worker._CALL_SECONDS", 0)
-    monkeypatch.setattr("cusolve_cli.runs.worker.SMALL_INPUT_BYTES", 200)
+    monkeypatch.setattr("cusolve_cli.runs.local._CALL_SECONDS", 0)
+    monkeypatch.setattr("cusolve_cli.runs.local._SMALL_INPUT_BYTES", 200)
     matrices = {f"m{n}": save(f"runs/m{n}.npy", n, (9, 9) if n % 7 < 2 else (3, 3)) for n in range(30)}
     records = cusolve("svd runs -o out --jobs 2").records
     assert sorted(Path(record["input"]["path"]).stem for record in records) == sorted(matrices)
