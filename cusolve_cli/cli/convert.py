@@ -6,6 +6,7 @@ import click
 
 from cusolve_cli.cli.options import FILL_OPTION, PATH, READ_AS_OPTION, GroupedCommand
 from cusolve_cli.errors import UsageError
+from cusolve_cli.files.formats import WRITTEN
 from cusolve_cli.report.text import plain, print_warning, shape_text, write_line
 from cusolve_cli.runs.request import FORMATS
 
@@ -61,5 +62,5 @@ def command(
         print_warning(warning)
     if quiet or target.path == "-":
         return
-    storage = "sparse" if written.sparse else "dense"
-    write_line(plain(f"Wrote {output}: {shape_text(written.shape)}, {storage}."), sys.stderr)
+    storage = "sparse" if written.header.sparse and "sparse" in WRITTEN[str(target.format)].holds else "dense"
+    write_line(plain(f"Wrote {output}: {shape_text(written.header.shape)}, {storage}."), sys.stderr)

@@ -1,49 +1,23 @@
 """Matrices in files: one module a format, chosen by content. Importing this loads no NumPy."""
 
-from cusolve_cli.files.formats import (
-    COMPRESSION_SUFFIXES,
-    CONTAINER_FORMATS,
-    NPY_SIGNATURE,
-    READ_AS,
-    array_names,
-    format_of_suffix,
-    has_matrix_suffix,
-    linked_files,
-    list_matrices,
-    looks_like_matrix,
-    open_matrix,
-    read_report,
-    require_holds,
-    split_spec,
-    starts_as_hdf5,
-    stem_of,
-    suffix_of,
-    write_array,
-    write_container,
-    write_text,
-)
-from cusolve_cli.files.origin import Reading
-
-__all__ = [
-    "COMPRESSION_SUFFIXES",
-    "CONTAINER_FORMATS",
-    "NPY_SIGNATURE",
-    "READ_AS",
-    "Reading",
-    "array_names",
-    "format_of_suffix",
-    "has_matrix_suffix",
-    "linked_files",
-    "list_matrices",
-    "looks_like_matrix",
-    "open_matrix",
-    "read_report",
-    "require_holds",
-    "split_spec",
-    "starts_as_hdf5",
-    "stem_of",
-    "suffix_of",
-    "write_array",
-    "write_container",
-    "write_text",
-]
+from cusolve_cli.files.formats import COMPRESSION_SUFFIXES as COMPRESSION_SUFFIXES
+from cusolve_cli.files.formats import CONTAINER_FORMATS as CONTAINER_FORMATS
+from cusolve_cli.files.formats import NPY_SIGNATURE as NPY_SIGNATURE
+from cusolve_cli.files.formats import READ_AS as READ_AS
+from cusolve_cli.files.formats import array_names as array_names
+from cusolve_cli.files.formats import format_of_suffix as format_of_suffix
+from cusolve_cli.files.formats import has_matrix_suffix as has_matrix_suffix
+from cusolve_cli.files.formats import linked_files as linked_files
+from cusolve_cli.files.formats import list_matrices as list_matrices
+from cusolve_cli.files.formats import looks_like_matrix as looks_like_matrix
+from cusolve_cli.files.formats import open_matrix as open_matrix
+from cusolve_cli.files.formats import read_report as read_report
+from cusolve_cli.files.formats import require_holds as require_holds
+from cusolve_cli.files.formats import split_spec as split_spec
+from cusolve_cli.files.formats import starts_as_hdf5 as starts_as_hdf5
+from cusolve_cli.files.formats import stem_of as stem_of
+from cusolve_cli.files.formats import suffix_of as suffix_of
+from cusolve_cli.files.formats import write_array as write_array
+from cusolve_cli.files.formats import write_container as write_container
+from cusolve_cli.files.formats import write_text as write_text
+from cusolve_cli.files.origin import Reading as Reading

@@ -17,7 +17,7 @@ _ROUNDING = 1e-12
 
 
 def sparse_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
-    """SciPy's sparse matrices take neither a foreign byte order nor half precision."""
+    """Choose a dtype for SciPy, which takes neither a foreign byte order nor half precision."""
     native = stored.newbyteorder("=")
     return np.dtype(np.float32) if native == np.float16 else native
 
@@ -66,15 +66,12 @@ def from_compressed(origin: Origin, layout: str, shape: Shape, arrays: tuple[Arr
     pointers, indices, values = arrays
     pointers, indices = _whole_numbers(origin, pointers), _whole_numbers(origin, indices)
     if pointers.size != major + 1:
-        raise origin.invalid(
-            f"a {layout} matrix of {shape_text(shape)} has {major + 1} pointers, not {pointers.size}."
-        )
+        rule = f"a {layout} matrix of {shape_text(shape)} has {major + 1} pointers"
+        raise origin.invalid(f"{rule}, not {pointers.size}.")
     count = int(pointers[-1])
     if pointers[0] != 0 or np.any(pointers[1:] < pointers[:-1]) or count > min(indices.size, values.size):
-        raise origin.invalid(
-            f"the pointers of its {layout} matrix must rise from 0 to the number of entries, "
-            f"{values.size}. They run from {pointers[0]} to {count}, or fall on the way."
-        )
+        rule = f"the pointers of its {layout} matrix must rise from 0 to the number of entries, {values.size}"
+        raise origin.invalid(f"{rule}. They run from {pointers[0]} to {count}, or fall on the way.")
     _require_within(origin, indices[:count], minor, shape)
     index = index_dtype(*shape, count)
     build = sparse.csr_array if layout == "csr" else sparse.csc_array
@@ -126,16 +123,14 @@ def _canonical(matrix: Any) -> Any:
 
 
 def declared_symmetry(origin: Origin, word: str, shape: Shape, is_complex: bool, line: int) -> str | None:
-    """The `symmetry` of a `Header`, from Matrix Market's word for it."""
+    """Turn Matrix Market's word into the `symmetry` of a `Header`."""
     if word != "general" and shape[0] != shape[1]:
         raise origin.invalid(f"a {word} matrix is square, and this is {shape_text(shape)}.", line)
     return {"general": None, "hermitian": "hermitian" if is_complex else "symmetric"}.get(word, word)
 
 
 def mirror_of(values: Array, symmetry: str) -> Array:
-    if symmetry == "skew-symmetric":
-        return -values
-    return values.conj() if symmetry == "hermitian" else values
+    return -values if symmetry == "skew-symmetric" else values.conj() if symmetry == "hermitian" else values
 
 
 def require_negatable(origin: Origin, values: Array, symmetry: str) -> None:
@@ -152,11 +147,9 @@ def require_fitting_diagonal(origin: Origin, places: Array, diagonal: Array, sym
     else:
         return
     if wrong.any():
-        first = wrong.argmax()
-        raise origin.invalid(
-            f"it is declared {symmetry}, so its diagonal must be {rule}, but entry "
-            f"({places[first] + 1}, {places[first] + 1}) is {diagonal[first]}. Correct it or the header."
-        )
+        place, value = places[wrong][0] + 1, diagonal[wrong][0]
+        cause = f"its diagonal must be {rule}, but entry ({place}, {place}) is {value}"
+        raise origin.invalid(f"it is declared {symmetry}, so {cause}. Correct it or the header.")
 
 
 def require_equal_mirror(origin: Origin, matrix: Any, rows: Array, columns: Array, symmetry: str) -> None:
@@ -202,9 +195,8 @@ def _whole_numbers(origin: Origin, indices: Array) -> Array:
     return whole
 
 
-def _require_within(origin: Origin, indices: Array, size: int, shape: tuple[int, ...]) -> None:
+def _require_within(origin: Origin, indices: Array, size: int, shape: Shape) -> None:
     if indices.size and (indices.min() < 0 or indices.max() >= size):
         wrong = indices.min() if indices.min() < 0 else indices.max()
-        raise origin.invalid(
-            f"index {wrong} lies outside its sparse {shape_text(shape)} matrix, whose indices count from 0."
-        )
+        matrix = f"its sparse {shape_text(shape)} matrix"
+        raise origin.invalid(f"index {wrong} lies outside {matrix}, whose indices count from 0.")

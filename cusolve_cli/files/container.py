@@ -27,7 +27,7 @@ class Unreadable(NamedTuple):
 
 
 Item = Source | Unreadable | str
-"""A numeric array, or what the item holds instead."""
+"""A numeric array, or a description of what the item holds instead."""
 
 
 class Container(ABC):
@@ -41,10 +41,10 @@ class Container(ABC):
 
     @abstractmethod
     def items(self) -> Iterator[tuple[str, Item]]:
-        """Everything in the file, at any depth, from its headers alone."""
+        """List everything in the file, at any depth, from its headers alone."""
 
     def report(self) -> str | None:
-        """The text that is stored under `REPORT_NAME`."""
+        """Read the text that is stored under `REPORT_NAME`."""
         return None
 
     def find(self, name: str) -> Item | None:
@@ -52,35 +52,32 @@ class Container(ABC):
         return next((item for found, item in self.items() if found == wanted), None)
 
     def linked_files(self, name: str | None) -> list[str]:
-        """The other files that `open(name)` depends on."""
+        """List the other files that `open(name)` depends on."""
         return []
 
     def top_names(self) -> list[str]:
         return list(dict.fromkeys(name.split(self.separator)[0] for name, _ in self.items()))
 
     def array_names(self) -> list[str]:
-        """An array or a group that merely has the report's name is one of them."""
+        """List the top names but the report's. An array or a group that has that name is no report."""
         return [name for name in self.top_names() if name != REPORT_NAME or self.report() is None]
 
     def open(self, name: str | None) -> Source:
-        """The array of that name, or with no name the file's one matrix."""
+        """Open the array of that name, or with no name the file's one matrix."""
         source = self._only_matrix() if name is None else self._named(name)
         if source.header.dataset == "Problem.A":
             source.find_right_hand_side = self._problem_b
         return source
 
     def open_all(self) -> list[Source | InvalidInputError]:
-        """Each numeric array, and the error of each item that is unreadable."""
-        items = dict(self.items())
-        found: list[Source | InvalidInputError] = [*_sources(items)]
-        found += [self._refusal(name, item) for name, item in items.items() if isinstance(item, Unreadable)]
-        if not found:
-            raise self._nothing_numeric(items)
-        return found
+        """List each numeric array, and then the error of each item that is unreadable."""
+        items = self._items_to_choose_from()
+        errors = [self._refusal(name, item) for name, item in items.items() if isinstance(item, Unreadable)]
+        return [*_sources(items), *errors]
 
     def sparse_item(self, name: str, parts: Mapping[str, Source], size: Any, layout: str | None) -> Item:
-        """The matrix, or why these parts make none. `layout` is SciPy's name for it, if the file has one."""
-        from cusolve_cli.files import assembly
+        """Make a matrix of the parts, or say why not. `layout` is SciPy's name, if the file gives one."""
+        from cusolve_cli.files import assembly  # It loads SciPy, which a dense matrix does not need.
 
         size = np.ravel(size)
         if size.shape != (2,) or size.dtype.kind not in "iu" or size.min() < 0:
@@ -91,10 +88,8 @@ class Container(ABC):
             layout = "dia" if "offsets" in parts else "coo"
         elif layout not in ("csr", "csc", "bsr"):
             if size[0] == size[1]:
-                return (
-                    "a square sparse matrix that does not say whether it is stored by rows or by columns. "
-                    "Give it a `format` of csr or csc"
-                )
+                doubt = "does not say whether it is stored by rows or by columns"
+                return f"a square sparse matrix that {doubt}. Give it a `format` of csr or csc"
             layout = "csr" if parts["indptr"].header.shape == (int(size[0]) + 1,) else "csc"
         data = parts["data"].header
         dtype, entries = assembly.sparse_dtype(data.dtype), math.prod(data.shape)
@@ -103,42 +98,31 @@ class Container(ABC):
         return DeferredSource(self.origin, header, load)
 
     def _named(self, name: str) -> Source:
-        item = self.find(name)
-        if item is None and name == "Problem":
-            item = self.find("Problem.A")
+        item = self.find(name) or (self.find("Problem.A") if name == "Problem" else None)
         if isinstance(item, Source):
             return item
-        if isinstance(item, Unreadable):
-            raise self._refusal(name, item)
         if item is not None:
-            raise self.origin.invalid(f"{name!r} holds {item}.")
+            raise self._refusal(name, item)
         held = _listing(_sources(dict(self.items()))) or "no numeric array"
         raise self.origin.invalid(f"it has no array named {name!r}. It holds {held}.")
 
     def _only_matrix(self) -> Source:
-        items = dict(self.items())
+        items = self._items_to_choose_from()
         sources = _sources(items)
         if isinstance(problem := items.get("Problem.A"), Source):
             return problem
         for name, item in items.items():
             if isinstance(item, Unreadable):
                 raise self._refusal(name, item, _listing(sources))
-        if not sources:
-            raise self._nothing_numeric(items)
         # Files often keep sizes, times and tolerances beside their one matrix.
-        top_rank = max(map(_rank, sources))
-        candidates = [source for source in sources if _rank(source) == top_rank]
-        if len(candidates) > 1:
-            raise self.origin.invalid(
-                f"it holds several arrays: {_listing(sources)}. Name one with --dataset, or as in "
-                f"{self.origin.name}:{_printable(candidates[0].header.dataset)}."
-            )
-        chosen = candidates[0]
-        if vectors := [source for source in sources if source is not chosen and _rank(source) == 1]:
-            chosen.warnings.append(
-                f"{self.origin.label}: took its one matrix, {_listing([chosen])}, "
-                f"and passed over {_listing(vectors)}."
-            )
+        chosen = max(sources, key=_rank)
+        others = [source for source in sources if source is not chosen]
+        if _rank(chosen) in map(_rank, others):
+            advice = f"Name one with --dataset, or as in {self.origin.name}:{_printable(chosen)}."
+            raise self.origin.invalid(f"it holds several arrays: {_listing(sources)}. {advice}")
+        if vectors := [source for source in others if _rank(source) == 1]:
+            choice = f"took its one matrix, {_listing([chosen])}, and passed over {_listing(vectors)}"
+            chosen.warnings.append(f"{self.origin.label}: {choice}.")
         return chosen
 
     def _problem_b(self) -> Source | None:
@@ -147,13 +131,18 @@ class Container(ABC):
             raise self._refusal("Problem.b", item)
         return item if isinstance(item, Source) else None
 
-    def _refusal(self, name: str, item: Unreadable, others: str = "") -> InvalidInputError:
+    def _refusal(self, name: str, item: Unreadable | str, others: str = "") -> InvalidInputError:
+        if isinstance(item, str):
+            return self.origin.invalid(f"{name!r} holds {item}.")
         choice = f", or name another array with --dataset: {others}" if others else ""
         return self.origin.invalid(f"{name or '/'!r} {item.cause}. {item.remedy}{choice}.")
 
-    def _nothing_numeric(self, items: dict[str, Item]) -> InvalidInputError:
-        held = "; ".join(f"{name!r} holds {item}" for name, item in list(items.items())[:3])
-        return self.origin.invalid("it holds no numeric array" + (f": {held}." if held else "."))
+    def _items_to_choose_from(self) -> dict[str, Item]:
+        items = dict(self.items())
+        if all(isinstance(item, str) for item in items.values()):
+            held = "; ".join(f"{name!r} holds {item}" for name, item in list(items.items())[:3])
+            raise self.origin.invalid("it holds no numeric array" + (f": {held}." if held else "."))
+        return items
 
 
 def _sources(items: dict[str, Item]) -> list[Source]:
@@ -161,19 +150,18 @@ def _sources(items: dict[str, Item]) -> list[Source]:
 
 
 def _rank(source: Source) -> int:
-    """0 for a number or nothing, 1 for a row or a column, 2 for a matrix or a stack."""
+    """Return 0 for a number or nothing, 1 for a row or a column, and 2 for a matrix or a stack."""
     shape = source.header.shape
     return 0 if 0 in shape else min(sum(size > 1 for size in shape), 2)
 
 
 def _listing(sources: list[Source]) -> str:
-    shown = [f"{_printable(s.header.dataset)} ({shape_text(s.header.shape)})" for s in sources[:_LISTED]]
-    more = f" and {len(sources) - _LISTED} more" if len(sources) > _LISTED else ""
-    return ", ".join(shown) + more
+    shown = [f"{_printable(source)} ({shape_text(source.header.shape)})" for source in sources[:_LISTED]]
+    return ", ".join(shown) + (f" and {len(sources) - _LISTED} more" if len(sources) > _LISTED else "")
 
 
-def _printable(name: str | None) -> str:
-    return name if name and name.isprintable() else repr(name)
+def _printable(source: Source) -> str:
+    return name if (name := source.header.dataset) and name.isprintable() else repr(name)
 
 
 def has_sparse_parts(names: Collection[str]) -> bool:

@@ -5,19 +5,13 @@ import os
 import shutil
 import sys
 import tempfile
-from typing import Any, NamedTuple
+from typing import Any
 
 from cusolve_cli.errors import UnavailableError, UsageError
 from cusolve_cli.files import atomic, formats
 from cusolve_cli.files.fill import filled
 from cusolve_cli.files.origin import Reading, open_compressed
-from cusolve_cli.sources import Source, is_sparse
-
-
-class Written(NamedTuple):
-    shape: tuple[int, ...]
-    sparse: bool
-    warnings: list[str]
+from cusolve_cli.sources import ArraySource, Source, is_sparse
 
 
 class Target:
@@ -31,10 +25,8 @@ class Target:
         if format and implied and format != implied:
             raise UsageError(f"--format is {format}, but the name {self.path} says {implied}. Drop one.")
         if self.format is None and self.path != "-":
-            raise UsageError(
-                f"The name {self.path!r} says no format. End it in .npy, .npz, .h5, .mtx, .mat or .csv, "
-                "or give --format."
-            )
+            advice = "End it in .npy, .npz, .h5, .mtx, .mat or .csv, or give --format."
+            raise UsageError(f"The name {self.path!r} says no format. {advice}")
         self.name = name and name.strip("/")
         if self.name is not None and not all(part.strip(".") for part in self.name.split("/")):
             raise UsageError(f"{spec} has an empty name, or one of dots alone. Give one, as out.h5:K.")
@@ -42,8 +34,9 @@ class Target:
             raise UsageError(f"{spec} cannot name an array. Only h5, npz and mat hold names, as out.h5:K.")
 
 
-def convert(spec: str, target: Target, dataset: str | None, reading: Reading, force: bool) -> Written:
-    if target.path != "-":
+def convert(spec: str, target: Target, dataset: str | None, reading: Reading, force: bool) -> Source:
+    """Write the input's array to the target, and return that array with the input's warnings."""
+    if target.path != "-" and os.path.isfile(target.path):
         input_path, named = formats.split_spec(spec)
         _require_replaceable(input_path, named or dataset, target.path, force)
     try:
@@ -60,13 +53,10 @@ def convert(spec: str, target: Target, dataset: str | None, reading: Reading, fo
         where = "to standard output" if target.path == "-" else target.path
         cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
         raise UnavailableError(f"Cannot write {where}: {cause or error}. Give another output.") from error
-    stays_sparse = is_sparse(array) and "sparse" in formats.WRITTEN[target.format or "csv"].holds
-    return Written(array.shape, stays_sparse, source.warnings)
+    return ArraySource(array, None, source.warnings)
 
 
 def _require_replaceable(input_path: str, dataset: str | None, path: str, force: bool) -> None:
-    if not os.path.isfile(path):
-        return
     with contextlib.suppress(OSError, AttributeError):  # The input may be missing, or be no real file.
         read = os.fstat(sys.stdin.fileno()) if input_path == "-" else os.stat(input_path)
         if os.path.samestat(read, os.stat(path)):

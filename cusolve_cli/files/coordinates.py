@@ -1,7 +1,7 @@
 """Triplets and Abaqus's export: sparse matrices as lines of text, read under --read-as."""
 
-import dataclasses
 import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,19 +32,13 @@ class AbaqusSource(ArraySource):
             return self
         if (extra := np.setdiff1d(self.keys, matrix.keys)).size:
             node, dof = divmod(int(extra[0]), _DOFS_PER_NODE)
-            raise InvalidInputError(
-                f"{self.header.path}: it has node {node}, dof {dof}, which {matrix.header.path} lacks. "
-                "Export both matrices from one step."
-            )
+            cause = f"it has node {node}, dof {dof}, which {matrix.header.path} lacks"
+            raise InvalidInputError(f"{self.header.path}: {cause}. Export both matrices from one step.")
         places, own = np.searchsorted(matrix.keys, self.keys), self.array.tocoo()
-        spread = sparse.coo_array((own.data, (places[own.row], places[own.col])), shape=matrix.header.shape)
-        aligned = ArraySource(spread.tocsr(), dataclasses.replace(self.header, shape=spread.shape))
-        aligned.warnings = [
-            *self.warnings,
-            f"{self.header.path}: it lacks {matrix.keys.size - self.keys.size} of the degrees of freedom of "
-            f"{matrix.header.path}. Their rows and columns are taken as zero.",
-        ]
-        return aligned
+        spread = sparse.csr_array((own.data, (places[own.row], places[own.col])), shape=matrix.header.shape)
+        lacking = f"{matrix.keys.size - self.keys.size} of the degrees of freedom of {matrix.header.path}"
+        warning = f"{self.header.path}: it lacks {lacking}. Their rows and columns are taken as zero."
+        return ArraySource(spread, replace(self.header, shape=spread.shape), [*self.warnings, warning])
 
 
 def read_triplets(origin: Origin, reading: Reading) -> Source:
@@ -60,8 +54,7 @@ def read_triplets(origin: Origin, reading: Reading) -> Source:
         warnings.append(f"{origin.label}: skipped line {lines.first.line}, which gives the size.")
     places -= min(places.min(), 1)
     shape = _shape(origin, places, sizes)
-    if reading.fill:
-        shape = (max(shape), max(shape))
+    shape = (max(shape), max(shape)) if reading.fill else shape
     # spconvert takes a last entry of zero to give the size.
     if values[-1] == 0 and tuple(places[-1] + 1) == shape:
         places, values = places[:-1], values[:-1]
@@ -69,9 +62,7 @@ def read_triplets(origin: Origin, reading: Reading) -> Source:
     if not reading.fill and shape[0] == shape[1] and np.any(rows < columns) != np.any(rows > columns):
         side = reading.flag_for("upper" if np.any(rows < columns) else "lower")
         warnings.append(f"{origin.label}: it holds one triangle. If the other is its mirror, give {side}.")
-    source = ArraySource(*lines.assembled("triplets", shape, (rows, columns, values)))
-    source.warnings = warnings
-    return source
+    return ArraySource(*lines.assembled("triplets", shape, (rows, columns, values)), warnings)
 
 
 def read_abaqus(origin: Origin, reading: Reading) -> Source:
@@ -87,12 +78,11 @@ def read_abaqus(origin: Origin, reading: Reading) -> Source:
     above, below = numbers[rows < columns], numbers[rows > columns]
     symmetry = None if np.isin(above, below).any() else "symmetric"
     if symmetry and above.size and below.size and nodes.min() > 0:
-        lines.warnings.append(
-            f"{origin.label}: it has entries on both sides of the diagonal, but none with its mirror. "
-            "It is read as one half of a symmetric matrix."
-        )
-    source = AbaqusSource(*lines.assembled("abaqus", shape, (rows, columns, lines.cells[:, 4]), symmetry))
-    source.keys, source.warnings = keys, lines.warnings
+        doubt = "it has entries on both sides of the diagonal, but none with its mirror"
+        lines.warnings.append(f"{origin.label}: {doubt}. It is read as one half of a symmetric matrix.")
+    entries = rows, columns, lines.cells[:, 4]
+    source = AbaqusSource(*lines.assembled("abaqus", shape, entries, symmetry), lines.warnings)
+    source.keys = keys
     return source
 
 
@@ -130,11 +120,8 @@ class _Lines:
             row, at = np.argwhere(wrong)[0]
             line, _, cells_of_line = next(itertools.islice(table_rows(self.origin, self.layout), row, None))
             column = self.start + columns[at]
-            raise self.origin.invalid(
-                f"column {column + 1} holds {quoted(cells_of_line[column])}, which is not an index. "
-                f"Each line must be {self.form}.",
-                line,
-            )
+            cause = f"column {column + 1} holds {quoted(cells_of_line[column])}, which is not an index"
+            raise self.origin.invalid(f"{cause}. Each line must be {self.form}.", line)
         return np.asarray(cells.real, np.int64)
 
     def assembled(
@@ -162,11 +149,9 @@ def _starts_with_sizes(lines: _Lines, places: Array) -> bool:
 
 def _shape(origin: Origin, places: Array, sizes: list[int]) -> tuple[int, int]:
     rows, columns = map(int, places.max(axis=0) + 1)
-    if not sizes:
-        return rows, columns
-    if rows > sizes[0] or columns > sizes[1] or sizes[2:] not in ([], [len(places)]):
+    if sizes and (rows > sizes[0] or columns > sizes[1] or sizes[2:] not in ([], [len(places)])):
         raise origin.invalid(
             f"its size line is `{' '.join(map(str, sizes))}`, but {len(places)} entries follow, which need "
             f"{shape_text((rows, columns))}. The file is cut short, or that line is wrong."
         )
-    return sizes[0], sizes[1]
+    return (sizes[0], sizes[1]) if sizes else (rows, columns)

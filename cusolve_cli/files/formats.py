@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
 
 from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
 from cusolve_cli.files.origin import NO_FLAGS, Origin, Reading, open_origin
+from cusolve_cli.files.text import MATRIX_MARKET_BANNER, head_text
 
 if TYPE_CHECKING:
     from cusolve_cli.files.container import Container
@@ -21,17 +22,8 @@ NPY_SIGNATURE = b"\x93NUMPY"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # It stands at 0, or after a user block of 512 bytes times a power of two.
 _HDF5_OFFSETS = (0, *(1 << power for power in range(9, 25)))
-MATRIX_MARKET_BANNER = re.compile(
-    r"^[ \t]*(?:%+[ \t]*MatrixMarket\b|%*[ \t]*Matrix.?Market(?= +(?:matrix|vector) +(?:array|coord)))(.*)",
-    re.I | re.M,
-)
-_SPOILT_BANNER = re.compile(
-    r"%.{0,12}MatrixMarket|(?:matrix|vector)\W+(?:array|coordinate)\W+(?:real|double|complex|int|pattern)",
-    re.I,
-)
-_HARWELL_BOEING_HEADER = re.compile(
-    r"^[ \t]*[rcpiq][suhzr][ae][ \t]+\d.*\n[ \t]*\(\s*\d*\s*I\s*\d", re.I | re.M
-)
+_BANNER_WORDS = r"(?:matrix|vector)\W+(?:array|coordinate)\W+(?:real|double|complex|int|pattern)"
+_HARWELL_BOEING_HEADER = re.compile(r"(?im)^[ \t]*[rcpiq][suhzr][ae][ \t]+\d.*\n[ \t]*\(\s*\d*\s*I\s*\d")
 # What other files start with, in lower case, and how to get a matrix from them.
 _NOT_MATRICES = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with `git lfs pull`",
@@ -63,29 +55,27 @@ class Format(NamedTuple):
     """Those that choose it for an output. With any, the reader's module also has a function `write`."""
 
 
-def _imported(name: str) -> Any:
-    """Import `module:name` from this package. A .npy job thus loads no other format, and no SciPy."""
+def _imported(name: str, instead: str = "") -> Any:
+    """Import `module:name`, or that module's `instead`. A .npy job thus loads no other format, nor SciPy."""
     module, function = name.split(":")
-    return getattr(importlib.import_module(f"cusolve_cli.files.{module}"), function)
+    return getattr(importlib.import_module(f"cusolve_cli.files.{module}"), instead or function)
 
 
-def _starts_with(*signatures: bytes) -> Callable[[Origin], bool]:
-    return lambda origin: origin.head.startswith(signatures)
+def _starts_with(*signatures: bytes, at: int = 0) -> Callable[[Origin], bool]:
+    return lambda origin: origin.head.startswith(signatures, at)
 
 
 def _text_has(pattern: re.Pattern[str]) -> Callable[[Origin], object]:
-    return lambda origin: pattern.search(_imported("text:head_text")(origin))
+    return lambda origin: pattern.search(head_text(origin))
 
 
 def starts_as_hdf5(head: bytes | bytearray) -> bool:
-    return not head.startswith(NPY_SIGNATURE) and any(
-        head.startswith(_HDF5_SIGNATURE, at) for at in _HDF5_OFFSETS
-    )
+    is_signed = any(head.startswith(_HDF5_SIGNATURE, offset) for offset in _HDF5_OFFSETS)
+    return is_signed and not head.startswith(NPY_SIGNATURE)
 
 
 def _is_hdf5(origin: Origin) -> bool:
-    further = [offset for offset in _HDF5_OFFSETS if len(origin.head) <= offset < origin.size]
-    if origin.compression or not further:
+    if origin.compression or origin.head_is_whole:
         return starts_as_hdf5(origin.head)
     with origin.open() as file:
         return any(os.pread(file.fileno(), 8, offset) == _HDF5_SIGNATURE for offset in _HDF5_OFFSETS)
@@ -96,23 +86,17 @@ def _is_matlab73(origin: Origin) -> object:
     return re.match(rb"MATLAB \d\.\d MAT-file|MATLAB 7\.3", origin.head) and _is_hdf5(origin)
 
 
-def _is_matlab5(origin: Origin) -> bool:
-    return origin.head.startswith((b"\x00\x01IM", b"\x01\x00MI"), 124)
-
-
 def _is_matlab4(origin: Origin) -> bool:
-    """It has no signature: its first variable's type code, size and name must all make sense."""
-    head = origin.head
-    if len(head) < 22:
-        return False
-    for order, machine in (("<", 0), (">", 1000)):
-        code, rows, columns, imaginary, name_length = struct.unpack_from(order + "5i", head)
+    """Version 4 has no signature, so its first variable's type code, size and name must all make sense."""
+    for order, machine in (("<", 0), (">", 1000)) if len(origin.head) >= 22 else ():
+        code, rows, columns, imaginary, name_length, letter = struct.unpack_from(order + "5ic", origin.head)
         sized = min(rows, columns) >= 0 and imaginary in (0, 1) and 1 < name_length <= 64
-        if sized and 0 <= code - machine <= 52 and head[20:21].isalpha():
+        if sized and 0 <= code - machine <= 52 and letter.isalpha():
             return True
     return False
 
 
+_is_matlab5 = _starts_with(b"\x00\x01IM", b"\x01\x00MI", at=124)
 _EVERYTHING = {"sparse", "stacks", "names"}
 # A file is of the first format that recognizes it. Text of no other format is a table.
 FORMATS = (
@@ -154,7 +138,7 @@ def open_matrix(spec: StrPath, dataset: str | None = None, reading: Reading = NO
 def list_matrices(
     spec: StrPath, dataset: str | None = None, reading: Reading = NO_FLAGS
 ) -> "list[Source | InvalidInputError]":
-    """The matrix that is named, or else every numeric array in the file and each broken link's error."""
+    """Open the matrix that is named, or else every numeric array. A broken link is listed as its error."""
     path, named = split_spec(spec)
     if named or dataset:
         return [open_matrix(spec, dataset, reading)]
@@ -165,7 +149,7 @@ def list_matrices(
 
 
 def linked_files(path: str, dataset: str | None) -> list[str]:
-    """The other files that an input's values come from. Only a plain HDF5 file can have any."""
+    """List the other files that an input's values come from. Only a plain HDF5 file can have any."""
     try:
         origin = Origin(path) if path != "-" and os.path.isfile(path) else None
         container = _container(origin) if origin and not origin.compression and _is_hdf5(origin) else None
@@ -176,7 +160,7 @@ def linked_files(path: str, dataset: str | None) -> list[str]:
 
 def looks_like_matrix(path: StrPath) -> bool:
     """Whether a scan of its folder should take this file. A broken `.npy` counts, to get its error."""
-    is_vague = suffix_of(without_compression(os.fspath(path))) in _VAGUE_SUFFIXES
+    is_vague = suffix_of(without_compression(path)) in _VAGUE_SUFFIXES
     if has_matrix_suffix(path) and not is_vague:
         return True
     if not os.path.isfile(path):  # Looking into a pipe would use it up.
@@ -191,7 +175,7 @@ def looks_like_matrix(path: StrPath) -> bool:
 
 
 def read_report(path: StrPath) -> str | None:
-    """The report inside a container that cusolve wrote, or None for any other file."""
+    """Read the report inside a container that cusolve wrote. Any other file gives None."""
     try:
         return container.report() if (container := _container(open_origin(os.fspath(path)))) else None
     except CusolveError:  # A file that cannot be read is not known to be a result, and so is not replaced.
@@ -199,7 +183,7 @@ def read_report(path: StrPath) -> str | None:
 
 
 def array_names(path: StrPath) -> list[str]:
-    """Everything at the top of a container, numeric or not, but the report."""
+    """List everything at the top of a container, numeric or not, but the report."""
     return container.array_names() if (container := _container(open_origin(os.fspath(path)))) else []
 
 
@@ -209,14 +193,14 @@ def write_array(path: StrPath, format: str, array: Any) -> None:
     if format in CONTAINER_FORMATS:
         write_container(path, format, {"" if format == "npz" and hasattr(array, "nnz") else "A": array})
     else:
-        _writer(format)(os.fspath(path), array)
+        _imported(WRITTEN[format].reader, "write")(os.fspath(path), array)
 
 
 def write_container(
     path: StrPath, format: str, arrays: Mapping[str, Any], report: Callable[[], str] | None = None
 ) -> None:
     """Write several arrays as one h5, npz or mat file. The report is asked for once they are written."""
-    _writer(format)(os.fspath(path), arrays, report)
+    _imported(WRITTEN[format].reader, "write")(os.fspath(path), arrays, report)
 
 
 def write_text(stream: IO[str], array: Any) -> None:
@@ -227,18 +211,12 @@ def write_text(stream: IO[str], array: Any) -> None:
 def require_holds(format: str, shape: tuple[int, ...]) -> None:
     """Refuse an array that the format has no room for. Ask before the work, where the shape is known."""
     if format in WRITTEN and "stacks" not in WRITTEN[format].holds and len(shape) > 2:
-        raise UnavailableError(
-            f"A stack of shape {tuple(shape)} cannot be written as {format}, which holds one matrix. "
-            "Use npy, h5, npz or mat."
-        )
-
-
-def _writer(format: str) -> Any:
-    return _imported(WRITTEN[format].reader.split(":")[0] + ":write")
+        cause = f"A stack of shape {tuple(shape)} cannot be written as {format}, which holds one matrix."
+        raise UnavailableError(f"{cause} Use npy, h5, npz or mat.")
 
 
 def _open(origin: Origin, format: Format, reading: Reading) -> "Container | list[Source]":
-    """The container, or else the file's one matrix and any right-hand side that comes with it."""
+    """Open the container, or else the file's one matrix and any right-hand side that comes with it."""
     origin.refuse_swelling()
     if "names" in format.holds:
         return cast("Container", _imported(format.reader)(origin.unpacked()))
@@ -252,7 +230,7 @@ def _container(origin: Origin) -> "Container | None":
 
 
 def _detect_format(origin: Origin, read_as: str | None = None) -> Format:
-    """The format that the file declares, or else what --read-as says, or else a table."""
+    """Choose the format that the file declares, or else what --read-as says, or else a table."""
     if not origin.head:
         raise origin.invalid("it is empty.")
     for format in FORMATS:
@@ -271,24 +249,20 @@ def _refuse_other_formats(origin: Origin) -> None:
         raise origin.invalid("it is a tar archive. Unpack it with `tar xf`, and name the matrix file in it.")
     if re.match(rb"MATLAB [57](?:.{0,10}\Z|\.\d MAT-file)", origin.head):
         raise origin.invalid("the MATLAB file is damaged or cut short.")
-    text = _imported("text:head_text")(origin)
     # As a table, its banner would be a comment and its size line would be data.
-    if _SPOILT_BANNER.search(text):
+    if re.search(r"%.{0,12}MatrixMarket|" + _BANNER_WORDS, text := head_text(origin), re.I):
         raise origin.invalid("its banner is damaged. It must start with %%MatrixMarket and four words.")
     if re.search(r"[\x00-\x08\x0e-\x19]", text):
-        raise origin.invalid(
-            "it is in no format that cusolve reads, or is damaged. The formats are .npy, .npz, HDF5, "
-            "MATLAB, Matrix Market, Harwell-Boeing and delimited text."
-        )
+        known = "The formats are .npy, .npz, HDF5, MATLAB, Matrix Market, Harwell-Boeing and delimited text."
+        raise origin.invalid(f"it is in no format that cusolve reads, or is damaged. {known}")
 
 
 def split_spec(spec: StrPath) -> tuple[str, str | None]:
-    """`file.h5:/group/A` as the file and the dataset. A file whose name holds a colon stays whole."""
+    """Split `file.h5:/group/A` into the file and the dataset. A file whose name has a colon stays whole."""
     spec = os.fspath(spec)
     if ":" not in spec or os.path.lexists(spec):
         return spec, None
-    colons = [colon.start() for colon in re.finditer(":", spec)]
-    splits = [(spec[:colon], spec[colon + 1 :]) for colon in reversed(colons)]
+    splits = [(spec[:at], spec[at + 1 :]) for at in reversed(range(len(spec))) if spec[at] == ":"]
     found = [split for split in splits if split[0] == "-" or os.path.isfile(split[0])]
     # For a glob, a template or a missing file, only the suffix can tell where its name ends.
     found = found or [split for split in splits if has_matrix_suffix(split[0])]
@@ -296,23 +270,23 @@ def split_spec(spec: StrPath) -> tuple[str, str | None]:
 
 
 def stem_of(name: StrPath) -> str:
-    """The file's name, less one compression suffix and one format suffix."""
+    """Return the file's name, less one compression suffix and one format suffix."""
     base = without_compression(os.path.basename(name))
     return os.path.splitext(base)[0] if has_matrix_suffix(base) else base
 
 
 def format_of_suffix(path: StrPath) -> str | None:
-    """The output format that this name asks for: npy, h5, npz, mtx, mat or csv."""
+    """Return the output format that this name asks for: npy, h5, npz, mtx, mat or csv."""
     return _WRITTEN_SUFFIXES.get(suffix_of(path))
 
 
 def has_matrix_suffix(path: StrPath) -> bool:
-    suffix = suffix_of(without_compression(os.fspath(path)))
+    suffix = suffix_of(without_compression(path))
     return suffix in _WRITTEN_SUFFIXES or _UNWRITTEN_SUFFIXES.fullmatch(suffix) is not None
 
 
-def without_compression(name: str) -> str:
-    return os.path.splitext(name)[0] if suffix_of(name) in COMPRESSION_SUFFIXES else name
+def without_compression(path: StrPath) -> str:
+    return os.path.splitext(path)[0] if suffix_of(path) in COMPRESSION_SUFFIXES else os.fspath(path)
 
 
 def suffix_of(path: StrPath) -> str:

@@ -144,9 +144,8 @@ class HarwellBoeingSource(DeferredSource):
         shape = (self.header.shape[0], int(self.right_side[2]))
         stored = int(self.right_side[3] or 0) if self.right_side[1] in "mM" else None
         header = Header(self.origin.name, "hb", shape, np.result_type(self.header.dtype, float), "rhs")
-        source = DeferredSource(self.origin, header, functools.partial(self._read_right_side, header, stored))
-        source.warnings += cut_number_warnings(self.origin)
-        return source
+        load = functools.partial(self._read_right_side, header, stored)
+        return DeferredSource(self.origin, header, load, cut_number_warnings(self.origin))
 
     def _read_right_side(self, header: Header, stored: int | None, warnings: list[str]) -> Array:
         rows, columns = header.shape

@@ -116,16 +116,13 @@ class _Elements:
 
 class _Variable(NamedTuple):
     name: str
-    code: int
-    """Of its class."""
+    class_code: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     capacity: int
     """How many entries a sparse matrix has room for."""
-    offset: int
-    """Of the top-level variable, in the file."""
-    position: int
-    """Of the values, within that variable once it is unpacked."""
+    place: tuple[int, int]
+    """Where its top-level variable starts in the file, and its values in that variable once unpacked."""
 
 
 class Matlab5Container(Container):
@@ -151,8 +148,8 @@ class Matlab5Container(Container):
 
     def report(self) -> str | None:
         for variable in self.variables:
-            if variable.name == REPORT_NAME and variable.code == _CHAR:
-                with self._elements(variable.offset, variable.position) as elements:
+            if variable.name == REPORT_NAME and variable.class_code == _CHAR:
+                with self._elements(*variable.place) as elements:
                     units = elements.next_array(4 * math.prod(variable.shape))
                     text = units.astype(units.dtype.newbyteorder("<")).tobytes()
                     return text.decode({1: "utf-8", 2: "utf-16-le"}.get(units.itemsize, "utf-32-le"))
@@ -160,29 +157,28 @@ class Matlab5Container(Container):
 
     def _item(self, variable: _Variable) -> Item:
         origin, name, shape = self.origin, variable.name, variable.shape
-        if variable.code == _SPARSE and len(shape) == 2:
+        if variable.class_code == _SPARSE and len(shape) == 2:
             header = Header(origin.name, "mat", shape, variable.dtype, name, variable.capacity)
             return DeferredSource(origin, header, lambda _: self._read_sparse(variable))
-        if variable.code not in _DTYPES:
-            return f"{_OTHER_CLASSES.get(variable.code, 'a MATLAB object')}, not a numeric array"
+        if variable.class_code not in _DTYPES:
+            return f"{_OTHER_CLASSES.get(variable.class_code, 'a MATLAB object')}, not a numeric array"
         is_own, vectors = origin.head.startswith(_OWN_BANNER), origin.head[len(_OWN_BANNER) : _BANNER_BYTES]
         shape = shape[:1] if is_own and name.encode() in vectors.split() and shape[1:] == (1,) else shape
         header = Header(origin.name, "mat", shape, variable.dtype, name)
-        source = DeferredSource(origin, header, lambda _: self._read_dense(variable, shape))
-        source.warnings += [] if is_own else stack_warnings(origin, header)
-        return source
+        doubts = [] if is_own else stack_warnings(origin, header)
+        return DeferredSource(origin, header, lambda _: self._read_dense(variable, shape), doubts)
 
     def _read_dense(self, variable: _Variable, shape: tuple[int, ...]) -> Array:
         count, what = math.prod(variable.shape), f"{variable.name!r}, of {shape_text(variable.shape)},"
         self.origin.require_memory(2 * count * variable.dtype.itemsize, what)
-        with self._elements(variable.offset, variable.position) as elements:
+        with self._elements(*variable.place) as elements:
             return _values(elements, variable, count, count).reshape(shape, order="F")
 
     def _read_sparse(self, variable: _Variable) -> Any:
-        from cusolve_cli.files import assembly
+        from cusolve_cli.files import assembly  # It loads SciPy, which a dense matrix does not need.
 
         assembly.require_room(self.origin, variable.shape, variable.capacity, variable.dtype)
-        with self._elements(variable.offset, variable.position) as elements:
+        with self._elements(*variable.place) as elements:
             rows = elements.next_array(8 * max(variable.capacity, 1))
             pointers = elements.next_array(8 * (variable.shape[1] + 1))
             values = _values(elements, variable, int(pointers[-1]), max(variable.capacity, 1))
@@ -197,7 +193,7 @@ class Matlab5Container(Container):
 
 
 def _walk(elements: _Elements, offset: int, field: str | None) -> Iterator[_Variable]:
-    """The array that starts here, or the fields of the struct that does."""
+    """Yield the array that starts here, or the fields of the struct that does."""
     flags, capacity = _integers(elements)
     code = flags & 0xFF
     shape = () if code == _OPAQUE else _integers(elements)
@@ -208,10 +204,9 @@ def _walk(elements: _Elements, offset: int, field: str | None) -> Iterator[_Vari
     if code != _STRUCT or math.prod(shape) != 1:
         real = np.dtype(bool if flags & _LOGICAL_FLAG else _DTYPES.get(code, float))
         dtype = np.result_type(real, np.complex64) if flags & _COMPLEX_FLAG else real
-        yield _Variable(name, code, dtype, shape, capacity, offset, elements.position)
+        yield _Variable(name, code, dtype, shape, capacity, (offset, elements.position))
         return
-    width = _integers(elements)[0]
-    names = elements.next_array().tobytes()
+    width, names = _integers(elements)[0], elements.next_array().tobytes()
     for start in range(0, len(names), max(width, 1)):
         end = elements.next_matrix()
         if end > elements.position:
@@ -271,20 +266,18 @@ class Matlab4Container(Container):
             if is_sparse(array):
                 assembly.require_room(self.origin, array.shape, array.nnz, array.dtype)
                 array = assembly.from_coordinates(self.origin, array.shape, (*array.coords, array.data))
-            else:
-                array = np.asarray(array, array.dtype.newbyteorder("="))
-            entries = array.nnz if is_sparse(array) else None
+            array = array.astype(array.dtype.newbyteorder("="), copy=False)
+            entries = getattr(array, "nnz", None)
             header = Header(self.origin.name, "mat", array.shape, array.dtype, name, entries)
             yield name, ArraySource(array, header)
 
 
 def stack_warnings(origin: Origin, header: Header) -> list[str]:
-    if len(header.shape) < 3:
-        return []
-    return [
+    warning = (
         f"{origin.label}: {header.dataset!r} is {shape_text(header.shape)}, and is read as {header.members} "
         f"matrices of {shape_text(header.shape[-2:])}. If they are MATLAB's pages, save permute(A, [3 1 2])."
-    ]
+    )
+    return [warning] if len(header.shape) > 2 else []
 
 
 def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None) -> None:
@@ -313,14 +306,12 @@ def _require_fit(name: str, array: Any) -> None:
     else:
         size = math.prod(array.shape) * array.dtype.itemsize
     if max(size, *array.shape) > _LARGEST_VARIABLE_BYTES:
-        raise UnavailableError(
-            f"{name} takes {format_bytes(size)}, and a variable in a .mat file holds at most 2 GiB and "
-            "2³¹ rows. Use h5, which MATLAB reads with h5read."
-        )
+        cause = f"{name} takes {format_bytes(size)}, and a variable in a .mat file holds at most 2 GiB"
+        raise UnavailableError(f"{cause} and 2³¹ rows. Use h5, which MATLAB reads with h5read.")
 
 
 def _in_matlab_class(array: Any) -> Any:
-    """The array in a type that MATLAB has. Its sparse matrices are double or logical."""
+    """Convert the array to a type that MATLAB has. Its sparse matrices are double or logical."""
     kind = array.dtype.kind
     if is_sparse(array) and kind in "iu":
         if array.nnz and max(int(array.data.max()), -int(array.data.min())) > 2**53:

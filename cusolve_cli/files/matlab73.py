@@ -38,8 +38,7 @@ class Matlab73Container(Hdf5Container):
             return "MATLAB's own records"
         if "MATLAB_sparse" not in group.attrs:
             return None
-        parts = self.numeric_parts(group, name, frozenset(self.sparse_names))
-        rows = int(group.attrs["MATLAB_sparse"])
+        parts, rows = self.numeric_parts(group, name, self.sparse_names), int(group.attrs["MATLAB_sparse"])
         if "jc" not in parts or rows < 0 or not group["jc"].size:
             return "a damaged sparse matrix"
         nothing = ArraySource(np.empty(0))  # A matrix of zeros has neither `ir` nor `data`.

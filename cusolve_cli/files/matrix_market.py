@@ -4,11 +4,9 @@ SciPy's fast parser reads the entries, but never from the file itself, since it 
 fed block by block: a block that is proved clean as it stands, and any other once it is parsed and rewritten.
 """
 
-import errno
 import functools
 import io
 import math
-import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -21,8 +19,7 @@ from scipy import sparse
 
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files import assembly, text
-from cusolve_cli.files.formats import MATRIX_MARKET_BANNER
-from cusolve_cli.files.matrix_market_screen import Screen
+from cusolve_cli.files.matrix_market_screen import Clean, Screen
 from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
 from cusolve_cli.memory import usable_cores
 from cusolve_cli.sources import Array, DeferredSource, Header, Source, as_double, is_sparse, on_host
@@ -53,7 +50,6 @@ _FEWEST_THREADS, _MOST_THREADS = 4, 8
 # A file up to this size is parsed to its end even when it cannot be whole, for the more exact message.
 _COUNTED_BYTES = 1_000_000
 _BLOCK_ENTRIES = 1 << 20
-_ALL = 2**63
 
 
 class _Banner(NamedTuple):
@@ -77,26 +73,20 @@ def read(origin: Origin, reading: Reading) -> Source:
     if not origin.compression and 2 * banner.entries * (banner.indices + banner.numbers) > origin.size:
         if origin.size <= _COUNTED_BYTES:
             raise _wrong_count(origin, banner, _count_entries(origin, banner))
-        raise origin.invalid(
-            f"{banner.entries} entries are declared, and its {origin.size} bytes cannot hold them. "
-            "The file is cut short, or its size line is wrong."
-        )
+        cause = f"{banner.entries} entries are declared, and its {origin.size} bytes cannot hold them."
+        raise origin.invalid(f"{cause} The file is cut short, or its size line is wrong.")
     entries = banner.entries * (2 if banner.symmetry else 1) if banner.indices else None
     shape = banner.shape[:1] if banner.is_vector else banner.shape
     header = Header(origin.name, "mtx", shape, banner.dtype, entries=entries, symmetry=banner.symmetry)
-    if banner.indices:
-        source = DeferredSource(origin, header, functools.partial(_read_sparse, origin, banner))
-    else:
-        source = DeferredSource(origin, header, lambda _: _read_dense(origin, banner).reshape(shape))
-    source.warnings += text.cut_number_warnings(origin)
-    return source
+    load = functools.partial(_read_sparse if banner.indices else _read_dense, origin, banner)
+    return DeferredSource(origin, header, load, text.cut_number_warnings(origin))
 
 
 def _read_banner(origin: Origin) -> _Banner:
     words: list[str] = []
     is_vector = False
     for line, content in text.numbered_lines(origin, _IDLE_HEADING):
-        if not words and (banner := MATRIX_MARKET_BANNER.match(content)):
+        if not words and (banner := text.MATRIX_MARKET_BANNER.match(content)):
             words = _banner_words(origin, banner[1], line)
         elif sizes := _without_comment(content):
             if not words:
@@ -107,7 +97,7 @@ def _read_banner(origin: Origin) -> _Banner:
 
 
 def _without_comment(line: str) -> str:
-    """A percent sign right after a number is no comment, and stays to be refused."""
+    """Strip a comment. A percent sign right after a number starts none, and stays to be refused."""
     content = line.partition("%")[0].strip()
     if content and line.lstrip()[len(content) :].startswith("%"):
         return line.strip()
@@ -147,32 +137,48 @@ def _with_sizes(origin: Origin, words: list[str], content: str, line: int, is_ve
     stored = {"general": rows * columns, "skew-symmetric": rows * (rows - 1) // 2}
     entries = sizes[2] if indices else stored.get(symmetry, rows * (rows + 1) // 2)
     numbers, dtype = {"pattern": 0, "complex": 2}.get(field, 1), np.dtype(_FIELD_DTYPES[field])
-    is_vector = is_vector and columns == 1 and not indices
+    is_vector = is_vector and columns == 1 and not indices and not declared
     return _Banner(field, declared, shape, indices, numbers, entries, line, is_vector, dtype)
-
-
-class _Clean(NamedTuple):
-    """Lines that SciPy reads right."""
-
-    lines: bytes
-    entries: int
-    has_minus_zero: bool
-    """In an array SciPy adds each value to 0, and so loses the sign of -0."""
 
 
 def _read_entries(origin: Origin, banner: _Banner) -> assembly.Entries:
     """Read the declared entries, or all of a symmetric array that is stored whole."""
-    feed = _Feed(origin, banner, banner.entries)
-    entries = feed.parse()
-    if banner.symmetry and not banner.indices and banner.entries != feed.found == banner.shape[0] ** 2:
-        entries = _Feed(origin, banner, feed.found).parse()
-    if entries is None:
-        raise _wrong_count(origin, banner, feed.found)
-    return entries
+    feed, nothing = _Feed(origin, banner), np.empty(0, np.int32)
+    parsed = _parsed(feed) if banner.entries and 0 not in banner.shape else None
+    found = _count_entries(origin, banner) if parsed is None else feed.found
+    if feed.fault or (parsed is None and found == banner.entries > 0):
+        raise feed.fault or origin.invalid("its entries cannot be read.")
+    if found != banner.entries:
+        if banner.symmetry and not banner.indices and found == banner.shape[0] ** 2:
+            return _read_entries(origin, banner._replace(entries=found))
+        raise _wrong_count(origin, banner, found)
+    if parsed is None:
+        return nothing, nothing, np.empty(0, banner.dtype)
+    for start, signs in feed.signs:
+        numbers = parsed.ravel().view(np.float64)[start : start + signs.size]
+        np.copysign(numbers, -1.0, out=numbers, where=signs)
+    return (parsed.row, parsed.col, parsed.data) if banner.indices else (nothing, nothing, parsed.ravel())
 
 
-def _count_entries(origin: Origin, banner: _Banner, trusted: int = _ALL) -> int:
-    return sum(block.entries for block in _clean_blocks(origin, banner, trusted))
+def _count_entries(origin: Origin, banner: _Banner) -> int:
+    """Count the entries, and refuse the first that is out of range with its line number."""
+    return sum(block.entries for block in _clean_blocks(origin, banner, checks_ranges=True))
+
+
+def _heading(banner: _Banner, count: int) -> bytes:
+    """Make the banner and the size line for SciPy, which is to neither mirror nor reshape the entries."""
+    layout, sizes = ("coordinate", (*banner.shape, count)) if banner.indices else ("array", (count, 1))
+    return f"%%MatrixMarket matrix {layout} {banner.field} general\n{' '.join(map(str, sizes))}\n".encode()
+
+
+def _parsed(stream: Any) -> Any:
+    """Parse by SciPy. Return None if an index or an integer is out of range, or the count is wrong."""
+    try:
+        return scipy.io.mmread(stream, spmatrix=False)
+    except (ValueError, OverflowError):  # The caller looks for the fault, to give the file's own line number.
+        return None
+    except RuntimeError as error:  # It could not start a thread, for lack of room for the stack.
+        raise MemoryError from error
 
 
 def _wrong_count(origin: Origin, banner: _Banner, found: int) -> InvalidInputError:
@@ -184,77 +190,41 @@ def _wrong_count(origin: Origin, banner: _Banner, found: int) -> InvalidInputErr
 class _Feed:
     """The stream that SciPy reads. Its threads parse some blocks while ours screen the next."""
 
-    def __init__(self, origin: Origin, banner: _Banner, count: int) -> None:
-        self.origin, self.banner, self.count, self.found = origin, banner, count, 0
+    def __init__(self, origin: Origin, banner: _Banner) -> None:
+        self.pieces, self.found = self._pieces(origin, banner), 0
         self.fault: CusolveError | None = None
-        self.pieces = self._pieces()
         self.signs: list[tuple[int, Array]] = []
         """For each block of an array that has a -0: how many numbers precede it, and which have a minus."""
-
-    def parse(self) -> assembly.Entries | None:
-        """The entries, or None if the file has another number of them."""
-        origin, banner, nothing = self.origin, self.banner, np.empty(0, np.int32)
-        if not self.count or 0 in banner.shape:
-            self.found = _count_entries(origin, banner, trusted=0)
-            return (nothing, nothing, np.empty(0, banner.dtype)) if self.found == self.count else None
-        try:
-            parsed = scipy.io.mmread(self, spmatrix=False)
-        except (ValueError, OverflowError) as error:
-            # The screen leaves ranges to SciPy. Parsing that block strictly gives the file's own line number.
-            outside = re.match(r"Line (\d+): .*out of (?:bounds|range)", str(error))
-            self.found = _count_entries(origin, banner, int(outside[1]) - 3 if outside else _ALL)
-            if self.found != self.count:
-                return None
-            raise self.fault or origin.invalid(f"its entries cannot be read ({error}).") from error
-        except RuntimeError as error:
-            if str(error) != os.strerror(errno.EAGAIN):
-                raise
-            raise MemoryError from error  # There was no room for a thread's stack.
-        if self.fault is not None:
-            raise self.fault
-        if self.found != self.count:
-            return None
-        if banner.indices:
-            return parsed.row, parsed.col, parsed.data
-        for start, signs in self.signs:
-            numbers = parsed.ravel().view(np.float64)[start : start + signs.size]
-            np.copysign(numbers, -1.0, out=numbers, where=signs)
-        return nothing, nothing, parsed.ravel()
 
     def read(self, size: int = -1) -> bytes:
         """Give a whole block, whatever size is asked for. SciPy takes it, which saves a thousand calls."""
         return next(self.pieces, b"") if size else b""
 
-    def _pieces(self) -> Iterator[bytes]:
-        banner = self.banner
-        layout = "coordinate" if banner.indices else "array"
-        sizes = (*banner.shape, self.count) if banner.indices else (self.count, 1)
-        yield f"%%MatrixMarket matrix {layout} {banner.field} general\n{' '.join(map(str, sizes))}\n".encode()
+    def _pieces(self, origin: Origin, banner: _Banner) -> Iterator[bytes]:
+        yield _heading(banner, banner.entries)
         try:
-            for block in _clean_blocks(self.origin, banner):
+            for block in _clean_blocks(origin, banner):
                 if block.has_minus_zero:
                     self.signs.append((self.found * banner.numbers, _minus_signs(block.lines)))
                 self.found += block.entries
-                if block.entries and self.found <= self.count:
+                if block.entries and self.found <= banner.entries:
                     yield block.lines
         except CusolveError as error:
             self.fault = error  # Kept, so that it need not pass through C++ while threads are at work.
 
 
-def _clean_blocks(origin: Origin, banner: _Banner, trusted: int = _ALL) -> Iterator[_Clean]:
-    """The file's entries in clean blocks. Past `trusted` entries every line is parsed strictly."""
-    if banner.indices == 1 or banner.field == "unsigned-integer":
-        trusted = 0
+def _clean_blocks(origin: Origin, banner: _Banner, checks_ranges: bool = False) -> Iterator[Clean]:
+    """Yield the file's entries in clean blocks. The screen itself leaves ranges to SciPy."""
+    is_strict = banner.indices == 1 or banner.field == "unsigned-integer" or 0 in banner.shape
     line = banner.size_line + 1
     for block, lines, clean in _screened_blocks(origin, banner):
-        if clean is None or clean.entries > trusted:
-            clean = _rewritten(origin, banner, block, line)
-        trusted -= clean.entries
+        if clean and clean.entries and checks_ranges and not is_strict:
+            is_strict = _parsed(io.BytesIO(_heading(banner, clean.entries) + clean.lines)) is None
+        yield _rewritten(origin, banner, block, line) if not clean or (is_strict and clean.entries) else clean
         line += lines
-        yield clean
 
 
-def _screened_blocks(origin: Origin, banner: _Banner) -> Iterator[tuple[bytes, int, _Clean | None]]:
+def _screened_blocks(origin: Origin, banner: _Banner) -> Iterator[tuple[bytes, int, Clean | None]]:
     """Screen the blocks below the size line in order, on threads that work a few blocks ahead."""
     screen = Screen(banner.indices, banner.numbers, whole=banner.field == "integer")
     cores = 1 if origin.head_is_whole else usable_cores()
@@ -268,7 +238,7 @@ def _screened_blocks(origin: Origin, banner: _Banner) -> Iterator[tuple[bytes, i
     if threads == 1:
         yield from (_screened(screen, read) for read in readers)
         return
-    pending: deque[Future[tuple[bytes, int, _Clean | None]]] = deque()
+    pending: deque[Future[tuple[bytes, int, Clean | None]]] = deque()
     with ThreadPoolExecutor(threads) as pool:  # Its `map` would read every block at once.
         for read in readers:
             pending.append(pool.submit(_screened, screen, read))
@@ -277,16 +247,15 @@ def _screened_blocks(origin: Origin, banner: _Banner) -> Iterator[tuple[bytes, i
         yield from (future.result() for future in pending)
 
 
-def _screened(screen: Screen, read: Callable[[], bytes]) -> tuple[bytes, int, _Clean | None]:
-    """The block, how many lines it has, and its clean form unless that takes a strict parsing."""
+def _screened(screen: Screen, read: Callable[[], bytes]) -> tuple[bytes, int, Clean | None]:
+    """Return the block, its number of lines, and its clean form unless that takes a strict parsing."""
     if (block := read()).isspace():
-        return block, block.count(b"\n"), _Clean(b"", 0, False)
-    if proof := screen.prove_clean(block):
-        return block, proof.lines, _Clean(block, *proof)
+        return block, block.count(b"\n"), Clean(b"", 0, False)
+    if clean := screen.prove_clean(block):
+        return block, clean.entries, clean
     # Without the usual quirks it may be clean, so that a large file that has them stays fast.
     tidy = _IDLE_LINES.sub(b"", b"\n" + _LEADING_PLUS.sub(b"", block.translate(_PLAIN_SPELLING)))[1:]
-    proof = screen.prove_clean(tidy)
-    return block, block.count(b"\n"), _Clean(tidy, *proof) if proof else None
+    return block, block.count(b"\n"), screen.prove_clean(tidy)
 
 
 def _minus_signs(clean: bytes) -> Array:
@@ -304,15 +273,17 @@ def _read_sparse(origin: Origin, banner: _Banner, warnings: list[str]) -> Any:
     return assembly.from_entries(origin, banner.shape, entries, banner.symmetry, warnings)
 
 
-def _read_dense(origin: Origin, banner: _Banner) -> Array:
+def _read_dense(origin: Origin, banner: _Banner, warnings: list[str]) -> Array:
     needed = (2 if banner.symmetry else 1) * math.prod(banner.shape) * banner.dtype.itemsize
     origin.require_memory(needed, f"a {shape_text(banner.shape)} matrix")
     _, _, values = _read_entries(origin, banner)
     if banner.symmetry is None:
-        return values.reshape(banner.shape, order="F")
+        return values if banner.is_vector else values.reshape(banner.shape, order="F")
     if values.size == banner.entries:
         assembly.require_negatable(origin, values, banner.symmetry)
-        matrix = _from_triangle(values, banner.shape[0], banner.symmetry)
+        matrix = np.zeros(banner.shape, values.dtype, order="F")
+        upper = ~np.tri(len(matrix), k=0 if banner.symmetry == "skew-symmetric" else -1, dtype=bool)
+        matrix[upper], matrix.T[upper] = assembly.mirror_of(values, banner.symmetry), values
     else:
         matrix = values.reshape(banner.shape, order="F")
         rows, columns = np.tril_indices(len(matrix), -1)
@@ -321,19 +292,7 @@ def _read_dense(origin: Origin, banner: _Banner) -> Array:
     return matrix
 
 
-def _from_triangle(values: Array, size: int, symmetry: str) -> Array:
-    matrix = np.zeros((size, size), values.dtype, order="F")
-    start = 0
-    for column in range(size):
-        top = column + (symmetry == "skew-symmetric")
-        part = values[start : start + size - top]
-        matrix[column, top:] = assembly.mirror_of(part, symmetry)
-        matrix[top:, column] = part
-        start += part.size
-    return matrix
-
-
-def _rewritten(origin: Origin, banner: _Banner, block: bytes, first_line: int) -> _Clean:
+def _rewritten(origin: Origin, banner: _Banner, block: bytes, first_line: int) -> Clean:
     """Parse the block and write it again. This is slow, but takes every spelling and names every fault."""
     lines = []
     for line, content in text.lines_of(text.decode(block), first_line, _IDLE_BODY):
@@ -343,7 +302,7 @@ def _rewritten(origin: Origin, banner: _Banner, block: bytes, first_line: int) -
             raise origin.invalid(str(error), line) from None
         lines += [" ".join(map(repr, entry)) + "\n" for entry in entries]
     clean = "".join(lines).encode()
-    return _Clean(clean, len(lines), not banner.indices and b"-0.0" in clean)
+    return Clean(clean, len(lines), not banner.indices and b"-0.0" in clean)
 
 
 def _line_entries(words: list[str], banner: _Banner) -> list[list[Any]]:
@@ -393,21 +352,17 @@ def _number(word: str, banner: _Banner) -> float:
 
 def write(path: str, array: Any) -> None:
     array = as_double(on_host(array), "mtx")
-    field = {"f": "real", "c": "complex"}.get(array.dtype.kind, "integer")
-    if field == "integer":
-        too_large = array.dtype == np.uint64 and array.size and array.max() >= 2**63
-        field = "unsigned-integer" if too_large else field
-        array = array.astype(np.uint64 if too_large else np.int64, copy=False)
+    is_large = array.dtype == np.uint64 and array.size and array.max() >= 2**63
+    field = {"f": "real", "c": "complex"}.get(array.dtype.kind, "unsigned-integer" if is_large else "integer")
+    array = array.astype(_FIELD_DTYPES[field], copy=False)
     if is_sparse(array):
         array = array.tocoo()
-        head = f"coordinate {field} general\n{array.shape[0]} {array.shape[1]} {array.nnz}\n"
-    elif array.ndim == 2:
-        head = f"array {field} general\n{array.shape[0]} {array.shape[1]}\n"
+        values, head = array.data, "coordinate {} general\n{} {} {}".format(field, *array.shape, array.nnz)
     else:
-        head = f"array {field} general\n{_VECTOR_COMMENT}\n{array.size} 1\n"
-    values = array.data if is_sparse(array) else array.ravel("F")
+        sizes = "{} {}".format(*array.shape) if array.ndim == 2 else f"{_VECTOR_COMMENT}\n{array.size} 1"
+        values, head = array.ravel("F"), f"array {field} general\n{sizes}"
     with open(path, "wb") as stream:
-        stream.write(f"%%MatrixMarket matrix {head}".encode())
+        stream.write(f"%%MatrixMarket matrix {head}\n".encode())
         for start in range(0, values.size, _BLOCK_ENTRIES):
             part = slice(start, start + _BLOCK_ENTRIES)
             if is_sparse(array):
@@ -418,7 +373,7 @@ def write(path: str, array: Any) -> None:
 
 
 def _entry_lines(block: Any, field: str) -> memoryview:
-    """SciPy formats into memory, so that a failed write raises here and not among its threads."""
+    """Let SciPy format into memory, so that a failed write raises here and not among its threads."""
     buffer = io.BytesIO()
     scipy.io.mmwrite(buffer, block, field=field, symmetry="general")
     buffer.seek(0)

@@ -20,24 +20,25 @@ from cusolve_cli.sources import Array
 _ONE, _TOP_BIT = np.uint64(1), np.uint64(63)
 
 
-class Proof(NamedTuple):
-    lines: int
+class Clean(NamedTuple):
+    """Lines that SciPy reads right."""
+
+    lines: bytes
+    entries: int
     has_minus_zero: bool
-    """Looked for only in the lines of an array of real or complex numbers."""
+    """In an array SciPy adds each value to 0, and so loses the sign of -0."""
 
 
 class Screen(threading.local):
-    """For lines of so many indices and then so many numbers, which may have to be `whole`."""
+    """Screens lines of so many indices and then so many numbers, which may have to be `whole`."""
 
     def __init__(self, indices: int, numbers: int, whole: bool) -> None:
-        self.indices = indices
-        self.numbers = numbers
-        self.whole = whole
+        self.indices, self.numbers, self.whole = indices, numbers, whole
         # Each thread keeps its own from block to block: fresh memory would cost as much as the screening.
         self.room = np.empty(0, np.uint8)
 
-    def prove_clean(self, block: bytes) -> Proof | None:
-        """None if any line of the block is not clean."""
+    def prove_clean(self, block: bytes) -> Clean | None:
+        """Return None if any line of the block is not clean."""
         padded = (len(block) // 64 + 1) * 64
         if self.room.size < padded:
             self.room = np.empty(padded + padded // 8, np.uint8)
@@ -57,7 +58,7 @@ class Screen(threading.local):
                 at = text.over_real(at)
         if np.array_equal(at, text.line_end) or np.array_equal(text.blank.over_any(at), text.line_end):
             lines = int(np.bitwise_count(text.line_end).sum())
-            return Proof(lines, not self.indices and not self.whole and text.has_minus_zero())
+            return Clean(block, lines, not self.indices and not self.whole and text.has_minus_zero())
         return None
 
 
@@ -65,39 +66,31 @@ class _Text:
     """One block, as a mask for each class of characters."""
 
     def __init__(self, block: bytes, room: Array) -> None:
-        self.block = block
-        self.text = np.frombuffer(block, np.uint8)
+        self.block, self.text = block, np.frombuffer(block, np.uint8)
         room[len(block) :] = 0
         self.flags = room.view(bool)
         from_zero = np.subtract(self.text, ord("0"), out=room[: len(block)])
         self.digit = _Class(self._mask(np.less, from_zero, 10))
         self.line_end = self._mask(np.equal, self.text, ord("\n"))
-        self.blank = self._class_of(b" ")
-        self.minus = self._class_of(b"-")
+        self.blank, self.minus, self.plus, self.point = map(self._class_of, (b" ", b"-", b"+", b"."))
+        self.letter = self._class_of(b"eE")
 
     def over_real(self, at: Array) -> Array:
-        point, letter, plus = self._real_classes
         at = self.minus.over_one_if(at)
-        fraction = point.over_one_if(self.digit.over_some(at))
-        # 1.5, 1. and 1 may have no digits after the point. .5 must.
-        if np.any(at & point.mask):
-            fraction |= point.over_one(at) & self.digit.mask
+        fraction = self.point.over_one_if(self.digit.over_some(at))
+        if np.any(at & self.point.mask):  # 1.5, 1. and 1 may have no digits after the point. .5 must.
+            fraction |= self.point.over_one(at) & self.digit.mask
         at = self.digit.over_any(fraction)
-        if not np.any(at & letter.mask):
+        if not np.any(at & self.letter.mask):
             return at
-        exponent = _Class(self.minus.mask | plus.mask).over_one_if(letter.over_one(at))
-        return (at & letter.others) | self.digit.over_some(exponent)
+        exponent = _Class(self.minus.mask | self.plus.mask).over_one_if(self.letter.over_one(at))
+        return (at & self.letter.others) | self.digit.over_some(exponent)
 
     def has_minus_zero(self) -> bool:
         """Whether a minus that is no exponent's has only zeros and a point after it."""
-        point, letter, _ = self._real_classes
-        signs = self.minus.mask & ~_step(letter.mask)
-        nothing = _Class(self._class_of(b"0").mask | point.mask | signs)
+        signs = self.minus.mask & ~_step(self.letter.mask)
+        nothing = _Class(self._class_of(b"0").mask | self.point.mask | signs)
         return bool(np.any(nothing.over_any(signs) & self.digit.others))
-
-    @functools.cached_property
-    def _real_classes(self) -> tuple["_Class", "_Class", "_Class"]:
-        return self._class_of(b"."), self._class_of(b"eE"), self._class_of(b"+")
 
     def _class_of(self, characters: bytes) -> "_Class":
         present = [code for code in characters if code in self.block]
@@ -123,14 +116,13 @@ class _Class:
         return _step(at & self.mask)
 
     def over_one_if(self, at: Array) -> Array:
-        moving = at & self.mask
-        moved = _step(moving)
+        moved = _step(moving := at & self.mask)
         moving ^= at
         moved |= moving
         return moved
 
     def over_any(self, at: Array) -> Array:
-        """A carry crosses one word at most, so a run of over 64 may drop its cursor. That is safe."""
+        """Cross a run. A carry crosses one word at most, so a run of over 64 may fail the screen, safely."""
         total: Array = at + self.mask
         total[1:] += total[:-1] < at[:-1]
         total &= self.others

@@ -5,8 +5,9 @@ import io
 import math
 import re
 import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from cusolve_cli.sources import (
     rows_of,
 )
 
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+Opener = Callable[[], AbstractContextManager[Any]]
 
 SAVE_AGAIN = "Save or copy the file again."
 _BLOCK_BYTES = 1 << 24
@@ -60,24 +61,20 @@ class NpySource(Source):
         return values.reshape(self.header.shape, order=self.layout.order)
 
     def read_members(self, start: int, stop: int) -> Any:
-        rows, columns = self.header.shape[-2:]
-        start, stop, _ = slice(start, stop).indices(self.header.members)
-        if stop - start == self.header.members:
+        members, size = range(self.header.members)[start:stop], self.header.shape[-2:]
+        if len(members) == self.header.members:
             return super().read_members(start, stop)
-        shape = (max(stop - start, 0), rows, columns)
-        return self._part(shape, start * rows * columns, lambda whole: members_of(whole, start, stop))
+        first = members.start * math.prod(size)
+        return self._part((len(members), *size), first, lambda whole: members_of(whole, start, stop))
 
     def read_rows(self, start: int, stop: int) -> Any:
-        shape, axis = list(self.header.shape), max(len(self.header.shape) - 2, 0)
-        start, stop, _ = slice(start, stop).indices(shape[axis])
-        shape[axis] = max(stop - start, 0)
-        first = None if axis else start * math.prod(shape[1:])
-        return self._part(tuple(shape), first, lambda whole: rows_of(whole, start, stop))
+        shape = rows_of(np.broadcast_to(False, self.header.shape), start, stop).shape
+        first = range(self.header.shape[0])[start:].start * math.prod(shape[1:]) if len(shape) < 3 else None
+        return self._part(shape, first, lambda whole: rows_of(whole, start, stop))
 
     def _part(self, shape: tuple[int, ...], first: int | None, select: Callable[[Array], Array]) -> Array:
-        """A part of this shape. `first` is where it starts, if it is one run of values in C order."""
-        layout = self.layout
-        first = first if layout.order == "C" else None
+        """Read a part of this shape. `first` is where it starts, if it is one run of values in C order."""
+        layout, first = self.layout, first if self.layout.order == "C" else None
         if layout.nbytes <= _BLOCK_BYTES:
             return select(self.read())
         if self.start is not None and (first is None or self.header.format == "npz"):
@@ -107,18 +104,11 @@ class NpySource(Source):
             at = stream.seek(offset) if offset > HEAD_BYTES and stream.seekable() else 0
             while at < offset and (block := stream.read(min(offset - at, _BLOCK_BYTES))):
                 at += len(block)
-            self._fill(stream, values.view(np.uint8))
+            if (found := sum(map(stream.readinto, _byte_blocks(values)))) < values.nbytes:
+                raise self.origin.invalid(_cut_short(self.layout, found))
             if (first + count) * stored.itemsize == self.layout.nbytes:
                 stream.read(1)  # A compressed stream compares its checksum only at its end.
         return values if stored.isnative else values.byteswap(inplace=True)
-
-    def _fill(self, stream: Any, room: Array) -> None:
-        filled = 0
-        while filled < room.size:
-            count = stream.readinto(room[filled : filled + _BLOCK_BYTES].data)
-            if not count:
-                raise self.origin.invalid(_cut_short(self.layout, filled))
-            filled += count
 
 
 def read(origin: Origin, reading: Reading) -> Source:
@@ -155,9 +145,8 @@ def _layout_of(header: bytes) -> Layout:
     shape, fortran_order, stored = {1: old, 2: new, 3: new}[major](stream, HEAD_BYTES)
     if len(shape) > 32 or not all(type(size) is int and 0 <= size < 2**56 for size in shape):
         raise ValueError(f"no array has the shape {shape}")
-    return Layout(
-        shape, stored, "F" if fortran_order else "C", len(header), math.prod(shape) * stored.itemsize
-    )
+    nbytes = math.prod(shape) * stored.itemsize
+    return Layout(shape, stored, "F" if fortran_order else "C", len(header), nbytes)
 
 
 @functools.lru_cache(maxsize=256)
@@ -172,36 +161,34 @@ def why_not_numeric(layout: Layout) -> str | None:
     if layout.stored.kind in "biufc":
         return None
     if layout.stored.hasobject:
-        return (
-            "a pickled object array, which is never loaded. Save a sparse matrix with "
-            "scipy.sparse.save_npz, and a dense one as a numeric array"
-        )
+        advice = "Save a sparse matrix with scipy.sparse.save_npz, and a dense one as a numeric array"
+        return f"a pickled object array, which is never loaded. {advice}"
     if layout.stored.names:
         return "records with named fields. Convert them with NumPy's recfunctions.structured_to_unstructured"
     return f"values of type {layout.stored}, which are not numbers"
 
 
 def write(path: str, array: Any) -> None:
-    with open(path, "wb") as stream:
-        if not is_on_device(array):
+    if not is_on_device(array):
+        with open(path, "wb") as stream:
             write_stream(stream, dense_on_host(array))
-            return
-        header = _format_header(tuple(array.shape), array.dtype.str, False)
-        stream.write(header)
+        return
+    offset = Path(path).write_bytes(_format_header(tuple(array.shape), array.dtype.str, False))
     if math.prod(array.shape):
-        array.write_into(path, len(header))
+        array.write_into(path, offset)
 
 
 def write_stream(stream: IO[bytes], array: Array) -> None:
-    fortran_order = array.flags.f_contiguous and not array.flags.c_contiguous
-    stream.write(_format_header(array.shape, array.dtype.str, fortran_order))
-    values = array.ravel("F" if fortran_order else "C").view(np.uint8)
-    for start in range(0, values.size, _BLOCK_BYTES):
-        stream.write(values[start : start + _BLOCK_BYTES].data)
+    """Write as `numpy.save` does. That function loses the cause of a failed write, such as a full disk."""
+    stream.write(_format_header(array.shape, array.dtype.str, array.flags.fnc))
+    stream.writelines(_byte_blocks(array.ravel("A")))
+
+
+def _byte_blocks(values: Array) -> Iterator[memoryview]:
+    content = values.view(np.uint8).data
+    return (content[start : start + _BLOCK_BYTES] for start in range(0, len(content), _BLOCK_BYTES))
 
 
 def _cut_short(layout: Layout, found: int) -> str:
-    return (
-        f"it is cut short: the header declares a {shape_text(layout.shape)} array of "
-        f"{format_bytes(layout.nbytes)}, and {format_bytes(found)} follow. {SAVE_AGAIN}"
-    )
+    declared = f"a {shape_text(layout.shape)} array of {format_bytes(layout.nbytes)}"
+    return f"it is cut short: the header declares {declared}, and {format_bytes(found)} follow. {SAVE_AGAIN}"

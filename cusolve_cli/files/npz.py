@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
 
-import numpy as np
-
 from cusolve_cli.files import npy
 from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, has_sparse_parts, parts_of
 from cusolve_cli.files.origin import HEAD_BYTES, Origin
@@ -57,10 +55,8 @@ class NpzContainer(Container):
         with archive.open(member) as stream:
             layout = npy.parse_header(stream.read(HEAD_BYTES), self.origin)
         if not layout.stored.hasobject and layout.offset + layout.nbytes != member.file_size:
-            raise self.origin.invalid(
-                f"{member.filename!r} declares {layout.nbytes:,} bytes of values, "
-                f"and holds {member.file_size - layout.offset:,}. {npy.SAVE_AGAIN}"
-            )
+            sizes = f"{layout.nbytes:,} bytes of values, and holds {member.file_size - layout.offset:,}"
+            raise self.origin.invalid(f"{member.filename!r} declares {sizes}. {npy.SAVE_AGAIN}")
         opener = functools.partial(_open_member, self.origin, member.filename)
         return npy.NpySource(self.origin, layout, opener, _start_of(archive, member), member.filename[:-4])
 
@@ -73,7 +69,7 @@ class NpzContainer(Container):
 
 
 def _text(member: npy.NpySource | None) -> str | None:
-    """The string that a member holds, if it holds just one."""
+    """Read the string that a member holds, if it holds just one."""
     if member is None or (layout := member.layout).shape or layout.stored.kind not in "SU":
         return None
     text = member.read().item() if layout.nbytes <= _LONGEST_TEXT_BYTES else None
@@ -87,21 +83,18 @@ def _open_member(origin: Origin, name: str) -> Iterator[IO[bytes]]:
 
 
 def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None) -> None:
-    """A sparse matrix is a folder of parts. With the name "" they lie at the top, as SciPy has them."""
+    """Write a sparse matrix as a folder of parts. With the name "" they lie at the top, as SciPy has them."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
-            if not is_sparse(array):
-                _write_member(archive, name, array)
-                continue
-            labels = {"format": np.array(b"csr"), "shape": np.array(array.shape), "_is_array": np.array(True)}
-            for leaf, part in (parts_of(array) | labels).items():
-                _write_member(archive, f"{name}/{leaf}" if name else leaf, part)
+            labels = {"format": b"csr", "shape": array.shape, "_is_array": True}
+            for leaf, part in (parts_of(array) | labels if is_sparse(array) else {"": array}).items():
+                _write_member(archive, f"{name}/{leaf}".strip("/"), part)
         if report is not None:
-            _write_member(archive, REPORT_NAME, np.array(report()))
+            _write_member(archive, REPORT_NAME, report())
 
 
 def _start_of(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int | None:
-    """Where a member that is not compressed lies: after 30 bytes that end in the lengths of two fields."""
+    """Locate a member that is not compressed. It follows 30 bytes that end in the lengths of two fields."""
     if member.compress_type != zipfile.ZIP_STORED or archive.fp is None:
         return None
     archive.fp.seek(member.header_offset + 26)

@@ -4,8 +4,8 @@ import errno
 import functools
 import importlib
 import io
+import mmap
 import os
-import re
 import stat
 import sys
 import weakref
@@ -27,8 +27,6 @@ _COMPRESSION_MODULES = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma"}
 ALWAYS_UNPACKED_BYTES = 100_000_000
 LARGEST_RATIO = 200
 _STEP_BYTES = 1 << 20
-# HDF5 and zlib report a failed allocation with the exception that they raise for damage.
-_NO_MEMORY = re.compile(r"(?:can't|cannot|unable to|failed to) (?:re)?allocate|allocation failed", re.I)
 _UNREADABLE = {
     errno.ENOENT: "no such file. Check the path.",
     errno.EISDIR: "it is a folder. Name a matrix file in it.",
@@ -44,7 +42,7 @@ class Reading(NamedTuple):
     transpose: bool = False
 
     def flag_for(self, stored: str) -> str:
-        """The --fill that takes this triangle of the file, since --transpose comes first."""
+        """Name the --fill that takes this triangle of the file, given that --transpose comes first."""
         return "--fill " + ("lower" if (stored == "lower") != self.transpose else "upper")
 
 
@@ -76,12 +74,12 @@ class Origin:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The content, unpacked if it is compressed."""
+        """Open the content, and unpack it on the way if it is compressed."""
         with self.naming_errors(), open(self.path, "rb") as file:
             yield io.BufferedReader(_Unpacker(file, self)) if self.compression else file
 
     def unpacked(self) -> "Origin":
-        """The same content as a plain file, for the readers that seek."""
+        """Return the same content as a plain file, for the readers that seek."""
         if self.compression is None:
             return self
         with self.open() as stream:
@@ -105,7 +103,8 @@ class Origin:
             raise
         except caught as error:
             code, cause = getattr(error, "errno", None), " ".join(str(error).split()) or type(error).__name__
-            if isinstance(error, MemoryError) or (code == errno.ENOMEM if code else _NO_MEMORY.search(cause)):
+            # HDF5 and zlib report a failed allocation with the exception that they raise for damage.
+            if isinstance(error, MemoryError) or (code == errno.ENOMEM if code else _is_out_of_memory()):
                 raise UnavailableError(f"{self.label}: there is too little memory to read it.") from error
             if isinstance(error, damage):
                 raise self.invalid(f"the {kind} file is damaged or cut short ({cause}).") from error
@@ -140,11 +139,17 @@ class Origin:
             with open(copy.fileno(), "wb", closefd=False) as writer:
                 shutil.copyfileobj(stream, writer, _STEP_BYTES)
         except OSError as error:
-            raise UnavailableError(
-                f"{self.label}: cannot keep a copy in the temporary folder ({error.strerror}). "
-                "Set TMPDIR to a folder with room."
-            ) from error
+            cause = f"cannot keep a copy in the temporary folder ({error.strerror})"
+            raise UnavailableError(f"{self.label}: {cause}. Set TMPDIR to a folder with room.") from error
         self.path = f"/proc/{os.getpid()}/fd/{copy.fileno()}" if nameless else copy.name
+
+
+def _is_out_of_memory() -> bool:
+    try:
+        mmap.mmap(-1, _ALWAYS_FITS_BYTES, mmap.MAP_PRIVATE).close()
+    except OSError:
+        return True
+    return False
 
 
 # Kept, because one run may open `-` twice, for two datasets.
@@ -194,5 +199,5 @@ def shape_text(shape: tuple[int, ...]) -> str:
 
 
 def quoted(text: str) -> str:
-    """A piece of a file, safe and short enough for a message."""
+    """Quote a piece of a file, so that it is safe and short enough for a message."""
     return repr(text if len(text) <= 40 else text[:37] + "...")

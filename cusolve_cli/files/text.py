@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import io
 import itertools
 import math
 import re
@@ -14,6 +15,10 @@ from cusolve_cli.memory import format_bytes
 BLOCK_BYTES = 1 << 20  # Small enough to stay in the processor's cache.
 LONGEST_LINE_BYTES = 64_000_000
 BLANK_LINES = r"\s*\n"
+MATRIX_MARKET_BANNER = re.compile(
+    r"^[ \t]*(?:%+[ \t]*MatrixMarket\b|%*[ \t]*Matrix.?Market(?= +(?:matrix|vector) +(?:array|coord)))(.*)",
+    re.I | re.M,
+)
 _PROBE_BYTES = 4096
 # Latin-1 takes the five bytes that Windows-1252 lacks, so that any text can be decoded.
 _NARROW_ENCODINGS = ["utf_8", "cp1252", "latin_1"]
@@ -35,7 +40,7 @@ _SHORTEST_PEER = 6
 
 
 def head_text(origin: Origin) -> str:
-    """The start of the text, with plain line ends. Blank lines are left out if they fill the head."""
+    """Decode the start of the text, with plain line ends. Blank lines are left out if they fill the head."""
     head = bytes(origin.head[:HEAD_BYTES]).removeprefix(codecs.BOM_UTF8)
     if head.isspace():
         head = next(filter(None, map(bytes.lstrip, line_blocks(origin))), b"")[:HEAD_BYTES]
@@ -45,31 +50,25 @@ def head_text(origin: Origin) -> str:
 
 
 def decode(block: bytes) -> str:
-    return block.decode("ascii" if block.isascii() else _encoding(block, _NARROW_ENCODINGS))
+    # Its measure of noise suits prose, and takes a UTF-8 minus for Windows-1252. One byte's worth is none.
+    return block.decode() if block.isascii() else str(_best_match(block, _NARROW_ENCODINGS, chunk_size=1))
 
 
 def _wide_encoding(origin: Origin) -> str | None:
-    """UTF-16 or UTF-32, which are the ones with zero bytes, or None for an encoding that extends ASCII."""
+    """Name the encoding if it is UTF-16 or UTF-32, which start with a mark or are full of zero bytes."""
     start = bytes(origin.head[: min(len(origin.head) // 2 * 2, _PROBE_BYTES)])
-    encoding = _encoding(start, [*_WIDE_ENCODINGS, "latin_1"]) if 0 in start else None
-    return encoding if encoding in _WIDE_ENCODINGS else None
+    may_be_wide = 4 * start.count(0) > len(start) or start[:2] in (codecs.BOM_LE, codecs.BOM_BE)
+    return match.encoding if may_be_wide and (match := _best_match(start, _WIDE_ENCODINGS)) else None
 
 
-def _encoding(content: bytes, encodings: list[str]) -> str:
+def _best_match(content: bytes, encodings: list[str], chunk_size: int = _PROBE_BYTES) -> Any:
     from charset_normalizer import from_bytes
 
-    # Its own ranking is for prose, and takes a UTF-8 minus sign for Windows-1252. Numbers are mostly ASCII.
-    def rank(match: Any) -> tuple[float, int]:
-        text = str(match)
-        plain = text.encode("ascii", "ignore").replace(b"\0", b"")
-        return len(plain) / max(len(text), 1), -encodings.index(match.encoding)
-
-    matches = from_bytes(content, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
-    return str(max(matches, key=rank).encoding)
+    return from_bytes(content, 1, chunk_size, math.inf, encodings, preemptive_behaviour=False).best()
 
 
 def text_blocks(origin: Origin) -> Iterator[tuple[int, str]]:
-    """Blocks of whole lines, each with the number of its first line."""
+    """Yield blocks of whole lines, each with the number of its first line."""
     line = 1
     for block in line_blocks(origin):
         yield line, decode(block)
@@ -77,7 +76,7 @@ def text_blocks(origin: Origin) -> Iterator[tuple[int, str]]:
 
 
 def lines_of(block: str, line: int, idle: str = BLANK_LINES) -> Iterator[tuple[int, str]]:
-    """Each line of a block and its number, less those that `idle` matches, of which there may be millions."""
+    """Yield a block's lines with their numbers. Pass quickly over those that `idle` matches."""
     if block.isspace():
         return
     is_mostly_line_ends = 8 * block.count("\n", 0, _PROBE_BYTES) > _PROBE_BYTES
@@ -97,31 +96,26 @@ def numbered_lines(origin: Origin, idle: str = BLANK_LINES) -> Iterator[tuple[in
 
 
 def line_blocks(origin: Origin) -> Iterator[bytes]:
-    """Blocks of about `BLOCK_BYTES` whose lines all end in one line feed. UTF-16 and UTF-32 become UTF-8."""
-    rest, encoding = b"", _wide_encoding(origin)
-    with origin.open() as stream:
-        stream.read(len(codecs.BOM_UTF8) if origin.head.startswith(codecs.BOM_UTF8) else 0)
-        blocks = iter(lambda: stream.read(BLOCK_BYTES), b"")
-        for block in map(str.encode, codecs.iterdecode(blocks, encoding, "replace")) if encoding else blocks:
-            block = _with_line_feeds(rest + block)
-            end = block.rfind(b"\n") + 1
-            if len(rest := block[end:]) > LONGEST_LINE_BYTES:
+    """Yield blocks whose lines all end in one line feed. UTF-16 and UTF-32 become UTF-8."""
+    wide = _wide_encoding(origin)  # Latin-1 passes the bytes of any other encoding through.
+    with origin.open() as stream, io.TextIOWrapper(stream, wide or "latin_1", "replace", newline="") as file:
+        while text := file.read(BLOCK_BYTES) + file.readline(LONGEST_LINE_BYTES):
+            text += file.readline(LONGEST_LINE_BYTES) if text.endswith("\r") else ""  # Keep CR CR LF whole.
+            block = _plain_lines(text.encode("utf_8" if wide else "latin_1"))
+            if len(block) - block.rfind(b"\n", 0, -1) > LONGEST_LINE_BYTES:
                 limit = format_bytes(LONGEST_LINE_BYTES)
                 raise origin.invalid(f"a line is longer than the limit of {limit}.")
-            if end:
-                yield block[:end]
-    if last := _last_line(rest):
-        yield last
+            yield block
 
 
 def block_readers(origin: Origin, threads: int) -> Iterator[Callable[[], bytes]]:
-    """Blocks as `line_blocks` has them, each behind a call, so that threads can share a plain file's."""
+    """Yield a function that reads each of the `line_blocks`, so that threads can share a plain file."""
     in_turn = (functools.partial(bytes, block) for block in line_blocks(origin))
     if origin.compression or origin.head_is_whole or _wide_encoding(origin):
         return in_turn
     # Many threads need larger blocks, for fewer turns at the GIL. That costs cache misses and memory.
     step = max(BLOCK_BYTES, min(origin.size // 128, threads * BLOCK_BYTES // 2))
-    cuts = [len(codecs.BOM_UTF8) if origin.head.startswith(codecs.BOM_UTF8) else 0]
+    cuts = [0]
     with origin.open() as stream:
         while cuts[-1] + step + _PROBE_BYTES < origin.size:
             stream.seek(cuts[-1] + step)
@@ -135,27 +129,16 @@ def block_readers(origin: Origin, threads: int) -> Iterator[Callable[[], bytes]]
 def _read_lines(origin: Origin, start: int, stop: int) -> bytes:
     with origin.open() as stream:
         stream.seek(start)
-        block = _with_line_feeds(stream.read(stop - start))
-    end = block.rfind(b"\n") + 1
-    return block[:end] + _last_line(block[end:])
+        return _plain_lines(stream.read(stop - start))
 
 
-def _last_line(rest: bytes) -> bytes:
-    """What follows the last line feed, as a whole line. DOS ends a file with Ctrl-Z."""
-    rest = rest.rstrip(b"\x1a")
-    return rest and rest.rstrip(b"\r") + b"\n"
-
-
-def _with_line_feeds(block: bytes) -> bytes:
-    """Make each line end a line feed. Two carriage returns at the very end wait for the next block's."""
-    if b"\r" not in block:
-        return block
-    body = block.removesuffix(b"\r").removesuffix(b"\r")
-    lines = body.replace(b"\r\n", b"\n")
-    if b"\r" in lines:
+def _plain_lines(block: bytes) -> bytes:
+    """End each line in one line feed. Drop a byte-order mark, and the Ctrl-Z that ends a DOS file."""
+    block = block.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
+    if b"\r" in block and b"\r" in (block := block.replace(b"\r\n", b"\n")):
         # Python's csv module writes CR CR LF on Windows, unless the file was opened with newline="".
-        lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return lines + block[len(body) :]
+        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return block if block.endswith(b"\n") else block + b"\n"
 
 
 def parse_real(text: str) -> float | None:
@@ -167,7 +150,7 @@ def parse_real(text: str) -> float | None:
 
 
 def parse_integer(text: str) -> int | None:
-    """A whole number, even one that is written as 3.0 or 3e0."""
+    """Parse a whole number, even one that is written as 3.0 or 3e0."""
     if re.fullmatch(r"[+-]?[0-9]{1,30}", text):
         return int(text)
     value = parse_real(text)
@@ -195,7 +178,7 @@ def cut_number_warnings(origin: Origin) -> list[str]:
     lost_exponent = all(map(_EXPONENT.search, peers)) and not _EXPONENT.search(last[0])
     if usual < _SHORTEST_PEER or not (is_shorter or lost_exponent):
         return []
+    sign = f"it ends with no line end in {quoted(last[0].decode())}"
     return [
-        f"{origin.label}: it ends with no line end in {quoted(last[0].decode())}, which is shorter than the "
-        "numbers before it. The file may be cut short."
+        f"{origin.label}: {sign}, which is shorter than the numbers before it. The file may be cut short."
     ]

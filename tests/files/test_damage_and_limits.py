@@ -198,14 +198,7 @@ def test_a_dataset_with_a_chunk_for_each_row_takes_little_memory(tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    "failure",
-    [
-        MemoryError(),
-        OSError(errno.ENOMEM, "Cannot allocate memory"),
-        OSError("Can't synchronously read data (memory allocation failed for raw data chunk)"),
-    ],
-)
+@pytest.mark.parametrize("failure", [MemoryError(), OSError(errno.ENOMEM, "Cannot allocate memory")])
 def test_lack_of_memory_is_not_called_damage(tmp_path, monkeypatch, failure):
     def fail(*arguments):
         raise failure
@@ -215,6 +208,43 @@ def test_lack_of_memory_is_not_called_damage(tmp_path, monkeypatch, failure):
     monkeypatch.setattr(text, "decode", fail)
     for path in (tmp_path / "A.h5", saved(tmp_path, "1,2\n")):
         assert_refused(path, "too little memory", UnavailableError)
+
+
+READ_WITHIN_LIMITS = """
+import resource, sys
+from cusolve_cli import errors, files
+source, (_, hard) = files.open_matrix(sys.argv[1]), resource.getrlimit(resource.RLIMIT_AS)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+for spare in range(4_000_000, 400_000_000, 4_000_000):
+    resource.setrlimit(resource.RLIMIT_AS, (used + spare, hard))
+    try:
+        source.read()
+    except errors.CusolveError as error:
+        print(error.status)
+    else:
+        sys.exit(print("ok"))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the size of the process from /proc")
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_an_allocation_that_fails_inside_hdf5_is_not_called_damage(tmp_path, compression):
+    with h5py.File(tmp_path / "A.h5", "w") as file:
+        file.create_dataset("A", data=np.ones((2000, 2500)), chunks=(2000, 2500), compression=compression)
+    command = [sys.executable, "-c", READ_WITHIN_LIMITS, tmp_path / "A.h5"]
+    *failures, last = subprocess.check_output(command, env=environment(), text=True).split()
+    assert (set(failures), last) == ({"unavailable"}, "ok")
+
+
+def test_a_library_that_fails_as_memory_runs_out_is_not_believed(tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise OSError("Unable to open object")
+
+    files.write_array(tmp_path / "A.h5", "h5", WIDE)
+    monkeypatch.setattr(h5py.Group, "get", fail)
+    assert_refused(tmp_path / "A.h5", "damaged")
+    monkeypatch.setattr(origin, "_ALWAYS_FITS_BYTES", 2**60)
+    assert_refused(tmp_path / "A.h5", "too little memory", UnavailableError)
 
 
 def test_hdf5_opens_where_the_file_system_has_no_locks(tmp_path, monkeypatch):

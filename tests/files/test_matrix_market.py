@@ -201,4 +201,4 @@ def test_the_screen_agrees_with_a_regular_expression_at_any_offset(words, fields
     block = f"{'1' * (offset // 2)}{clean}{' ' * (offset - offset // 2)}\n{line}\n{clean}\n".encode()
     expected = 3 if re.fullmatch(grammar, line) else None
     proof = Screen(indices, numbers, whole=False).prove_clean(block)
-    assert (proof and proof.lines) == expected
+    assert (proof and proof.entries) == expected

@@ -57,7 +57,7 @@ class Layout:
 
 
 def sample_rows(origin: Origin) -> tuple[str, list[Row]]:
-    """The delimiter, and the first lines that are neither blank nor comments."""
+    """Return the delimiter, and the first lines that are neither blank nor comments."""
     lines, size = [], 0
     for line, text in numbered_lines(origin, syntax.IDLE_LINES):
         lines.append((line, text))
@@ -80,7 +80,7 @@ def shows_numbers(origin: Origin) -> bool:
 
 
 def _choose_delimiter(texts: list[str]) -> tuple[str, int]:
-    """The delimiter that turns the most lines into rows of numbers, and how many those are."""
+    """Find the delimiter that turns the most lines into rows of numbers, and how many those are."""
     scores = {}
     for mark in _DELIMITERS:
         if mark == " " or any(mark in text for text in texts):
@@ -197,7 +197,7 @@ def _are_labels(top: list[str], side: list[str]) -> bool:
 
 
 def _number_columns(heading: list[str], rows: list[Row]) -> tuple[int, int, int]:
-    """The `start`, `stop` and `width` of a `Layout`."""
+    """Find the `start`, `stop` and `width` of a `Layout`."""
     first, names = rows[0].cells, trimmed(heading)
     start, stop, width = 0, len(trimmed(first)), len(trimmed(first))
 

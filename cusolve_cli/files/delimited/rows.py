@@ -43,7 +43,9 @@ class Numbers:
         values = []
         for column, cell in enumerate(row.cells[start:stop], start + 1):
             if (value := syntax.parse_cell(cell, self.decimal)) is None:
-                raise _RowError(row.line, column, f"column {column} {_why_no_number(cell)}")
+                what = "but other cells have another decimal mark. Use one" if is_number(cell) else ""
+                cause = f"holds {quoted(cell)}, {what or 'which is not a number'}." if cell else MISSING_VALUE
+                raise _RowError(row.line, column, f"column {column} {cause}")
             if self.grouped is None and syntax.is_grouped(cell, self.decimal):
                 self.grouped = row.line, cell
             values.append(value)
@@ -98,19 +100,15 @@ def _with_decimal_mark(origin: Origin, delimiter: str, add_all: Callable[[Number
     if delimiter == ";":
         return readings[1]
     line, cell = readings[0].grouped or (0, "")
-    raise origin.invalid(
-        f"{quoted(cell)} may have a decimal comma or a thousands separator, and no other cell tells. "
-        "Save it with decimal points and no separators.",
-        line,
-    )
+    cause = f"{quoted(cell)} may have a decimal comma or a thousands separator, and no other cell tells."
+    raise origin.invalid(f"{cause} Save it with decimal points and no separators.", line)
 
 
 def _add_table(origin: Origin, layout: Layout, numbers: Numbers) -> None:
     checked = 0
     for first, block in text_blocks(origin):
         lines = [found for found in lines_of(block, first, IDLE_LINES) if found[0] >= layout.rows[0].line]
-        values = _plain_rows([text for _, text in lines], layout, numbers.decimal) if lines else None
-        if values is not None:
+        if (values := _plain_rows([text for _, text in lines], layout, numbers.decimal)) is not None:
             numbers.add_array(values, lines[-1])
         for row in split_rows(lines if values is None else [], layout.delimiter):
             if any(row.cells) or row.text.strip() == '""':
@@ -122,11 +120,10 @@ def _add_table(origin: Origin, layout: Layout, numbers: Numbers) -> None:
 
 
 def _plain_rows(texts: list[str], layout: Layout, decimal: str) -> Array | None:
-    """Parse rows quickly, by NumPy. None if any needs more care, or has a fault that is to be named."""
-    if decimal == ",":
-        if layout.delimiter in ", ":
-            return None
-        texts = [text.translate(_SWAPPED_MARKS) for text in texts]
+    """Parse rows quickly, by NumPy. Return None if any needs more care, or has a fault to be named."""
+    if not texts or (decimal == "," and layout.delimiter in ", "):
+        return None
+    texts = [text.translate(_SWAPPED_MARKS) for text in texts] if decimal == "," else texts
     delimiter = None if layout.delimiter in (" ", TAB_RUNS) else layout.delimiter
     labels: Any = dict.fromkeys([*range(layout.start), *range(layout.stop, layout.width)], len)
     margins = [at for at in range(layout.start) if not layout.rows[0].cells[at]]
@@ -160,12 +157,6 @@ def _require_width(layout: Layout, row: Row) -> None:
     found = f"{quoted(row.text.strip())} has {count} {'cell' if count == 1 else 'cells'}"
     cause = f"{found}, where line {first.line} has {width}. {advice}, or start this line with # to skip it."
     raise _RowError(row.line, 0, cause)
-
-
-def _why_no_number(cell: str) -> str:
-    if is_number(cell):
-        return f"holds {quoted(cell)}, but other cells have another decimal mark. Use one."
-    return f"holds {quoted(cell)}, which is not a number." if cell else MISSING_VALUE
 
 
 def read_triangle(
@@ -211,7 +202,7 @@ def read_triangle(
 
 
 def _filled_columns(cells: list[str]) -> list[int]:
-    """Where a row has something other than its leading labels, blanks and marks such as NA."""
+    """List where a row has something other than its leading labels, blanks and marks such as NA."""
     filled = [at for at, cell in enumerate(cells) if cell and not syntax.is_missing(cell)]
     return list(itertools.dropwhile(lambda at: is_label(cells[at]), filled))
 

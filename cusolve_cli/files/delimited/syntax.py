@@ -56,7 +56,7 @@ def split_cells(line: str, delimiter: str) -> list[str]:
 
 
 def parse_cell(cell: str, decimal: str) -> float | complex | None:
-    """The cell's value where `decimal` is the decimal mark, or None if it is then no number."""
+    """Parse a cell with `decimal` as the decimal mark. Return None if it is then no number."""
     if decimal == "." and _PLAIN.fullmatch(cell):
         return float(cell)
     if cell.lower() in TRUTHS:
@@ -92,9 +92,8 @@ def counts_from(cells: list[str], first: int) -> bool:
 
 def is_label(cell: str) -> bool:
     """Whether it is a name or a date. A spoilt number (5kg, $3) or a missing one (NA) is not."""
-    if _DATE_OR_TIME.fullmatch(cell):
-        return True
-    return bool(cell) and not (_LIKE_A_NUMBER.match(cell) or is_missing(cell) or is_number(cell))
+    is_name = cell and not (_LIKE_A_NUMBER.match(cell) or is_missing(cell) or is_number(cell))
+    return bool(is_name or _DATE_OR_TIME.fullmatch(cell))
 
 
 def is_missing(cell: str) -> bool:
@@ -113,7 +112,7 @@ def _parse_complex(cell: str) -> complex | None:
 
 
 def trimmed(cells: list[str]) -> list[str]:
-    """The row without the empty cells that trailing delimiters make."""
+    """Drop the empty cells that trailing delimiters make."""
     end = len(cells)
     while end and not cells[end - 1]:
         end -= 1

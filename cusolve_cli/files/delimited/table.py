@@ -12,7 +12,6 @@ from cusolve_cli.files.delimited import syntax
 from cusolve_cli.files.delimited.layout import NO_NUMBERS, Layout, Row, find_layout, sample_rows
 from cusolve_cli.files.delimited.rows import Numbers, read_table, read_triangle
 from cusolve_cli.files.delimited.syntax import TAB_RUNS, counts_from, is_grouped, is_label, is_whole, trimmed
-from cusolve_cli.files.formats import suffix_of, without_compression
 from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
 from cusolve_cli.files.text import cut_number_warnings, head_text, numbered_lines, text_blocks
 from cusolve_cli.sources import Array, ArraySource, Header, Source, as_double, dense_on_host
@@ -60,11 +59,9 @@ def read(origin: Origin, reading: Reading) -> Source:
             raise InvalidInputError(f"{error} {advice}") from None
         return _source(origin, values, warnings)
     if layout.size_line and float(layout.size_line.cells[0]) != len(values):
-        raise origin.invalid(
-            f"{quoted(layout.size_line.text.strip())} is too short for a row, and is not the size of the "
-            f"{shape_text(values.shape)} matrix below it. Is the file whole?",
-            layout.size_line.line,
-        )
+        (line, text, _), matrix = layout.size_line, f"the {shape_text(values.shape)} matrix below it"
+        cause = f"{quoted(text.strip())} is too short for a row, and is not the size of {matrix}."
+        raise origin.invalid(f"{cause} Is the file whole?", line)
     warnings = [*_skipped(origin, layout, numbers, len(values)), *_doubt_labels(layout, numbers, values)]
     warnings += [*_doubt_marks(layout, numbers, values), *_doubt_coordinates(origin, layout, values)]
     return _source(origin, values, warnings)
@@ -74,9 +71,8 @@ def _source(origin: Origin, values: Array, warnings: list[str]) -> Source:
     is_column = values.shape[1:] == (1,) and values.size > 1
     values = values[:, 0] if is_column else values
     header = Header(origin.name, "csv", values.shape, values.dtype, may_be_column=is_column)
-    source = ArraySource(values, header)
-    source.warnings += [f"{origin.label}: {warning}" for warning in warnings] + cut_number_warnings(origin)
-    return source
+    warnings = [f"{origin.label}: {warning}" for warning in warnings]
+    return ArraySource(values, header, warnings + cut_number_warnings(origin))
 
 
 def _refuse_lookalikes(origin: Origin, sample: list[Row]) -> None:
@@ -86,17 +82,13 @@ def _refuse_lookalikes(origin: Origin, sample: list[Row]) -> None:
         labels = (text for _, text in numbered_lines(origin) if text.startswith(("# type: ", "# ndims: ")))
         first, *more = itertools.islice(labels, 2)
         if more or not _OCTAVE_TABLES.fullmatch(first.removeprefix("# type: ").strip()):
-            raise origin.invalid(
-                "it is in Octave's text format, and holds something other than one full matrix. "
-                "Save it with `save -v7`."
-            )
+            cause = "it is in Octave's text format, and holds something other than one full matrix."
+            raise origin.invalid(f"{cause} Save it with `save -v7`.")
     # MATLAB and SciPy print `(row, column) value`, whose brackets would pass for a complex number.
     entries = [row.text for row in sample if re.match(r"\s*\(\d+, ?\d+\)\s+[^(\s][^(]*$", row.text)]
     if 2 * len(entries) > len(sample):
-        raise origin.invalid(
-            f"lines such as {quoted(entries[0].strip())} are a printed sparse matrix, which may lack digits "
-            "and entries. Save it as .mat, .npz or Matrix Market."
-        )
+        advice = "It may lack digits and entries, so save it as .mat, .npz or Matrix Market."
+        raise origin.invalid(f"{quoted(entries[0].strip())} is a line of a printed sparse matrix. {advice}")
 
 
 def _skipped(origin: Origin, layout: Layout, numbers: Numbers, count: int) -> Iterator[str]:
@@ -179,10 +171,8 @@ def _doubt_marks(layout: Layout, numbers: Numbers, values: Array) -> Iterator[st
         yield f"the point in {quoted(pointed[0])} is read as a decimal point, not as thousands."
     is_vector = delimiter == ";" and numbers.decimal == "," and 1 in values.shape and not layout.headings
     if is_vector and all("," in cell for row in rows for cell in row.cells if cell):
-        yield (
-            f"{quoted(cells[0])} is read as one number with a decimal comma. If semicolons end rows, as in "
-            "MATLAB, drop them and give each row its own line."
-        )
+        advice = "If semicolons end rows, as in MATLAB, drop them and give each row its own line."
+        yield f"{quoted(cells[0])} is read as one number with a decimal comma. {advice}"
 
 
 def _doubt_coordinates(origin: Origin, layout: Layout, values: Array) -> Iterator[str]:
@@ -191,7 +181,7 @@ def _doubt_coordinates(origin: Origin, layout: Layout, values: Array) -> Iterato
     places = values[:, : 4 if width == 5 else 2].real
     if not 3 <= width <= 5 or rows < 2 or np.any(places != np.floor(places)):
         return
-    is_named_mtx = suffix_of(without_compression(origin.name)) in (".mtx", ".mm")
+    is_named_mtx = re.search(r"\.(?:mtx|mm)(?:\.gz|\.bz2|\.xz)?$", origin.name, re.I)
     is_sized = width == 3 and values[0, 2] == rows - 1 and np.all((places >= 0) & (places <= places[0]))
     if is_sized and is_named_mtx:
         raise origin.invalid(
@@ -245,7 +235,5 @@ def write_rows(stream: IO[str], array: Any, delimiter: str) -> None:
     values = values.reshape(-1, 1) if values.ndim < 2 else values
     spell: Any = "{0.real!r}{0.imag:+}j".format if values.dtype.kind == "c" else repr
     for member, index in enumerate(np.ndindex(values.shape[:-2])):
-        if member:
-            stream.write("\n")
-        for row in values[index]:
-            stream.write(delimiter.join(map(spell, row.tolist())) + "\n")
+        stream.write("\n" if member else "")
+        stream.writelines(delimiter.join(map(spell, row.tolist())) + "\n" for row in values[index])

@@ -1,68 +1,29 @@
 """One dense HDF5 dataset or netCDF variable: its dtype, its coding, and reading all or part of it."""
 
-import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
 
-from cusolve_cli.files.hdf5.links import (
-    DAMAGE,
-    is_lock_failure,
-    open_file,
-    require_sources,
-    unwritten,
-    virtual_parts,
-)
+from cusolve_cli.files.hdf5.links import opened, require_sources, unwritten, virtual_parts
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.sources import Array, Header, RawLayout, Source
 
 _COMPLEX_FIELDS = (("r", "i"), ("re", "im"), ("real", "imag"), ("real", "imaginary"))
-_FILTER_NAMES = {
-    307: "bzip2",
-    32001: "blosc",
-    32004: "lz4",
-    32008: "bitshuffle",
-    32013: "zfp",
-    32015: "zstd",
-    32017: "sz",
-    32026: "blosc2",
-}
+_FILTER_NAMES = {307: "bzip2", 32001: "blosc", 32004: "lz4", 32008: "bitshuffle", 32013: "zfp", 32015: "zstd"}
+_FILTER_NAMES |= {32017: "sz", 32026: "blosc2"}
 # HDF5 takes several kB for each chunk that one read touches, however small the chunk is.
 _CHUNKS_PER_READ = 1024
 _NETCDF_MARKS = {"_Netcdf4Coordinates", "_Netcdf4Dimid"}
-_NETCDF_DEFAULT_FILLS = {
-    "i2": -32767,
-    "i4": -(2**31 - 1),
-    "i8": -(2**63 - 2),
-    "f4": 1.875 * 2.0**122,
-    "f8": 1.875 * 2.0**122,
-}
-_NETCDF_DEFAULT_FILLS |= {"u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
-
-
-@contextlib.contextmanager
-def opened(origin: Origin) -> Iterator[h5py.File]:
-    with origin.naming_errors("HDF5", DAMAGE), contextlib.ExitStack() as stack:
-        # HDF5 resolves links in a path, which a temporary copy with no name does not survive.
-        source = stack.enter_context(origin.open()) if origin.is_copy else origin.path
-        try:
-            file = stack.enter_context(open_file(source))
-        except BlockingIOError:
-            raise origin.invalid("another program has it open for writing. Close it there first.") from None
-        except OSError as error:
-            if not is_lock_failure(error):
-                raise
-            raise origin.invalid("its file system has no locks. Unset HDF5_USE_FILE_LOCKING.") from None
-        yield file
+_NETCDF_FILLS = {"i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63, "f4": 15.0 * 2**119, "f8": 15.0 * 2**119}
+_NETCDF_FILLS |= {"u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
 
 
 def numeric_dtype(stored: np.dtype[Any]) -> np.dtype[Any] | None:
-    """What the values are once read, or None if they are not numbers."""
+    """Return the dtype of the values once they are read, or None if they are not numbers."""
     if stored.kind in "biufc":
         return np.dtype(stored.newbyteorder("=").str)
     if fields := _complex_fields(stored):
@@ -70,25 +31,44 @@ def numeric_dtype(stored: np.dtype[Any]) -> np.dtype[Any] | None:
     return None
 
 
-class _Coding(NamedTuple):
+class _Coding:
     """How netCDF's conventions turn stored numbers into values: gaps become NaN, and the rest is unpacked."""
 
-    dtype: np.dtype[Any]
-    gaps: list[Any]
-    least: Any
-    most: Any
-    scale: float
-    offset: float
-    is_unsigned: bool
-    is_declared: bool
-    """False if only the default fill value applies. Integers then stay integers, and a gap is refused."""
+    def __init__(self, origin: Origin, dataset: h5py.Dataset, name: str) -> None:
+        stored, names = dataset.dtype, set(dataset.attrs)
+        self.is_unsigned = "_Unsigned" in names and as_text(dataset.attrs["_Unsigned"]).lower() == "true"
+
+        def numbers(key: str) -> list[Any]:
+            values = np.ravel(dataset.attrs[key] if key in names else [])
+            try:
+                values = values if values.dtype.kind in "iuf" else values.astype(float)
+            except (ValueError, TypeError):
+                raise origin.invalid(f"the {key} of {name!r} is not a number. Correct or drop it.") from None
+            if key.startswith("valid") and stored.kind != "f" and values.dtype.kind == "f":
+                return []  # It is then in the units of the unpacked values, and netCDF's readers ignore it.
+            values = _unsigned(values) if key.startswith("valid") and self.is_unsigned else values
+            with np.errstate(over="ignore"):
+                is_rounded = stored.kind == "f" and key not in ("scale_factor", "add_offset")
+                return list((values.astype(stored) if is_rounded else values)[~np.isnan(values)])
+
+        self.gaps, valid = numbers("_FillValue") + numbers("missing_value"), numbers("valid_range")
+        least, most = valid[:1] or numbers("valid_min"), valid[1:] or numbers("valid_max")
+        scale, offset = numbers("scale_factor"), numbers("add_offset")
+        if max(len(scale), len(offset)) > 1:
+            raise origin.invalid(f"{name!r} has several values as its scale_factor or add_offset. Keep one.")
+        # If only the default fill value applies, integers stay integers, and a gap in them is refused.
+        self.is_declared = any((self.gaps, least, most, scale, offset, self.is_unsigned))
+        is_netcdf = names & _NETCDF_MARKS or "_NCProperties" in dataset.file.attrs
+        if is_netcdf and "_FillValue" not in names and stored.str[1:] in _NETCDF_FILLS:
+            self.gaps.append(stored.type(_NETCDF_FILLS[stored.str[1:]]))
+        self.dtype = np.dtype(stored.char if stored.kind == "f" and not (scale or offset) else float)
+        self.least, self.most = min(least, default=-np.inf), max(most, default=np.inf)
+        self.scale, self.offset = float(max(scale, default=1)), float(max(offset, default=0))
 
     def decoded(self, stored: Array) -> Array:
-        is_gap = np.isin(stored, self.gaps)
         counts = _unsigned(stored) if self.is_unsigned else stored
-        is_gap |= (counts < self.least) | (counts > self.most)
         values = counts.astype(self.dtype)
-        values[is_gap] = np.nan
+        values[np.isin(stored, self.gaps) | (counts < self.least) | (counts > self.most)] = np.nan
         if (self.scale, self.offset) != (1, 0):
             values *= self.scale
             values += self.offset
@@ -96,24 +76,21 @@ class _Coding(NamedTuple):
 
 
 class DatasetSource(Source):
-    """Opens the file anew for each read, so that no handle outlives a job or crosses a fork."""
+    """A dataset. Each read opens the file anew, so that no handle outlives a job or crosses a fork."""
 
-    def __init__(
-        self, origin: Origin, dataset: h5py.Dataset, name: str, dtype: np.dtype[Any], matlab: bool
-    ) -> None:
+    def __init__(self, origin: Origin, dataset: h5py.Dataset, name: str, dtype: Any, matlab: bool) -> None:
         """MATLAB stores columns first, so its dataset is the array with its axes reversed."""
         shape = tuple(dataset.shape[::-1] if matlab else dataset.shape) or (1, 1)
-        self.coding = None if matlab else _netcdf_coding(origin, dataset, name)
-        if self.coding is not None and self.coding.is_declared:
-            dtype = self.coding.dtype
+        may_be_coded = not matlab and dataset.dtype.kind in "iuf" and len(dataset.attrs)
+        coding = _Coding(origin, dataset, name) if may_be_coded else None
+        self.coding = coding if coding and (coding.is_declared or coding.gaps) else None
+        dtype = coding.dtype if coding and coding.is_declared else dtype
         # Coded values are not the file's bytes, so they cannot be streamed or mapped.
         offset = _raw_offset(origin, dataset, dtype) if self.coding is None else None
         raw = None if offset is None else RawLayout(origin.path, offset, fortran_order=matlab)
         super().__init__(Header(origin.name, "mat" if matlab else "h5", shape, dtype, name, raw=raw))
-        self.origin = origin
-        self.reversed = matlab
+        self.origin, self.reversed, self.was_read = origin, matlab, False
         self.location = name.replace(".", "/") if matlab else name
-        self.was_read = False
 
     def read(self) -> Array:
         return self._read([[range(size) for size in self.header.shape]])[0]
@@ -138,7 +115,7 @@ class DatasetSource(Source):
         return runs[0] if len(runs) == 1 else np.concatenate(runs)
 
     def _read(self, boxes: list[list[range]]) -> list[Array]:
-        """Each box is a range of indices for each axis."""
+        """Read boxes, each of which is a range of indices for each axis."""
         count = sum(math.prod(map(len, box)) for box in boxes)
         with opened(self.origin) as file:
             dataset = file[self.location]
@@ -149,11 +126,9 @@ class DatasetSource(Source):
             self._require_filters(dataset)
             require_sources(self.origin, dataset, self.location)
             if not self.was_read and (gap := unwritten(dataset)):
-                fill = self.coding.decoded(np.array([gap.fill]))[0] if self.coding else gap.fill
-                self.warnings.append(
-                    f"{self.origin.label}: {gap.extent} of {self.header.dataset!r} was never written, and is "
-                    f"read as {fill}. Did the program that wrote it finish?"
-                )
+                fill = self.coding.decoded(np.array(gap[1:]))[0] if self.coding else gap[1]
+                doubt = f"{gap[0]} of {self.header.dataset!r} was never written, and is read as {fill}"
+                self.warnings.append(f"{self.origin.label}: {doubt}. Did the program that wrote it finish?")
             self.was_read = True
             try:
                 return [self._values(dataset, box) for box in boxes]
@@ -167,21 +142,15 @@ class DatasetSource(Source):
         if fields := _complex_fields(stored.dtype):
             values = np.empty(stored.shape, self.header.dtype)
             values.real, values.imag = stored[fields[0]], stored[fields[1]]
-        elif self.coding is None:
-            values = stored.astype(self.header.dtype, copy=False)
-        else:
+        elif self.coding and self.header.dtype.kind == "f":
             values = self.coding.decoded(stored)
-            if self.header.dtype.kind != "f":
-                self._require_no_gap(values, box)
-                values = stored.astype(self.header.dtype, copy=False)
-        return values.T if self.reversed else values
-
-    def _require_no_gap(self, values: Array, box: list[range]) -> None:
-        if (gaps := np.argwhere(np.isnan(values))).size:
+        elif self.coding and (gaps := np.argwhere(np.isin(stored, self.coding.gaps))).size:
             place = ", ".join(str(axis[at] + 1) for axis, at in zip(box, gaps[0], strict=True))
-            raise self.origin.invalid(
-                f"entry ({place}) of {self.location!r} is missing: it has netCDF's fill value."
-            )
+            cause = f"entry ({place}) of {self.location!r} is missing"
+            raise self.origin.invalid(f"{cause}: it has netCDF's fill value.")
+        else:
+            values = stored.astype(self.header.dtype, copy=False)
+        return values.T if self.reversed else values
 
     def _require_filters(self, dataset: h5py.Dataset) -> None:
         properties = dataset.id.get_create_plist()
@@ -189,15 +158,11 @@ class DatasetSource(Source):
             code = properties.get_filter(index)[0]
             if h5py.h5z.filter_avail(code) or (_load_plugins() and h5py.h5z.filter_avail(code)):
                 continue
-            known_as = f" ({_FILTER_NAMES[code]})" if code in _FILTER_NAMES else ""
-            remedy = (
-                "hdf5plugin lacks it too: save the file with gzip compression."
-                if _load_plugins()
-                else "Install it with `pip install hdf5plugin`."
-            )
-            raise self.origin.invalid(
-                f"{self.location!r} needs the compression filter {code}{known_as}, which is missing. {remedy}"
-            )
+            named = f"{code} ({_FILTER_NAMES[code]})" if code in _FILTER_NAMES else code
+            cause = f"{self.location!r} needs the compression filter {named}, which is missing."
+            if _load_plugins():
+                raise self.origin.invalid(f"{cause} hdf5plugin lacks it too: save the file with gzip.")
+            raise self.origin.invalid(f"{cause} Install it with `pip install hdf5plugin`.")
 
 
 def _read_box(dataset: h5py.Dataset, box: list[range]) -> Array:
@@ -207,63 +172,17 @@ def _read_box(dataset: h5py.Dataset, box: list[range]) -> Array:
         return np.full_like(stored, dataset[()]) if stored.size else stored
     sources = (part.dataset for part in virtual_parts(dataset) if part.dataset is not None)
     chunks = dataset.chunks or next(filter(None, (source.chunks for source in sources)), dataset.shape)
-    cuts: list[list[tuple[int, int]]] = []
+    cuts: list[list[tuple[slice, slice]]] = []  # For each axis, its pieces in the dataset and in the box.
     left = _CHUNKS_PER_READ
     for axis, size in zip(box[::-1], itertools.chain(chunks[::-1], itertools.repeat(1)), strict=False):
-        corner = axis.start - axis.start % size
+        first, corner = axis.start, axis.start - axis.start % size
         count = min(len(range(corner, axis.stop, size)), left)
         left //= count
-        edges = [axis.start, *range(corner + count * size, axis.stop, count * size), axis.stop]
-        cuts.insert(0, list(itertools.pairwise(edges)))
+        edges = itertools.pairwise([first, *range(corner, axis.stop, count * size)[1:], axis.stop])
+        cuts.insert(0, [(slice(low, high), slice(low - first, high - first)) for low, high in edges])
     for slab in itertools.product(*cuts):
-        place = (
-            slice(start - axis.start, stop - axis.start)
-            for axis, (start, stop) in zip(box, slab, strict=True)
-        )
-        dataset.read_direct(stored, tuple(itertools.starmap(slice, slab)), tuple(place))
+        dataset.read_direct(stored, *zip(*slab, strict=True))
     return stored
-
-
-def _netcdf_coding(origin: Origin, dataset: h5py.Dataset, name: str) -> _Coding | None:
-    """None where the stored numbers are the values."""
-    stored, names = dataset.dtype, set(dataset.attrs)
-    if stored.kind not in "iuf" or not names:
-        return None
-    is_unsigned = "_Unsigned" in names and as_text(dataset.attrs["_Unsigned"]).lower() == "true"
-
-    def numbers(key: str) -> list[Any]:
-        values = np.ravel(dataset.attrs[key] if key in names else [])
-        try:
-            values = values if values.dtype.kind in "iuf" else values.astype(float)
-        except (ValueError, TypeError):
-            raise origin.invalid(f"the {key} of {name!r} is not a number. Correct or delete it.") from None
-        if key.startswith("valid") and stored.kind != "f" and values.dtype.kind == "f":
-            return []  # It is then in the units of the unpacked values, and netCDF's readers ignore it.
-        if key.startswith("valid") and is_unsigned:
-            values = _unsigned(values)
-        with np.errstate(over="ignore"):
-            is_rounded = stored.kind == "f" and key not in ("scale_factor", "add_offset")
-            return list((values.astype(stored) if is_rounded else values)[~np.isnan(values)])
-
-    gaps, valid = numbers("_FillValue") + numbers("missing_value"), numbers("valid_range")
-    least, most = valid[:1] or numbers("valid_min"), valid[1:] or numbers("valid_max")
-    scale, offset = numbers("scale_factor"), numbers("add_offset")
-    if max(len(scale), len(offset)) > 1:
-        raise origin.invalid(f"{name!r} has several values as its scale_factor or add_offset. Keep one.")
-    is_declared = any((gaps, least, most, scale, offset, is_unsigned))
-    default = _NETCDF_DEFAULT_FILLS.get(stored.str[1:])
-    if (
-        default
-        and "_FillValue" not in names
-        and ("_NCProperties" in dataset.file.attrs or names & _NETCDF_MARKS)
-    ):
-        gaps.append(stored.type(default))
-    if not (is_declared or gaps):
-        return None
-    dtype = stored.newbyteorder("=") if stored.kind == "f" and not (scale or offset) else np.dtype(float)
-    limits = min(least, default=-np.inf), max(most, default=np.inf)
-    packing = float(max(scale, default=1)), float(max(offset, default=0))
-    return _Coding(dtype, gaps, *limits, *packing, is_unsigned, is_declared)
 
 
 def _unsigned(integers: Array) -> Array:
@@ -279,17 +198,14 @@ def _complex_fields(stored: np.dtype[Any]) -> tuple[str, str] | None:
 
 
 def _raw_offset(origin: Origin, dataset: h5py.Dataset, dtype: np.dtype[Any]) -> int | None:
-    """Where the values start, if they lie in this file exactly as NumPy holds them."""
-    if dataset.chunks or dataset.external or not dataset.id.get_storage_size():
+    """Find where the values start, if they lie in this file exactly as NumPy holds them."""
+    is_linked = not origin.is_copy and dataset.file.filename != origin.path
+    if is_linked or dataset.chunks or dataset.external or not dataset.id.get_storage_size():
         return None
-    if not origin.is_copy and dataset.file.filename != origin.path:  # Behind an external link.
-        return None
-    expected = dtype
     if fields := _complex_fields(dataset.dtype):
-        expected = np.dtype([(field, np.finfo(dtype).dtype) for field in fields])
-    if not dataset.id.get_type().equal(h5py.h5t.py_create(expected, logical=True)):
-        return None
-    offset: int | None = dataset.id.get_offset()
+        dtype = np.dtype([(field, np.finfo(dtype).dtype) for field in fields])
+    is_same_type = dataset.id.get_type().equal(h5py.h5t.py_create(dtype, logical=True))
+    offset: int | None = dataset.id.get_offset() if is_same_type else None
     return offset if offset is not None and offset + dataset.nbytes <= origin.size else None
 
 
@@ -303,8 +219,6 @@ def _load_plugins() -> bool:
 
 
 def as_text(value: Any) -> str:
-    if isinstance(value, np.ndarray) and value.size == 1:
-        value = value.item()
-    if isinstance(value, bytes):
-        return value.decode("utf-8", "replace")
+    value = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+    value = value.decode("utf-8", "replace") if isinstance(value, bytes) else value
     return value if isinstance(value, str) else ""

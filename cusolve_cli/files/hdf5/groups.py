@@ -4,8 +4,7 @@ import io
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import h5py
@@ -13,8 +12,8 @@ import numpy as np
 
 from cusolve_cli.files import container
 from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, Unreadable
-from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype, opened
-from cusolve_cli.files.hdf5.links import files_behind, node_at
+from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype
+from cusolve_cli.files.hdf5.links import files_behind, node_at, opened
 from cusolve_cli.sources import Source, is_on_device, is_sparse
 
 # As AnnData, h5sparse and SciPy name them.
@@ -22,6 +21,7 @@ _SHAPE_LABELS = ("shape", "h5sparse_shape")
 _LAYOUT_LABELS = ("encoding-type", "h5sparse_format", "format")
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _JULIA_BANNERS = (b"Julia data file", b"HDF5-based Julia")
+_CSR_LABELS = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 _BLOCK_VALUES = 1 << 21
 
 
@@ -33,8 +33,7 @@ class Hdf5Container(Container):
     def items(self) -> Iterator[tuple[str, Item]]:
         with opened(self.origin) as file:
             root = self._item(file, "")
-            found = list(self._walk(file, "", {file.id})) if root is None else [("", root)]
-        return iter(found)
+            return iter(list(self._walk(file, "", {file.id})) if root is None else [("", root)])
 
     def find(self, name: str) -> Item | None:
         location = name.replace(self.separator, "/").strip("/")
@@ -46,10 +45,8 @@ class Hdf5Container(Container):
         # With no name, any array may be the one. A `Problem` brings its right-hand side along.
         location = "" if name is None or "Problem" in name else name.replace(self.separator, "/").strip("/")
         with opened(self.origin) as file:
-            found = dict.fromkeys(files_behind(file, location or "/", set()))
-        own = os.path.realpath(self.origin.path)
-        paths = dict.fromkeys(map(os.path.realpath, found))
-        return [path for path in paths if path != own and os.path.isfile(path)]
+            paths = dict.fromkeys(map(os.path.realpath, files_behind(file, location or "/", set())))
+        return [path for path in paths if path != os.path.realpath(self.origin.path) and os.path.isfile(path)]
 
     def top_names(self) -> list[str]:
         with opened(self.origin) as file:
@@ -68,9 +65,7 @@ class Hdf5Container(Container):
             return "a netCDF dimension, and no values"
         if (dtype := numeric_dtype(dataset.dtype)) is None:
             fields = dataset.dtype.names
-            return (
-                f"records with the fields {fields}" if fields else "text or other values that are not numbers"
-            )
+            return f"records with the fields {fields}" if fields else "text or other values, and not numbers"
         source = DatasetSource(self.origin, dataset, name, dtype, matlab=False)
         if dataset.ndim > 1 and (writer := self._column_major_writer(dataset)):
             doubt = f"{writer} stores the transpose of a matrix, so this file needs --transpose."
@@ -78,11 +73,9 @@ class Hdf5Container(Container):
         return source
 
     def group_item(self, group: h5py.Group, name: str) -> Item | None:
-        """The sparse matrix that the group is, or None for an ordinary group."""
+        """Return the sparse matrix that the group is, or None for an ordinary group."""
         if _is_pandas_table(group):
-            remedy = (
-                "Save it from Python with numpy.save('A.npy', pandas.read_hdf(FILE, KEY).to_numpy(float))"
-            )
+            remedy = "Save it with numpy.save('A.npy', pandas.read_hdf(FILE, KEY).to_numpy(float))"
             return Unreadable("is a pandas table, whose columns are not stored as one matrix", remedy)
         if not container.has_sparse_parts(group) or (size := _label(group, _SHAPE_LABELS)) is None:
             return None
@@ -91,13 +84,10 @@ class Hdf5Container(Container):
         parts = self.numeric_parts(group, name, PART_NAMES)
         return self.sparse_item(name, parts, size, layout.lower().removesuffix("_matrix"))
 
-    def numeric_parts(self, group: h5py.Group, name: str, wanted: frozenset[str]) -> dict[str, Source]:
+    def numeric_parts(self, group: h5py.Group, name: str, wanted: Iterable[str]) -> dict[str, Source]:
         nodes = {part: node_at(self.origin, group, part) for part in wanted}
-        items = {
-            part: self.dataset_item(node, f"{name}{self.separator}{part}")
-            for part, node in nodes.items()
-            if isinstance(node, h5py.Dataset)
-        }
+        datasets = (part for part in nodes if isinstance(nodes[part], h5py.Dataset))
+        items = {part: self.dataset_item(nodes[part], name + self.separator + part) for part in datasets}
         return {part: item for part, item in items.items() if isinstance(item, Source)}
 
     def _item(self, node: Any, name: str) -> Item | None:
@@ -105,7 +95,8 @@ class Hdf5Container(Container):
             return node
         if isinstance(node, h5py.Group):
             item = self.group_item(node, name)
-            return None if item is None else self._broken_part(node) or item
+            parts = (node_at(self.origin, node, part) for part in self.sparse_names if part in node)
+            return item and next((part for part in parts if isinstance(part, Unreadable)), item)
         if not isinstance(node, h5py.Dataset):
             return "a type definition or a damaged object"
         try:
@@ -114,12 +105,8 @@ class Hdf5Container(Container):
             return "values of a type that NumPy lacks"
         return self.dataset_item(node, name)
 
-    def _broken_part(self, group: h5py.Group) -> Unreadable | None:
-        nodes = (node_at(self.origin, group, part) for part in self.sparse_names if part in group)
-        return next((node for node in nodes if isinstance(node, Unreadable)), None)
-
     def _walk(self, group: h5py.Group, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Item]]:
-        """Each object once, however many links lead to it."""
+        """Yield each object once, however many links lead to it."""
         for key in group:
             node = node_at(self.origin, group, key)
             if isinstance(node, h5py.HLObject):
@@ -143,7 +130,7 @@ class Hdf5Container(Container):
 
 
 def _is_pandas_table(group: h5py.Group) -> bool:
-    """pandas keeps a block for each dtype, or else records whose order of columns is in a pickle."""
+    """Whether pandas stored it as a block for each dtype, or as records whose order is in a pickle."""
     if "pandas_type" not in group.attrs:
         return False
     blocks = [group[key] for key in group if re.fullmatch(r"block\d+_values", as_text(key))]
@@ -152,7 +139,7 @@ def _is_pandas_table(group: h5py.Group) -> bool:
 
 
 def _label(group: h5py.Group, names: tuple[str, ...]) -> Any:
-    """The first of these that the group has, as an attribute or as a tiny dataset."""
+    """Read the first of these that the group has, as an attribute or as a tiny dataset."""
     for name in names:
         if name in group.attrs:
             return group.attrs[name]
@@ -163,38 +150,31 @@ def _label(group: h5py.Group, names: tuple[str, ...]) -> Any:
 
 
 def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None) -> None:
-    """The library only lays the file out. The values go in by plain writes, from the host or the GPU."""
+    """Let the library only lay the file out. The values go in by plain writes, from the host or the GPU."""
     places: list[tuple[Any, int | None]] = []
-    with _editing(path, "w") as file:
+    with _PatientFile(path, "w+") as stream, h5py.File(stream, "w") as file:
         for name, array in arrays.items():
-            if not is_sparse(array):
+            if is_sparse(array):
+                file.create_group(name).attrs.update(_CSR_LABELS, shape=array.shape)
+                parts = container.parts_of(array).items()
+                places += [(part, _reserve(file[name], leaf, part)) for leaf, part in parts]
+            else:
                 places.append((array, _reserve(file, name, array)))
-                continue
-            group = file.create_group(name)
-            group.attrs.update(
-                {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": array.shape}
-            )
-            places += [
-                (part, _reserve(group, leaf, part)) for leaf, part in container.parts_of(array).items()
-            ]
     for array, offset in places:
-        if offset is not None:
+        if offset is not None and math.prod(array.shape):
             _write_values(path, array, offset)
     if report is not None:
         text = report()
-        with _editing(path, "r+") as file:
+        with _PatientFile(path, "r+") as stream, h5py.File(stream, "r+") as file:
             file[REPORT_NAME] = text
 
 
-def _reserve(group: h5py.Group, name: str, array: Any) -> int | None:
+def _reserve(group: h5py.Group, name: str, array: Any) -> Any:
     """Make a contiguous dataset with its room set aside but not written, and say where that room is."""
-    if not math.prod(array.shape):
-        group.create_dataset(name, array.shape, array.dtype)
-        return None
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     properties.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    return int(group.create_dataset(name, array.shape, array.dtype, dcpl=properties).id.get_offset())
+    return group.create_dataset(name, array.shape, array.dtype, dcpl=properties).id.get_offset()
 
 
 def _write_values(path: str, array: Any, offset: int) -> None:
@@ -209,31 +189,19 @@ def _write_values(path: str, array: Any, offset: int) -> None:
             stream.write(array[start : start + step].ravel().view(np.uint8).data)
 
 
-@contextmanager
-def _editing(path: str, mode: str) -> Iterator[h5py.File]:
-    with _PatientFile(path, "w+" if mode == "w" else mode) as stream:
-        try:
-            with h5py.File(stream, mode) as file:
-                yield file
-        finally:
-            if stream.failure is not None:
-                raise stream.failure
-
-
 class _PatientFile(io.FileIO):
-    """Keeps a failed write for later. HDF5 cannot close a file after one, and may crash at exit."""
+    """A file that raises a failed write only on exit. HDF5 cannot close a file after one, and may crash."""
 
     failure: OSError | None = None
 
     def write(self, data: Any) -> int:
-        rest = memoryview(data).cast("B")
-        size = len(rest)
+        whole = rest = memoryview(data).cast("B")
         try:
             while rest:
                 rest = rest[super().write(rest) :]
         except OSError as error:
             self.failure = error.with_traceback(None)
-        return size
+        return len(whole)
 
     def truncate(self, size: int | None = None) -> int:
         try:
@@ -241,3 +209,8 @@ class _PatientFile(io.FileIO):
         except OSError as error:
             self.failure = error.with_traceback(None)
             return size or 0
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()
+        if self.failure is not None:
+            raise self.failure
