@@ -226,7 +226,8 @@ class _Lane:
         try:
             self.executor = ProcessPoolExecutor(1, context, _start, (request, role, self.mailbox))
         except (OSError, NotImplementedError) as error:
-            raise UnavailableError(f"Worker processes cannot be started ({error}). Give --jobs 1.") from error
+            advice = "Name one GPU, and give --jobs 1" if role.gpu else "Give --jobs 1"
+            raise UnavailableError(f"Worker processes cannot be started ({error}). {advice}.") from error
 
     def call(self, step: Callable[["Worker", Any], Reply], message: Any) -> Future[Any]:
         try:

@@ -11,6 +11,7 @@ from command_line import cusolve
 from job_support import contents, names_in, save, save_many
 
 LONG = "n" * 251
+BENCH = "bench --device cpu --repeat 1 --threads 1"
 
 
 @pytest.fixture(autouse=True)
@@ -86,6 +87,13 @@ ADVICE = [
     ("svd A.npy --report {}", "A.svd/r.csv", "Put it elsewhere.", ["r.csv"]),
     ("svd A.npy --report {}", "r.h5:/r.csv", "Give it a file of its own.", ["r.csv"]),
     ("solve A.npy b.npy -o x.csv --report {}", "x.csv", "Give each its own file.", ["r.csv"]),
+    ("solve A.npy P.npy {} -o x", "b.npy", "For many matrices, name B with --rhs.", ["--rhs b.npy"]),
+    ("svd runs --shard {}", "1", "The first of four shards is 0/4.", ["0/4"]),
+    ("eig P.npy --near {}", "x", "such as 2.5 or 1+2j.", ["2.5", "1+2j"]),
+    (f"{BENCH} {{}}", "A.npy", "For a file of your own, use --input.", ["--input A.npy"]),
+    (f"{BENCH} --sizes 8 {{}}", "lu:qr", "Choose from: lu.", ["lu"]),
+    (f"{BENCH} --sizes 8 {{}}", "--input A.npy", "Give one of them.", [""]),
+    (f"{BENCH} lu --sizes 8 --time-limit {{}}", "0", "Give a number of seconds above 0.", ["60"]),
 ]
 
 
@@ -188,3 +196,27 @@ def test_a_report_lists_the_failures_that_the_summary_leaves_out():
     assert "and 2 more: --report FILE lists them all" in cusolve("svd runs").stdout
     cusolve("svd runs --report r.jsonl")
     assert Path("r.jsonl").read_text().count('"invalid"') == 12
+
+
+def test_a_baseline_that_is_written_and_matched_as_the_messages_say_is_taken():
+    judged = f"{BENCH} lu --baseline old.json --max-slowdown 1e9"
+    assert remark_of(f"{judged} --sizes 8").endswith("Write one with cusolve bench --report FILE.")
+    assert_works(f"{BENCH} lu --sizes 8 --report old.json")
+    assert remark_of(f"{judged} --sizes 9").endswith("--sizes, --precision and --device that made it.")
+    assert_works(f"{judged} --sizes 8")
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--device cpu --jobs 2", "Give --jobs 1."),
+        ("--device gpu:0,gpu:1", "Name one GPU, and give --jobs 1."),
+    ],
+)
+def test_where_no_worker_can_start_one_process_does_the_work(flags, advice, monkeypatch):
+    def refuse(*arguments):
+        raise NotImplementedError("no semaphores")
+
+    monkeypatch.setattr("cusolve_cli.runs.local.ProcessPoolExecutor", refuse)
+    assert remark_of(f"svd runs {flags}").endswith(advice)
+    assert_works("svd runs --jobs 1")
