@@ -66,6 +66,7 @@ class Origin:
                 self.size = os.fstat(file.fileno()).st_size
                 self.head = bytearray(file.read(self.size if self.size <= _WHOLE_FILE_BYTES else HEAD_BYTES))
         self.is_copy = self.path != name
+        self.head_text: str | None = None  # Kept by `text.head_text`, which may pass millions of blank lines.
         self.compression = _COMPRESSIONS.get(bytes(self.head[:3]))
         self.head_is_whole = self.compression is None and len(self.head) == self.size
         if self.compression:

@@ -41,12 +41,13 @@ _SHORTEST_PEER = 6
 
 def head_text(origin: Origin) -> str:
     """Decode the start of the text, with plain line ends. Blank lines are left out if they fill the head."""
-    head = bytes(origin.head[:HEAD_BYTES]).removeprefix(codecs.BOM_UTF8)
-    if head.isspace():
-        head = next(filter(None, map(bytes.lstrip, line_blocks(origin))), b"")[:HEAD_BYTES]
-    encoding = _wide_encoding(origin)
-    text = head.decode(encoding, "replace") if encoding else decode(head)
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if origin.head_text is None:
+        head, wide = bytes(origin.head[:HEAD_BYTES]), _wide_encoding(origin)
+        head = head.decode(wide, "replace").encode() if wide else head
+        if (head := _plain_lines(head)).isspace():
+            head = next(filter(None, map(bytes.lstrip, line_blocks(origin))), b"")[:HEAD_BYTES]
+        origin.head_text = decode(head)
+    return origin.head_text
 
 
 def decode(block: bytes) -> str:
@@ -135,9 +136,9 @@ def _read_lines(origin: Origin, start: int, stop: int) -> bytes:
 def _plain_lines(block: bytes) -> bytes:
     """End each line in one line feed. Drop a byte-order mark, and the Ctrl-Z that ends a DOS file."""
     block = block.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
-    if b"\r" in block and b"\r" in (block := block.replace(b"\r\n", b"\n")):
-        # Python's csv module writes CR CR LF on Windows, unless the file was opened with newline="".
-        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    for _ in range(2):  # Python's csv module writes CR CR LF on Windows, unless it is given newline="".
+        block = block.replace(b"\r\n", b"\n") if b"\r" in block and b"\n" in block else block
+    block = block.replace(b"\r", b"\n")
     return block if block.endswith(b"\n") else block + b"\n"
 
 
