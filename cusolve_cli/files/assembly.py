@@ -177,11 +177,8 @@ def _with_mirror(origin: Origin, shape: Shape, entries: Entries, symmetry: str) 
         lacks_mirror &= ~present[columns, rows]
         if (paired := ~lacks_mirror & (rows > columns)).any():
             require_equal_mirror(origin, stored, rows[paired], columns[paired], symmetry)
-    return (
-        np.concatenate((rows, columns[lacks_mirror])),
-        np.concatenate((columns, rows[lacks_mirror])),
-        np.concatenate((values, mirror_of(values[lacks_mirror], symmetry))),
-    )
+    mirror = columns[lacks_mirror], rows[lacks_mirror], mirror_of(values[lacks_mirror], symmetry)
+    return np.append(rows, mirror[0]), np.append(columns, mirror[1]), np.append(values, mirror[2])
 
 
 def _whole_numbers(origin: Origin, indices: Array) -> Array:

@@ -65,7 +65,7 @@ class Container(ABC):
     def open(self, name: str | None) -> Source:
         """Open the array of that name, or with no name the file's one matrix."""
         source = self._only_matrix() if name is None else self._named(name)
-        if source.header.dataset == "Problem.A":
+        if source.header.dataset == "Problem.A":  # SuiteSparse keeps a matrix and its right-hand side so.
             source.find_right_hand_side = self._problem_b
         return source
 
@@ -126,10 +126,7 @@ class Container(ABC):
         return chosen
 
     def _problem_b(self) -> Source | None:
-        item = self.find("Problem.b")
-        if isinstance(item, Unreadable):
-            raise self._refusal("Problem.b", item)
-        return item if isinstance(item, Source) else None
+        return self._named("Problem.b") if isinstance(self.find("Problem.b"), Source | Unreadable) else None
 
     def _refusal(self, name: str, item: Unreadable | str, others: str = "") -> InvalidInputError:
         if isinstance(item, str):

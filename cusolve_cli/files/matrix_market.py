@@ -47,8 +47,6 @@ _IDLE_BODY = rf"{text.BLANK_LINES}|[^\S\n]*[%#].*\n"
 _IDLE_HEADING = rf"{text.BLANK_LINES}|[^\S\n]*(?:#|%(?!.*(?i:market|cusolve))).*\n"
 # On fewer cores, our threads would only get in the way of SciPy's. More threads would queue for the GIL.
 _FEWEST_THREADS, _MOST_THREADS = 4, 8
-# A file up to this size is parsed to its end even when it cannot be whole, for the more exact message.
-_COUNTED_BYTES = 1_000_000
 _BLOCK_ENTRIES = 1 << 20
 
 
@@ -71,10 +69,7 @@ class _Banner(NamedTuple):
 def read(origin: Origin, reading: Reading) -> Source:
     banner = _read_banner(origin)
     if not origin.compression and 2 * banner.entries * (banner.indices + banner.numbers) > origin.size:
-        if origin.size <= _COUNTED_BYTES:
-            raise _wrong_count(origin, banner, _count_entries(origin, banner))
-        cause = f"{banner.entries} entries are declared, and its {origin.size} bytes cannot hold them."
-        raise origin.invalid(f"{cause} The file is cut short, or its size line is wrong.")
+        raise _wrong_count(origin, banner, _count_entries(origin, banner))  # Before any room is set aside.
     entries = banner.entries * (2 if banner.symmetry else 1) if banner.indices else None
     shape = banner.shape[:1] if banner.is_vector else banner.shape
     header = Header(origin.name, "mtx", shape, banner.dtype, entries=entries, symmetry=banner.symmetry)

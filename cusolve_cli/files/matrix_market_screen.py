@@ -106,20 +106,13 @@ class _Class:
     """Where the characters of one class stand. Each method moves the cursors `at` over them."""
 
     def __init__(self, mask: Array) -> None:
-        self.mask = mask
-
-    @functools.cached_property
-    def others(self) -> Array:
-        return ~self.mask
+        self.mask, self.others = mask, ~mask
 
     def over_one(self, at: Array) -> Array:
         return _step(at & self.mask)
 
     def over_one_if(self, at: Array) -> Array:
-        moved = _step(moving := at & self.mask)
-        moving ^= at
-        moved |= moving
-        return moved
+        return _step(at & self.mask) | (at & self.others)
 
     def over_any(self, at: Array) -> Array:
         """Cross a run. A carry crosses one word at most, so a run of over 64 may fail the screen, safely."""

@@ -7,24 +7,15 @@ import re
 import tokenize
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 
+from cusolve_cli import sources
 from cusolve_cli.files.origin import HEAD_BYTES, Origin, Reading, shape_text
 from cusolve_cli.memory import format_bytes, host_free_bytes
-from cusolve_cli.sources import (
-    Array,
-    Header,
-    RawLayout,
-    Source,
-    dense_on_host,
-    is_on_device,
-    members_of,
-    rows_of,
-)
+from cusolve_cli.sources import Array, Header, RawLayout, Source, members_of, rows_of
 
 Opener = Callable[[], AbstractContextManager[Any]]
 
@@ -169,17 +160,18 @@ def why_not_numeric(layout: Layout) -> str | None:
 
 
 def write(path: str, array: Any) -> None:
-    if not is_on_device(array):
-        with open(path, "wb") as stream:
-            write_stream(stream, dense_on_host(array))
-        return
-    offset = Path(path).write_bytes(_format_header(tuple(array.shape), array.dtype.str, False))
+    with open(path, "wb") as stream:
+        if not sources.is_on_device(array):
+            write_stream(stream, array)
+            return
+        offset = stream.write(_format_header(tuple(array.shape), array.dtype.str, False))
     if math.prod(array.shape):
         array.write_into(path, offset)
 
 
-def write_stream(stream: IO[bytes], array: Array) -> None:
+def write_stream(stream: IO[bytes], array: Any) -> None:
     """Write as `numpy.save` does. That function loses the cause of a failed write, such as a full disk."""
+    array = sources.dense_on_host(array)
     stream.write(_format_header(array.shape, array.dtype.str, array.flags.fnc))
     stream.writelines(_byte_blocks(array.ravel("A")))
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 from cusolve_cli.files import npy
 from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, has_sparse_parts, parts_of
 from cusolve_cli.files.origin import HEAD_BYTES, Origin
-from cusolve_cli.sources import dense_on_host, is_sparse
+from cusolve_cli.sources import is_sparse
 
 # RuntimeError is how zipfile refuses an encrypted member or an unknown method.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, LookupError)
@@ -103,4 +103,4 @@ def _start_of(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int | None:
 
 def _write_member(archive: zipfile.ZipFile, name: str, array: Any) -> None:
     with archive.open(name + ".npy", "w", force_zip64=True) as stream:
-        npy.write_stream(stream, dense_on_host(array))
+        npy.write_stream(stream, array)

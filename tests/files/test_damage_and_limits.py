@@ -187,7 +187,8 @@ def test_millions_of_blank_lines_are_passed_over(tmp_path, sample):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_a_dataset_with_a_chunk_for_each_row_takes_little_memory(tmp_path):
     with h5py.File(tmp_path / "A.h5", "w") as file:
-        file.create_dataset("A", data=np.ones((40_000, 4)), chunks=(1, 4))
+        file.create_dataset("A", data=np.ones((80_000, 4)), chunks=(1, 4))
+    assert (tmp_path / "A.h5").stat().st_size > 6_000_000
     code = (
         "import sys; from cusolve_cli import files; assert files.open_matrix(sys.argv[1]).read().all();"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
@@ -245,6 +246,12 @@ def test_a_library_that_fails_as_memory_runs_out_is_not_believed(tmp_path, monke
     assert_refused(tmp_path / "A.h5", "damaged")
     monkeypatch.setattr(origin, "_ALWAYS_FITS_BYTES", 2**60)
     assert_refused(tmp_path / "A.h5", "too little memory", UnavailableError)
+
+
+def test_hdf5_opens_a_file_that_this_process_has_open_without_a_lock(tmp_path):
+    files.write_array(tmp_path / "A.h5", "h5", WIDE)
+    with h5py.File(tmp_path / "A.h5", "r", locking=False):
+        assert_same(read(tmp_path / "A.h5"), WIDE)
 
 
 def test_hdf5_opens_where_the_file_system_has_no_locks(tmp_path, monkeypatch):

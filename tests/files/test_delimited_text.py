@@ -42,6 +42,7 @@ DRESSED = {
     "a UTF-8 minus below a header": ("x,y,z\n" + PLAIN.replace("-", "−"), ["line 1"]),
     "Chinese header": (("温度,压力,时间\n" + PLAIN).encode("gbk"), ["line 1"]),
     "Japanese header": (("°C,y,z\n" + PLAIN).encode("shift_jis"), ["line 1"]),
+    "Japanese in UTF-16 with no mark": (("名前,値,高さ\n" + PLAIN).encode("utf-16-le"), ["line 1.*名前"]),
     "header of units": ("10mm,20mm,30mm\n" + PLAIN, ["line 1"]),
     "title": ("Stiffness, run 5 of 12\n\n" + PLAIN, ["line 1"]),
     "title with a number": ("Run 5 of\n1.5 0 -2\n0 3 4.25\n", ["line 1"]),
@@ -178,6 +179,17 @@ def test_only_a_column_of_text_becomes_a_matrix_where_one_is_wanted(tmp_path):
     assert "skipped line 1" in column.warnings[0]
     np.save(tmp_path / "b.npy", [1.5, 2])
     assert open_matrix(tmp_path / "b.npy").as_matrix().header.shape == (2,)
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\r\r\n", "\r"])
+@pytest.mark.parametrize("block_bytes", range(1, 8))
+def test_a_line_end_that_lies_across_two_blocks_is_one_line_end(tmp_path, monkeypatch, line_end, block_bytes):
+    monkeypatch.setattr(text, "BLOCK_BYTES", block_bytes)
+    assert_refused(saved(tmp_path, f"1,2{line_end}" * 9 + f"3,x{line_end}"), "line 10: column 2")
+
+
+def test_a_row_in_square_brackets_is_refused_with_its_cell(tmp_path):
+    assert_refused(saved(tmp_path, "[4.5 1 -2]\n[0.1 2 3]\n"), r"line 1: column 1 holds '\[4.5'")
 
 
 def test_a_row_of_totals_is_pointed_out(tmp_path):

@@ -6,11 +6,12 @@ import tracemalloc
 import h5py
 import numpy as np
 import pytest
+import scipy.io
 from matrix_files import FORMATS, assert_same, dense, saved
 from scipy import sparse
 
 from cusolve_cli import files
-from cusolve_cli.files import npy
+from cusolve_cli.files import formats, npy
 from cusolve_cli.files.hdf5 import dataset
 
 SPANS = [(0, 7), (2, 5), (6, 7), (3, 3), (5, 99)]
@@ -20,8 +21,8 @@ def numbered(*shape):
     return np.arange(np.prod(shape), dtype=float).reshape(shape) + 0.5
 
 
-def assert_rows(path, array):
-    source = files.open_matrix(path)
+def assert_rows(path, array, read_as=None):
+    source = files.open_matrix(path, None, files.Reading(read_as))
     for start, stop in SPANS:
         expected = array[start:stop] if array.ndim < 3 else array[..., start:stop, :]
         assert_same(dense(source.read_rows(start, stop)), expected)
@@ -32,6 +33,58 @@ def assert_rows(path, array):
 def test_every_format_gives_its_rows(tmp_path, format, storage):
     files.write_array(tmp_path / "A", format, storage(numbered(7, 3)))
     assert_rows(tmp_path / "A", numbered(7, 3))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_gives_the_rows_of_a_vector(tmp_path, format):
+    files.write_array(tmp_path / "A", format, numbered(7))
+    assert_rows(tmp_path / "A", numbered(7))
+
+
+@pytest.mark.parametrize("format", ["npy", "npz", "h5", "mat"])
+def test_every_format_of_stacks_gives_the_rows_of_each_member(tmp_path, format):
+    files.write_array(tmp_path / "A", format, numbered(2, 7, 3))
+    assert_rows(tmp_path / "A", numbered(2, 7, 3))
+
+
+def entry_lines(matrix, form):
+    return "".join(form.format(i + 1, j + 1, value) for (i, j), value in np.ndenumerate(matrix))
+
+
+def save_boeing(path, matrix):
+    scipy.io.hb_write(path, sparse.csc_array(matrix))
+
+
+def save_v73(path, matrix):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_dataset("A", data=matrix.T).attrs["MATLAB_class"] = np.bytes_("double")
+    with open(path, "r+b") as stream:
+        stream.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+def save_packed_netcdf(path, matrix):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("A", data=(2 * matrix).astype("i2")).attrs["scale_factor"] = 0.5
+
+
+NEVER_WRITTEN = {
+    "hb": save_boeing,
+    "triplets": lambda path, matrix: path.write_text(entry_lines(matrix, "{} {} {}\n")),
+    "abaqus": lambda path, matrix: path.write_text(entry_lines(matrix, "{},1, {},1, {}\n")),
+    "MATLAB v4": lambda path, matrix: scipy.io.savemat(path, {"A": matrix}, format="4"),
+    "MATLAB v7.3": save_v73,
+    "netCDF": save_packed_netcdf,
+}
+
+
+@pytest.mark.parametrize("format", NEVER_WRITTEN)
+def test_every_format_that_is_only_read_gives_its_rows(tmp_path, format):
+    NEVER_WRITTEN[format](tmp_path / "A", numbered(7, 7))
+    assert_rows(tmp_path / "A", numbered(7, 7), format if format in files.READ_AS else None)
+
+
+def test_no_format_is_left_out_of_these_tests():
+    assert {format.name for format in formats.FORMATS} <= {*FORMATS, *NEVER_WRITTEN}
 
 
 @pytest.mark.parametrize("shape", [(7,), (7, 3), (2, 7, 3)])
