@@ -134,14 +134,15 @@ class Backend(Arrays):
         # One column is three times faster than two on the GPU.
         start = null_vector_probe(self, n)[:, :, 0]
         y = solve(np.repeat(start / np.abs(start).sum(), batch, axis=0), False)
-        estimate = np.einsum("bi->b", np.abs(y))
+        sizes = np.abs(y)
+        estimate = np.einsum("bi->b", sizes)
         for _ in range(_RCOND_STEPS):
             signs = np.where(y == 0, 1, np.sign(y)) if y.dtype.kind == "c" else np.copysign(1, y, out=y)
-            steepest = np.abs(solve(signs, True)).argmax(axis=1)
+            steepest = np.abs(solve(signs, True), out=sizes).argmax(axis=1)
             signs.fill(0)
             signs[np.arange(batch), steepest] = 1
             y = solve(signs, False)
-            previous, estimate = estimate, np.maximum(estimate, np.einsum("bi->b", np.abs(y)))
+            previous, estimate = estimate, np.maximum(estimate, np.einsum("bi->b", np.abs(y, out=sizes)))
             if not ((estimate > previous) & (norm * estimate * floor * _NEAR_SINGULAR > 1)).any():
                 break
         return np.asarray(np.where(estimate > 0, np.minimum(1 / (norm * estimate), 1), 0))

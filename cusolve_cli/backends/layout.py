@@ -29,11 +29,6 @@ _COMPLEX_NAMES = {
 }
 
 
-# Indexed by the exponent bits of a double, which is far faster than frexp and ldexp. The ends are
-# clipped so that no scale or its inverse overflows, and Inf and NaN get 1.
-_SCALE_BY_EXPONENT = np.append(np.ldexp(1.0, np.clip(1022 - np.arange(2047), -1020, 1020)), 1.0)
-
-
 def typed_name(routine: str, dtype: DType) -> str:
     """`orgqr` in complex double is `zungqr`."""
     return LETTERS[dtype.char] + (_COMPLEX_NAMES.get(routine, routine) if dtype.kind == "c" else routine)
@@ -99,10 +94,17 @@ def ldexp(values: Host, exponents: Host | int) -> Host:
 
 
 def unit_scale(sizes: Host) -> Host:
-    """The powers of two that bring these magnitudes into [½, 1). Multiplying by them is exact."""
+    """The powers of two that bring these magnitudes into [½, 1). Multiplying by them is exact.
+
+    No scale or its inverse overflows. Zero, Inf and NaN get 1.
+    """
     sizes = np.asarray(sizes, np.float64)
-    scales = _SCALE_BY_EXPONENT.take(sizes.view(np.int64) >> 52, mode="wrap")
-    return np.asarray(scales if sizes.all() else np.where(sizes == 0, 1.0, scales))
+    # On the exponent's bits, which is far faster than frexp and ldexp, and makes one new array.
+    bits: Host = np.asarray(sizes.view(np.int64) >> 52)
+    if not 2 <= bits.min(initial=2) <= bits.max(initial=2) <= 2042:
+        bits = np.where(np.isfinite(sizes) & (sizes != 0), bits.clip(2, 2042), 1022)
+    np.subtract(2045, bits, out=bits)
+    return np.left_shift(bits, 52, out=bits).view(np.float64)
 
 
 def relative(error: Host, size: Host) -> Host:
