@@ -24,8 +24,9 @@ _SEARCH_STEPS = 12
 
 
 def check_svd(problem: Problem, answer: Answer) -> Findings:
-    values, options = answer.arrays["S"].astype(float), problem.options
-    found, largest, count = _check_triplets(problem, answer, values), values.max(axis=1), values.shape[1]
+    values, options = answer.arrays["S"].astype(float, copy=False), problem.options
+    descending = np.sort(values)[:, ::-1] if options.no_sort else values
+    found, largest, count = _check_triplets(problem, answer, values), descending[:, 0], values.shape[1]
     if "U" not in answer.arrays:
         bound = value_bound(problem, largest, None)
     else:
@@ -40,8 +41,8 @@ def check_svd(problem: Problem, answer: Answer) -> Findings:
             bound += largest * (2 * main * count**0.5 + problem.epsilon)
     found.details["error_bound"] = bound
     if not options.given("energy"):
-        errors = problem.epsilon * largest[:, None]
-        found.warnings = lost_to_scaling(problem, values[:, : options.largest], errors, advise=False)
+        smallest, errors = descending[:, : options.largest][:, -1:], problem.epsilon * largest[:, None]
+        found.warnings = lost_to_scaling(problem, smallest, errors, advise=False)
     return found
 
 
