@@ -1,5 +1,6 @@
 """The table of formats: tell a file's format by its content or its name, and open or write it by that."""
 
+import functools
 import importlib
 import os
 import re
@@ -55,6 +56,7 @@ class Format(NamedTuple):
     """Those that choose it for an output. With any, the reader's module also has a function `write`."""
 
 
+@functools.cache
 def _imported(name: str, instead: str = "") -> Any:
     """Import `module:name`, or that module's `instead`. A .npy job thus loads no other format, nor SciPy."""
     module, function = name.split(":")

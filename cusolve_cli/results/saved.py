@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import hashlib
+import io
 import json
 import os
 import stat
@@ -15,7 +16,7 @@ import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, UnavailableError
-from cusolve_cli.files import atomic
+from cusolve_cli.files import atomic, npy
 from cusolve_cli.report.record import Record
 from cusolve_cli.sources import Source, is_sparse
 from cusolve_cli.version import VERSION
@@ -29,6 +30,7 @@ _SAMPLES = 16
 _SAMPLE_BYTES = 1 << 16
 _SECTION_TYPES = {"format": str, "options": dict, "input": dict, "arrays": dict}
 _ALWAYS_SHORT_NAME_BYTES = 128
+_ONE_CALL_BYTES = 1 << 20
 _TRIES = 8
 _TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 _encode = json.JSONEncoder(allow_nan=False).encode
@@ -257,9 +259,9 @@ class ResultWriter:
             for name, array in arrays.items():
                 own_format = "npz" if is_sparse(array) and format != "mtx" else format
                 file = f"{name}.{own_format}"
-                files.write_array(place := os.path.join(new, file), own_format, array)
-                entries[name] = {**_entry(array), "file": file, "bytes": os.path.getsize(place)}
-            Path(new, REPORT_NAME).write_bytes(report(entries).encode())
+                size = _write_array(os.path.join(new, file), own_format, array)
+                entries[name] = {**_entry(array), "file": file, "bytes": size}
+            _write_bytes(os.path.join(new, REPORT_NAME), report(entries).encode())
             try:
                 os.rename(new, final)  # It fails if the name is taken, so it needs no look first.
                 return
@@ -319,6 +321,26 @@ class ResultWriter:
                 os.makedirs(folder, exist_ok=True)
             self._staging = atomic.Staging(folder)
         return self._staging
+
+
+def _write_array(path: str, format: str, array: Any) -> int:
+    """Returns the file's size."""
+    if format == "npy" and isinstance(array, np.ndarray) and array.nbytes <= _ONE_CALL_BYTES:
+        npy.write_stream(content := io.BytesIO(), array)
+        return _write_bytes(path, content.getvalue())
+    files.write_array(path, format, array)
+    return os.path.getsize(path)
+
+
+def _write_bytes(path: str, content: bytes) -> int:
+    """Three system calls, where `Path.write_bytes` makes seven. They dominate the time of a small result."""
+    descriptor, done = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), 0
+    try:
+        while done < len(content):
+            done += os.write(descriptor, content[done:])
+    finally:
+        os.close(descriptor)
+    return done
 
 
 def _entry(array: Any) -> dict[str, Any]:
