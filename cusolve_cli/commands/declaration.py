@@ -76,13 +76,13 @@ class Method:
     """CPU time on a dense matrix, in units of m·n·min(m, n) flops at the speed of a matrix product."""
     devices: tuple[str, ...] = BOTH
     flags: tuple[str, ...] = ()
-    """Those that it takes, of the flags that not every method of its command does."""
+    """The flags that it takes and some other method of its command does not."""
     needs: Needs | None = None
     """What A must be. A symmetric matrix may be so plainly or with conjugation."""
     partial: bool = False
     """It finds only part of a spectrum, so it needs a selection."""
     stacks: bool = True
-    """As for a flag."""
+    """Whether small inputs may run as one stack under this method."""
     variant: str | None = None
     """Tells it from the other methods of its name in `details.attempts`. No code depends on the word."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
@@ -186,7 +186,7 @@ class Second(NamedTuple):
     """Its name in the Python function."""
     noun: str
     shapes: str | None
-    """The array of the result that has its columns. With none, it is a square matrix that is read as A is."""
+    """The result array with a column for each of its own, such as X. None for a square matrix, read as A is."""
     required: bool = False
     """It may then follow A with no flag, be the word `ones`, or come from A's file."""
 
@@ -201,7 +201,7 @@ class Sparse(NamedTuple):
 
     ladder: Callable[[Case], list[Rung]]
     takes: Callable[["Options", set[str]], Literal["any", "square"] | None]
-    """The shapes that a sparse method takes under these flags, given the names of the methods that do."""
+    """Which shapes can stay sparse, given the options and the names of the methods that they allow."""
     small: int
     """Up to this order a dense method is faster."""
     backup: Callable[[Case, list[Rung]], list[Rung]] | None = None
@@ -232,7 +232,7 @@ class Command:
     examples: tuple[tuple[str, str], ...]
     flags: tuple[Flag, ...]
     methods: tuple[Method, ...]
-    """What --method takes. If a stack's members end with different arrays, all take the last that any did."""
+    """What --method takes. If members of a stack end with different arrays, the last one used is run on all."""
     ladder: Callable[[Case], list[Rung]]
     """For a dense matrix. Rungs that the flags rule out are dropped. If none is left, any method serves."""
     arrays: Callable[["Options", str], Mapping[str, Degrees]]
