@@ -186,7 +186,7 @@ class Second(NamedTuple):
     """Its name in the Python function."""
     noun: str
     shapes: str | None
-    """The result array with a column for each of its own, such as X. None for a square matrix, read as A is."""
+    """The result array with a column for each of its own, such as X. None if it is a matrix like A."""
     required: bool = False
     """It may then follow A with no flag, be the word `ones`, or come from A's file."""
 
@@ -232,7 +232,7 @@ class Command:
     examples: tuple[tuple[str, str], ...]
     flags: tuple[Flag, ...]
     methods: tuple[Method, ...]
-    """What --method takes. If members of a stack end with different arrays, the last one used is run on all."""
+    """What --method takes. If a stack's members end with different arrays, the last one used runs on all."""
     ladder: Callable[[Case], list[Rung]]
     """For a dense matrix. Rungs that the flags rule out are dropped. If none is left, any method serves."""
     arrays: Callable[["Options", str], Mapping[str, Degrees]]

@@ -1,4 +1,4 @@
-"""Take one task through its three steps in this process: load, compute, store."""
+"""Take one task through its steps in this process: load, admit, compute, store."""
 
 import contextlib
 import dataclasses
@@ -81,7 +81,7 @@ class OpenTask:
 
 
 class Runner:
-    """Each step returns a record in place of its product if the task ends there, so a run can go on.
+    """A step that ends the task returns its record and does not raise, so a run can go on.
 
     `load` may run in another thread than the other steps, which share one.
     """
