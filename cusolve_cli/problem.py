@@ -60,8 +60,8 @@ class Problem:
     """B, the mass or C."""
     structure: Structure
     method: Method
+    series: Series = field(default_factory=Series)
     saved: Saved | None = None
-    series: Series | None = None
     value_exponents: Host | None = None
     """Set where the inputs were scaled: each member's eigenvalues are the user's times 2 to this power."""
 

@@ -118,6 +118,10 @@ def triangle(matrix: Csr, lower: bool) -> Csr:
     return entries_where(matrix, offsets(matrix) <= 0 if lower else offsets(matrix) >= 0)
 
 
+def off_diagonal(matrix: Csr) -> Csr:
+    return entries_where(matrix, offsets(matrix) != 0)
+
+
 def joined(*parts: Any) -> Csr:
     """The sum of sparse matrices, with stored zeros kept."""
     triplets = [part.tocoo() for part in parts]

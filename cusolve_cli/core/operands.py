@@ -1,29 +1,26 @@
-"""The operands of a dense stack: read as the flags say, measured once, and moved to where an attempt runs."""
+"""A job's operands: read as the flags say, measured once, and moved to where an attempt runs."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, Host, double_type, epsilon, transposed
-from cusolve_cli.backends.operand import DenseOperand
+from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.commands.declaration import Needs, Options, Structure
 from cusolve_cli.core import saved, structures
 from cusolve_cli.core.job import Job
 from cusolve_cli.core.plan import NEEDS, Attempt, StructureError
-from cusolve_cli.core.structures import (
-    NEARLY_HERMITIAN,
-    Structures,
-    asymmetry,
-    half_sum,
-    lenient_peaks,
-    symmetry_tolerance,
-)
+from cusolve_cli.core.structures import NEARLY_HERMITIAN, Structures, asymmetry, half_sum, lenient_peaks
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.problem import Problem
 from cusolve_cli.sources import ArraySource, Source, stored_type
 
 _DECLARED_MIRRORS = {"symmetric": "plain", "hermitian": "conjugate", "skew-symmetric": "skew"}
+Matrix = TypeVar("Matrix")
 
 
 @dataclass
@@ -38,41 +35,41 @@ class Inspected:
     """Of each member, before --symmetrize."""
 
 
-class DenseOperands:
-    """Members start to stop of the job's stack."""
+class Operands(ABC, Generic[Matrix]):
+    """Members start to stop of the job's stack, dense or sparse."""
 
-    def __init__(self, job: Job, backend: Backend, start: int, stop: int) -> None:
+    held: tuple[str, int] | None = None
+    """The device that holds the operands, and their bytes."""
+
+    def __init__(self, job: Job, start: int, stop: int) -> None:
         self._job, self._start, self._stop = job, start, stop
         self.members = np.arange(start, stop)
         self.defects: dict[int, str] = {}
         """Why a member, counted in the whole stack, cannot be used."""
         self.warnings: list[tuple[int, str]] = []
         self.asymmetry: Host | None = None
-        with backend.active(), job.phase("read", backend):
-            self._a = self._usable(self._load_a(backend), "The matrix")
-            self._second = self._load_second(backend)
-            self._of_a = self._structures = self._measure(self._a, "The matrix")
-            if job.options.mass and self._second:
-                self._structures = self._of_a.with_mass(self._measure(self._second, "The mass"))
-            if job.options.adjoint:
-                self._a = DenseOperand(backend, backend.adjoint(self._a.array))
-                self._structures = self._structures.of_adjoint()
-            self._set_aside_misfits()
         self.means: Host | None = None
-        if job.options.center:
-            with backend.active(), job.phase("compute", backend):
-                self._a, self.means = _centered(self._a)
+        self._measured: list[tuple[Matrix, Structures]] = []
+        """A, and then the mass if there is one."""
+
+    @abstractmethod
+    def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem: ...
+
+    @abstractmethod
+    def _asymmetry(self, matrix: Matrix, lenient: bool) -> Host:
+        """Of each member, relative to the peaks of its rows or to their `lenient_peaks`."""
+
+    @abstractmethod
+    def _worst_asymmetry(self, matrix: Matrix, local: int) -> str:
+        """The two mirrored entries of a member that are furthest from being conjugates, in words."""
 
     @property
     def usable(self) -> Host:
         return np.setdiff1d(self.members, list(self.defects)) if self.defects else self.members
 
-    @property
-    def held(self) -> tuple[str, int]:
-        """The device that holds the operands, and their bytes."""
-        return self._a.backend.name, sum(
-            operand.array.nbytes for operand in (self._a, self._second) if operand
-        )
+    @cached_property
+    def _structures(self) -> Structures:
+        return reduce(Structures.with_mass, (found for _, found in self._measured))
 
     def structure(self, members: Host) -> Structure:
         return self._structures.shared_by(members - self._start)
@@ -93,28 +90,113 @@ class DenseOperands:
         own = kinds[members - self._start]
         return [members[own == kind] for kind in (2, 1, 0)]
 
-    def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
+    def explain(self, error: StructureError) -> str:
+        """Completes a plan's refusal with the entries that show it, and advice that keeps the problem."""
+        if error.needs == "triangular":
+            return f"{error}, and this one has entries in both triangles. To use one of them, give --fill."
+        job, misfits = self._job, (m for m in self.usable if not self.structure(m[None]).fits(error.needs))
+        index = next(misfits, self.usable[-1])
+        local, (_, of_a) = int(index - self._start), self._measured[0]
+        is_of_mass = len(self._measured) > 1 and bool(of_a.hermitian[local])
+        matrix, own = self._measured[is_of_mass]
+        name = "the mass" if is_of_mass else "this one"
+        if job.leading:
+            name = f"{'the mass of' if is_of_mass else 'matrix'} {job.member_name(index)}"
+        if own.lower[local] != own.upper[local]:
+            stored = "lower" if own.lower[local] else "upper"
+            advice = f"If it is one half of a symmetric matrix, give --fill {stored}."
+        elif own.hermitian[local] or self._asymmetry(matrix, lenient=False)[local] <= NEARLY_HERMITIAN:
+            advice = "If that is rounding, give --symmetrize."
+        else:
+            advice = f"Leave out {job.options.narrowing_flags}."
+        return f"{error}, but in {name} {self._worst_asymmetry(matrix, local)}. {advice}"
+
+    def _problem(self, attempt: Attempt, members: Host, a: Operand, second: Operand | None) -> Problem:
         job, structure = self._job, self.structure(members)
-        with job.phase("read", backend):
+        problem = Problem(
+            job.options, job.facts.dtype, a, second, structure, attempt.method, job.session.series
+        )
+        return saved.with_factors(problem, job.saved, members) if job.saved else problem
+
+    def _note(self, warnings: list[tuple[int, str]]) -> None:
+        self.warnings += [(self._start + local, text) for local, text in warnings]
+
+    def _note_symmetrizing(self, gaps: Host, name: str) -> None:
+        self.asymmetry = np.maximum(gaps, 0 if self.asymmetry is None else self.asymmetry)
+        for local in np.flatnonzero(gaps > 100 * NEARLY_HERMITIAN).tolist():
+            message = (
+                f"{name} has an asymmetry of {gaps[local]:.1e}, which is more than rounding, and "
+                "--symmetrize changes it as much. If only one triangle is stored, give --fill instead."
+            )
+            self._note([(local, message)])
+
+    def _note_structure(self, matrix: Matrix, found: Structures, name: str) -> None:
+        """Keeps what was found of A or the mass, with a warning where the user may have meant another."""
+        job = self._job
+        if not (job.saved or job.options.is_triangular):
+            in_file = found.of_adjoint() if job.options.adjoint else found
+            for local in np.flatnonzero(found.lower != found.upper).tolist():
+                stored, empty = ("lower", "upper") if in_file.lower[local] else ("upper", "lower")
+                message = (
+                    f"{name} has an empty {empty} triangle, and is taken as triangular. If it is one half of "
+                    f"a symmetric matrix, give --fill {stored}."
+                )
+                self._note([(local, message)])
+        if job.options.command.orders_by_symmetry and job.facts.is_square and not found.hermitian.all():
+            gaps = self._asymmetry(matrix, lenient=True)
+            found = found._replace(nearly_hermitian=found.hermitian | (gaps <= NEARLY_HERMITIAN))
+            for local in np.flatnonzero(found.nearly_hermitian != found.hermitian).tolist():
+                message = (
+                    f"{name} is Hermitian only to {gaps[local]:.1e}, so it is solved as a general matrix, "
+                    "and W is complex. If that is rounding, --symmetrize is faster and gives real values."
+                )
+                self._note([(local, message)])
+        self._measured.append((matrix, found))
+
+    def _needs(self) -> Needs | None:
+        """The structure that the flags demand of every member, if they leave just one method."""
+        if self._job.saved:
+            return None
+        if self._job.options.is_triangular:
+            return "triangular"
+        first, *others = self._job.options.candidates
+        return None if others or first.needs == "square" else first.needs
+
+
+class DenseOperands(Operands[DenseOperand]):
+    def __init__(self, job: Job, backend: Backend, start: int, stop: int) -> None:
+        super().__init__(job, start, stop)
+        with backend.active(), job.phase("read", backend):
+            self._a = self._usable(self._load_a(backend), "The matrix")
+            self._second = self._load_second(backend)
+            found = structures.measure(self._a, job.facts.dtype)
+            if job.options.adjoint:
+                self._a, found = DenseOperand(backend, backend.adjoint(self._a.array)), found.of_adjoint()
+            self._note_structure(self._a, found, "The matrix")
+            if job.options.mass and self._second:
+                self._note_structure(
+                    self._second, structures.measure(self._second, job.facts.dtype), "The mass"
+                )
+            self._set_aside_misfits()
+        if job.options.center:
+            with backend.active(), job.phase("compute", backend):
+                self._a, self.means = _centered(self._a)
+            self._measured[0] = self._a, found  # This frees the matrix as it was read.
+        self.held = backend.name, sum(one.array.nbytes for one in (self._a, self._second) if one)
+
+    def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
+        with self._job.phase("read", backend):
             a = self._part(self._a, backend, members)
             second = self._second and self._part(self._second, backend, members)
-            problem = Problem(job.options, job.facts.dtype, a, second, structure, attempt.method)
-            return saved.with_factors(problem, job.saved, members) if job.saved else problem
+            return self._problem(attempt, members, a, second)
 
-    def explain(self, error: StructureError) -> str:
-        misfits = (m for m in self.usable if not self.structure(np.array([m])).fits(error.needs))
-        index = next(misfits, self.usable[-1])
-        name, operand, local = "this one", self._a, int(index - self._start)
-        with operand.backend.active():
-            if self._job.options.mass and self._second and self._of_a.hermitian[local]:
-                name, operand = "the mass", self._second
-            found = structures.worst_asymmetry(operand, local)
-            own = structures.measure(operand, self._job.facts.dtype)
-            is_near = structures.asymmetry(operand, operand.row_peaks) <= structures.NEARLY_HERMITIAN
-        if self._job.leading:
-            name = f"{'matrix' if operand is self._a else 'the mass of'} {self._job.member_name(index)}"
-        structure = own._replace(nearly_hermitian=is_near).shared_by(np.array([local]))
-        return refusal(error, self._job.options, name, found, structure)
+    def _asymmetry(self, matrix: DenseOperand, lenient: bool) -> Host:
+        with matrix.backend.active():
+            return asymmetry(matrix, lenient_peaks(matrix.row_peaks) if lenient else matrix.row_peaks)
+
+    def _worst_asymmetry(self, matrix: DenseOperand, local: int) -> str:
+        with matrix.backend.active():
+            return structures.worst_asymmetry(matrix, local)
 
     def _load_a(self, backend: Backend) -> Inspected:
         job = self._job
@@ -149,37 +231,8 @@ class DenseOperands:
             self.defects.setdefault(self._start + local, f"{name} {defect}")
         self._note(loaded.warnings)
         if loaded.asymmetry is not None:
-            self._note(structures.symmetrizing_warnings(loaded.asymmetry, name))
-            self.asymmetry = np.maximum(loaded.asymmetry, 0 if self.asymmetry is None else self.asymmetry)
+            self._note_symmetrizing(loaded.asymmetry, name)
         return loaded.operand
-
-    def _note(self, warnings: list[tuple[int, str]]) -> None:
-        self.warnings += [(self._start + local, text) for local, text in warnings]
-
-    def _measure(self, operand: DenseOperand, name: str) -> Structures:
-        job = self._job
-        found = structures.measure(operand, job.facts.dtype)
-        if not (job.saved or job.options.is_triangular):
-            self._note(found.empty_triangles(name))
-        if (
-            job.options.command.orders_by_symmetry
-            and operand.shape[1] == operand.shape[2]
-            and not found.hermitian.all()
-        ):
-            gaps = structures.asymmetry(operand, structures.lenient_peaks(operand.row_peaks))
-            is_near = ~found.hermitian & (gaps <= structures.NEARLY_HERMITIAN)
-            self._note(structures.nearly_hermitian_warnings(gaps, is_near, name))
-            found = found._replace(nearly_hermitian=found.hermitian | is_near)
-        return found
-
-    def _needs(self) -> Needs | None:
-        """The structure that the flags demand of every member, if they leave just one method."""
-        if self._job.saved:
-            return None
-        if self._job.options.is_triangular:
-            return "triangular"
-        first, *others = self._job.options.candidates
-        return None if others or first.needs == "square" else first.needs
 
     def _set_aside_misfits(self) -> None:
         """A member without the structure that the flags demand does not lose the others."""
@@ -294,7 +347,7 @@ def _make_diagonal_real(loaded: Inspected, stored: DenseOperand, dtype: DType) -
     diagonal = a.diagonal
     shares = imaginary_shares(diagonal, a.row_peaks)
     a.backend.set_diagonal(a.array, diagonal.real)
-    worst, tolerance = shares.max(axis=1, initial=0), symmetry_tolerance(a.shape[1], dtype)
+    worst, tolerance = shares.max(axis=1, initial=0), structures.symmetry_tolerance(a.shape[1], dtype)
     limit = max(NEARLY_HERMITIAN, tolerance)
     is_complex = worst > limit
     for member in np.flatnonzero((worst > tolerance) & ~is_complex).tolist():
@@ -304,21 +357,6 @@ def _make_diagonal_real(loaded: Inspected, stored: DenseOperand, dtype: DType) -
         for member in np.flatnonzero(is_complex).tolist():
             entry = int((shares[member] > limit).argmax())
             loaded.defects[member] = complex_diagonal(diagonal[member, entry], entry, looks_hermitian[member])
-
-
-def refusal(error: StructureError, options: Options, name: str, found: str, structure: Structure) -> str:
-    """Completes a plan's refusal with the entries that show it, and with advice that keeps the problem."""
-    if error.needs == "triangular":
-        return f"{error}, and this one has entries in both triangles. To use one of them, give --fill."
-    if structure.lower != structure.upper:
-        advice = (
-            f"If it is one half of a symmetric matrix, give --fill {'lower' if structure.lower else 'upper'}."
-        )
-    elif structure.nearly_hermitian:
-        advice = "If that is rounding, give --symmetrize."
-    else:
-        advice = f"Leave out {options.narrowing_flags}."
-    return f"{error}, but in {name} {found}. {advice}"
 
 
 def load_columns(job: Job, backend: Backend, start: int, stop: int) -> Inspected:

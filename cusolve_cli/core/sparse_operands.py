@@ -1,7 +1,7 @@
 """The operands of a sparse input: read as the flags say and measured on the host, then sent to a device."""
 
 import dataclasses
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,35 +15,19 @@ from cusolve_cli.backends.sparse import (
     Pattern,
     SparseOperand,
     canonical,
-    entries_where,
     joined,
+    off_diagonal,
     offsets,
     scaled,
     sparse_operand,
     triangle,
 )
-from cusolve_cli.commands.declaration import Options, Structure
-from cusolve_cli.core import saved, structures
+from cusolve_cli.commands.declaration import Options
+from cusolve_cli.core import operands, saved, structures
 from cusolve_cli.core.job import Job
-from cusolve_cli.core.operands import (
-    DenseOperands,
-    bad_entry,
-    complex_diagonal,
-    dropped_imaginary_parts,
-    imaginary_shares,
-    load_columns,
-    mirror_of,
-    out_of_range,
-    refusal,
-)
-from cusolve_cli.core.plan import Attempt, StructureError
-from cusolve_cli.core.structures import (
-    NEARLY_HERMITIAN,
-    Structures,
-    symmetry_tolerance,
-    symmetry_weights,
-    unequal_mirrors,
-)
+from cusolve_cli.core.operands import DenseOperands, Operands
+from cusolve_cli.core.plan import Attempt
+from cusolve_cli.core.structures import NEARLY_HERMITIAN, Structures, symmetry_tolerance, symmetry_weights
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.problem import Problem
 from cusolve_cli.products import Rows, SparseTriangle
@@ -53,72 +37,64 @@ from cusolve_cli.sources import Source, stored_type
 _FIRST_ROWS = 2000
 
 
-@dataclasses.dataclass(frozen=True)
-class _Measured:
-    matrix: Csr
+class _Matrix(NamedTuple):
+    values: Csr
     pattern: Pattern
-    structures: Structures
 
 
-class SparseOperands:
-    """A stack of one, with the attributes of `DenseOperands`. An input that cannot be used raises."""
-
-    held = None
+class SparseOperands(Operands[_Matrix]):
+    """A stack of one. An input that cannot be used raises."""
 
     def __init__(self, job: Job) -> None:
-        self._job = job
-        self.members = self.usable = np.arange(1)
-        self.defects: dict[int, str] = {}
-        self.warnings: list[tuple[int, str]] = []
-        self.asymmetry: Host | None = None
+        super().__init__(job, 0, 1)
         self._placed: dict[str, tuple[Operand, Operand | None]] = {}
         self._dense: DenseOperands | None = None
         with job.phase("read"), np.errstate(all="ignore"):
-            self._a = self._measured(self._load_a(), "The matrix")
-            self._mass = None
+            self._a, self._mass = self._measure(self._load_a(), "The matrix"), None
             if job.options.mass and job.second:
-                mass = self._load(job.second, job.options, job.second_name)
-                self._mass = self._measured(mass, "The mass")
-            self.means = sparse_means(self._a.matrix) if job.options.center else None
-        job.facts = dataclasses.replace(
-            job.facts, continues_sequence=self._a.pattern is job.session.series.pattern
-        )
-
-    def structure(self, members: Host) -> Structure:
-        own = self._a.structures
-        return (own if self._mass is None else own.with_mass(self._mass.structures)).shared_by(members)
+                self._mass = self._measure(self._load(job.second, job.options, job.second_name), "The mass")
+            self.means = sparse_means(self._a.values) if job.options.center else None
+        is_known = self._a.pattern is job.session.series.pattern
+        job.facts = dataclasses.replace(job.facts, continues_sequence=is_known)
 
     def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
-        job = self._job
         if not attempt.method.sparse:
             return self._made_dense(backend).problem(attempt, backend, members)
-        with job.phase("startup"):
+        with self._job.phase("startup"):
             backend.prepare_sparse()
-        with job.phase("read", backend):
+        with self._job.phase("read", backend):
             if backend.name not in self._placed:
                 self._placed[backend.name] = self._place_a(backend), self._place_second(backend)
-            operands, structure = self._placed[backend.name], self.structure(members)
-            problem = Problem(
-                job.options, job.facts.dtype, *operands, structure, attempt.method, series=job.session.series
-            )
-            return saved.with_factors(problem, job.saved, members) if job.saved else problem
+            return self._problem(attempt, members, *self._placed[backend.name])
 
-    def explain(self, error: StructureError) -> str:
-        is_of_mass = self._mass is not None and self._a.structures.hermitian.all()
-        name, one = ("the mass", self._mass) if self._mass and is_of_mass else ("this one", self._a)
-        found = "" if error.needs == "triangular" else _worst_asymmetry(one.matrix, one.pattern)
-        gap = _asymmetry(one.matrix, _row_peaks(one.matrix))
-        own = one.structures._replace(nearly_hermitian=np.array([gap <= structures.NEARLY_HERMITIAN]))
-        return refusal(error, self._job.options, name, found, own.shared_by(self.members))
+    def _asymmetry(self, matrix: _Matrix, lenient: bool) -> Host:
+        peaks = _row_peaks(matrix.values)
+        return _asymmetry(matrix.values, structures.lenient_peaks(peaks) if lenient else peaks)
+
+    def _worst_asymmetry(self, matrix: _Matrix, local: int) -> str:
+        gaps = _gaps(*matrix, conjugate=True)
+        i, j = _place(gaps, int(gaps.data.argmax()))
+        return structures.unequal_mirrors(i, j, matrix.values[i, j], matrix.values[j, i])
 
     def _load(self, source: Source, options: Options, name: str) -> Csr:
-        a = _load_matrix(source, options, self._job.facts.dtype, name, self._job.warn)
-        if not options.symmetrize:
-            return a
-        gap = np.array([_asymmetry(a, _row_peaks(a))])
-        self.warnings += structures.symmetrizing_warnings(gap, name)
-        self.asymmetry = np.maximum(gap, 0 if self.asymmetry is None else self.asymmetry)
-        return joined(a / 2, a.conj().T / 2)
+        """A or the mass: --transpose, then --fill, then a unit diagonal, then --symmetrize."""
+        a = _read_csr(source)
+        a = stored = canonical(a.T) if options.transpose else a
+        a = triangle(a, options.fill == "lower") if options.fill else a
+        # Under auto, --unit-diagonal is refactor's unless the matrix is a triangle.
+        is_triangle = options.is_triangular and (options.method != "auto" or any(_triangles(a)))
+        if is_triangle and (options.unit_diagonal or "").startswith("assumed"):
+            a = joined(off_diagonal(a), sparse.eye_array(*a.shape, dtype=a.dtype))
+        _require_usable(a, self._job.facts.dtype, name)
+        if not is_triangle and (mirror := operands.mirror_of(source, options)):
+            other = off_diagonal(a).T
+            a = joined(a, other if mirror == "plain" else -other if mirror == "skew" else other.conj())
+            if mirror == "conjugate" and a.dtype.kind == "c":
+                _make_diagonal_real(self._job, a, stored, name)
+        if options.symmetrize:
+            self._note_symmetrizing(_asymmetry(a, _row_peaks(a)), name)
+            a = joined(a / 2, a.conj().T / 2)
+        return a
 
     def _load_a(self) -> Csr:
         job = self._job
@@ -141,29 +117,22 @@ class SparseOperands:
         )
         return canonical((left @ right)[rows.order[0]][:, np.argsort(columns.order[0])])
 
-    def _measured(self, matrix: Csr, name: str) -> _Measured:
-        job, known = self._job, self._job.session.series.pattern
-        pattern = known if known and known.matches(matrix) else Pattern(matrix)
-        found = _measure_structure(matrix, pattern, job.facts.dtype)
-        if not (job.saved or job.options.is_triangular):
-            self.warnings += (found.of_adjoint() if job.options.adjoint else found).empty_triangles(name)
-        if job.options.command.orders_by_symmetry and not found.hermitian.all():
-            peaks = structures.lenient_peaks(_row_peaks(matrix))
-            gap = np.array([_asymmetry(matrix, peaks)])
-            found = found._replace(nearly_hermitian=gap <= structures.NEARLY_HERMITIAN)
-            self.warnings += structures.nearly_hermitian_warnings(gap, found.nearly_hermitian, name)
-        return _Measured(matrix, pattern, found)
+    def _measure(self, values: Csr, name: str) -> _Matrix:
+        known = self._job.session.series.pattern
+        matrix = _Matrix(values, known if known and known.matches(values) else Pattern(values))
+        self._note_structure(matrix, _measure_structure(*matrix, self._job.facts.dtype), name)
+        return matrix
 
     def _place_a(self, backend: Backend) -> Operand:
-        a = sparse_operand(backend, self._a.matrix, self._a.pattern)
+        a = sparse_operand(backend, *self._a)
         return a if self.means is None else CenteredOperand(a, self.means)
 
     def _place_second(self, backend: Backend) -> Operand | None:
         if self._mass is not None:
-            return sparse_operand(backend, self._mass.matrix, self._mass.pattern)
+            return sparse_operand(backend, *self._mass)
         if self._job.second is None:
             return None
-        loaded = load_columns(self._job, backend, 0, 1)
+        loaded = operands.load_columns(self._job, backend, 0, 1)
         if loaded.defects:
             raise InvalidInputError(f"{self._job.second_name} {loaded.defects[0]}")
         return loaded.operand
@@ -183,28 +152,6 @@ def _read_csr(source: Source) -> Csr:
     return values.astype(stored_type(values.dtype), copy=False)
 
 
-def _load_matrix(
-    source: Source, options: Options, dtype: DType, name: str, warn: Callable[[str], None]
-) -> Csr:
-    """A or the mass: --transpose, then --fill, then a unit diagonal. Raises if it cannot be used."""
-    a = _read_csr(source)
-    a = stored = canonical(a.T) if options.transpose else a
-    a = triangle(a, options.fill == "lower") if options.fill else a
-    # Under auto, --unit-diagonal is refactor's unless the matrix is a triangle.
-    is_triangle = options.is_triangular and (options.method != "auto" or any(_triangles(a)))
-    if is_triangle and (options.unit_diagonal or "").startswith("assumed"):
-        a = joined(entries_where(a, offsets(a) != 0), sparse.eye_array(*a.shape, dtype=a.dtype))
-    _require_usable(a, dtype, name)
-    mirror = None if is_triangle else mirror_of(source, options)
-    if mirror is None:
-        return a
-    other = entries_where(a, offsets(a) != 0).T
-    a = joined(a, other if mirror == "plain" else -other if mirror == "skew" else other.conj())
-    if mirror == "conjugate" and a.dtype.kind == "c":
-        _make_diagonal_real(a, stored, dtype, name, warn)
-    return a
-
-
 def _place(a: Csr, entry: int) -> tuple[int, int]:
     return int(np.searchsorted(a.indptr, entry, side="right")) - 1, int(a.indices[entry])
 
@@ -214,9 +161,9 @@ def _require_usable(a: Csr, dtype: DType, name: str) -> None:
     peak = float(sizes.max(initial=0))
     if not np.isfinite(peak):
         entry = int(np.isfinite(sizes).argmin())
-        raise InvalidInputError(f"{name} {bad_entry(a.data[entry], *_place(a, entry))}")
+        raise InvalidInputError(f"{name} {operands.bad_entry(a.data[entry], *_place(a, entry))}")
     if peak > float(limits.max) or (epsilon(dtype) > epsilon(a.dtype) and 0 < peak < limits.tiny):
-        raise InvalidInputError(f"{name} {out_of_range(peak)}")
+        raise InvalidInputError(f"{name} {operands.out_of_range(peak)}")
 
 
 def _row_peaks(a: Csr) -> Host:
@@ -225,17 +172,17 @@ def _row_peaks(a: Csr) -> Host:
     return peaks
 
 
-def _make_diagonal_real(a: Csr, stored: Csr, dtype: DType, name: str, warn: Callable[[str], None]) -> None:
-    diagonal, tolerance = a.diagonal(), symmetry_tolerance(a.shape[0], dtype)
-    shares = imaginary_shares(diagonal, _row_peaks(a))
+def _make_diagonal_real(job: Job, a: Csr, stored: Csr, name: str) -> None:
+    diagonal, peaks, tolerance = a.diagonal(), _row_peaks(a), symmetry_tolerance(a.shape[0], job.facts.dtype)
+    shares = operands.imaginary_shares(diagonal, peaks)
     entry = int(shares.argmax())
     if shares[entry] > max(NEARLY_HERMITIAN, tolerance):
-        looks_hermitian = 2 * _asymmetry(stored, _row_peaks(a)) < _asymmetry(
-            stored, _row_peaks(a), conjugate=False
+        looks_hermitian = (2 * _asymmetry(stored, peaks) < _asymmetry(stored, peaks, conjugate=False)).item()
+        raise InvalidInputError(
+            f"{name} {operands.complex_diagonal(diagonal[entry], entry, looks_hermitian)}"
         )
-        raise InvalidInputError(f"{name} {complex_diagonal(diagonal[entry], entry, looks_hermitian)}")
     if shares[entry] > tolerance:
-        warn(dropped_imaginary_parts(shares[entry]))
+        job.warn(operands.dropped_imaginary_parts(shares[entry]))
     a.data.imag[offsets(a) == 0] = 0
 
 
@@ -263,11 +210,11 @@ def _weighted(gaps: Csr, rows: Csr) -> Csr:
     return scaled(abs(gaps).astype(float), weights, weights)
 
 
-def _asymmetry(a: Csr, peaks: Host, conjugate: bool = True) -> float:
+def _asymmetry(a: Csr, peaks: Host, conjugate: bool = True) -> Host:
     """As that of a dense matrix."""
     weights, half = symmetry_weights(peaks), a / 2
     gaps = abs(half - (half.conj() if conjugate else half).T).astype(float)
-    return 2 * float(scaled(gaps, weights, weights).data.max(initial=0))
+    return np.array([2 * scaled(gaps, weights, weights).data.max(initial=0)])
 
 
 def _measure_structure(a: Csr, pattern: Pattern, dtype: DType) -> Structures:
@@ -287,12 +234,6 @@ def _measure_structure(a: Csr, pattern: Pattern, dtype: DType) -> Structures:
     hermitian = mirrors(True) if a.dtype.kind == "c" else symmetric
     positive = hermitian and (a.diagonal().real > 0).all()
     return Structures(*np.array([*_triangles(a), hermitian, symmetric, positive, hermitian])[:, None])
-
-
-def _worst_asymmetry(a: Csr, pattern: Pattern) -> str:
-    gaps = _gaps(a, pattern, conjugate=True)
-    i, j = _place(gaps, int(gaps.data.argmax()))
-    return unequal_mirrors(i, j, a[i, j], a[j, i])
 
 
 def sparse_means(matrix: Csr) -> Host:

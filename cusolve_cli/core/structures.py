@@ -35,38 +35,9 @@ class Structures(NamedTuple):
         """What both have. Only the mass needs a positive diagonal."""
         return Structures(*np.logical_and(self, mass))._replace(positive_diagonal=mass.positive_diagonal)
 
-    def empty_triangles(self, name: str) -> list[tuple[int, str]]:
-        """A warning for each member that may be one half of a symmetric matrix."""
-        warnings = []
-        for member in np.flatnonzero(self.lower != self.upper).tolist():
-            stored, empty = ("lower", "upper") if self.lower[member] else ("upper", "lower")
-            message = (
-                f"{name} has an empty {empty} triangle, and is taken as triangular. If it is one half of a "
-                f"symmetric matrix, give --fill {stored}."
-            )
-            warnings.append((member, message))
-        return warnings
-
 
 NEARLY_HERMITIAN = 10 * SAVED_DIGITS
 """The largest asymmetry that is put down to the digits of a file. It allows for the worst of many entries."""
-
-
-def nearly_hermitian_warnings(asymmetry: Host, is_near: Host, name: str) -> list[tuple[int, str]]:
-    message = (
-        "{} is Hermitian only to {:.1e}, so it is solved as a general matrix, and W is complex. If that is "
-        "rounding, --symmetrize is faster and gives real values."
-    )
-    return [(member, message.format(name, asymmetry[member])) for member in np.flatnonzero(is_near).tolist()]
-
-
-def symmetrizing_warnings(asymmetry: Host, name: str) -> list[tuple[int, str]]:
-    message = (
-        "{} has an asymmetry of {:.1e}, which is more than rounding, and --symmetrize changes it as much. "
-        "If only one triangle is stored, give --fill instead."
-    )
-    far = np.flatnonzero(asymmetry > 100 * NEARLY_HERMITIAN).tolist()
-    return [(member, message.format(name, asymmetry[member])) for member in far]
 
 
 def lenient_peaks(row_peaks: Host) -> Host:

@@ -5,7 +5,7 @@ import functools
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +14,11 @@ from cusolve_cli.backends.layout import Host
 from cusolve_cli.commands.declaration import Structure
 from cusolve_cli.core import plan
 from cusolve_cli.core.job import Job
-from cusolve_cli.core.operands import DenseOperands
+from cusolve_cli.core.operands import DenseOperands, Operands
 from cusolve_cli.core.plan import Attempt, StructureError, stays_sparse
 from cusolve_cli.core.scaling import edge_of_range, in_range, scale_back
 from cusolve_cli.errors import InvalidInputError, UnavailableError
 from cusolve_cli.problem import Answer, Check, Fault, Findings, Outcome, Problem
-
-if TYPE_CHECKING:
-    from cusolve_cli.core.sparse_operands import SparseOperands
-
-    Operands = DenseOperands | SparseOperands
 
 
 @dataclass
@@ -102,9 +97,7 @@ def run_spans(job: Job, only: str | None = None, by_structure: bool = False) -> 
         operands = _read_span(job, start)
         tally.defects |= operands.defects
         tally.warnings += operands.warnings
-        groups = [operands.usable]
-        if isinstance(operands, DenseOperands):
-            groups = operands.structure_groups() if by_structure else operands.kinds()
+        groups = operands.structure_groups() if by_structure else operands.kinds()
         trials = [
             trial
             for members in groups
@@ -132,7 +125,7 @@ def _agree_on_conjugation(trials: list[Trial]) -> None:
         trial.outcome.details["conjugated"] = True
 
 
-def _read_span(job: Job, start: int) -> "Operands":
+def _read_span(job: Job, start: int) -> Operands[Any]:
     """On the first planned device that starts and has the room."""
     facts = dataclasses.replace(job.facts, shape=(job.facts.shape[0] - start, *job.facts.shape[1:]))
     with job.phase("startup"):
@@ -162,7 +155,7 @@ def _read_span(job: Job, start: int) -> "Operands":
     return read(spare)
 
 
-def _plan(job: Job, operands: "Operands", members: Host, only: str | None) -> list[Attempt]:
+def _plan(job: Job, operands: Operands[Any], members: Host, only: str | None) -> list[Attempt]:
     shape = (len(members), *job.facts.shape[1:])
     facts = dataclasses.replace(
         job.facts, shape=shape, structure=operands.structure(members), held=operands.held
@@ -175,7 +168,7 @@ def _plan(job: Job, operands: "Operands", members: Host, only: str | None) -> li
     return [attempt for attempt in attempts if only in (None, attempt.method.name)]
 
 
-def _finish(job: Job, trial: Trial, operands: "Operands") -> None:
+def _finish(job: Job, trial: Trial, operands: Operands[Any]) -> None:
     arrays = trial.outcome.arrays
     if operands.means is not None and arrays:
         arrays["mean"] = operands.means[trial.members - operands.members[0]].astype(job.facts.dtype)
@@ -187,7 +180,7 @@ def _finish(job: Job, trial: Trial, operands: "Operands") -> None:
             arrays.update({name: trial.on_host(name) for name in arrays})
 
 
-def _climb(job: Job, operands: "Operands", attempts: list[Attempt], members: Host) -> list[Trial]:
+def _climb(job: Job, operands: Operands[Any], attempts: list[Attempt], members: Host) -> list[Trial]:
     """Raises `UnavailableError` if there is no result and the last attempt could not run."""
     trials: list[Trial] = []
     refusal: UnavailableError | None = None
@@ -267,7 +260,7 @@ def _declared(package: str, name: str) -> Callable[..., Any]:
     return found
 
 
-def _try(job: Job, operands: "Operands", attempt: Attempt, members: Host) -> Trial:
+def _try(job: Job, operands: Operands[Any], attempt: Attempt, members: Host) -> Trial:
     """Scale, compute, check, select, and scale back."""
     backend = job.backend(attempt.device)
     backend.routines = {}

@@ -88,7 +88,6 @@ class _ReusingSolution(Solution):
 
 def afresh(problem: Problem, pivoting: bool = False) -> Outcome:
     a, series = sparse_of(problem), problem.series
-    assert series is not None
     lu = SparseLU(problem, double_type(a.dtype), pivoting)
     solution = _FreshSolution(problem, lu)
     outcome = _outcome(solution, **lu.details, refactored=False, **problem.phases(factor="cpu", solve="cpu"))
@@ -107,7 +106,6 @@ def afresh(problem: Problem, pivoting: bool = False) -> Outcome:
 
 
 def reusing(problem: Problem) -> Outcome:
-    assert problem.series is not None
     a, pivots = sparse_of(problem), problem.series.pivots
     solution = _ReusingSolution(problem, Refactored(a, pivots.refactorer(a, _mode(problem))))
     solution.inherited = pivots.rcond
