@@ -8,7 +8,7 @@ from scipy import sparse
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host
-from cusolve_cli.backends.sparse import Csr, SparseOperand, entries_where, offsets, scaled
+from cusolve_cli.backends.sparse import Csr, SparseOperand, off_diagonal, offsets, scaled
 from cusolve_cli.errors import UnavailableError
 
 Pivoting = Literal["threshold", "partial", "diagonal"]
@@ -36,27 +36,17 @@ class Factors(ABC):
         raise UnavailableError("This sparse engine does not give out its factors.")
 
 
-class Analysis(ABC):
-    """The ordering that was chosen for a matrix. It serves any matrix of the same pattern."""
-
-    @abstractmethod
-    def factor(self, matrix: Csr) -> Factors | None:
-        """None if it is exactly singular. Raises `TooLargeError` if the factors do not fit."""
-
-
 class Engine(ABC):
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
 
     @abstractmethod
-    def analyse(self, matrix: Csr, pivoting: Pivoting) -> Analysis: ...
+    def factor(self, matrix: Csr, pivoting: Pivoting = "threshold") -> Factors | None:
+        """None if it is exactly singular. Raises `TooLargeError` if the factors do not fit."""
 
     @abstractmethod
     def seconds(self, matrix: Csr) -> float:
         """About how long it would take to factor a matrix of this symmetric pattern."""
-
-    def factor(self, matrix: Csr, pivoting: Pivoting = "threshold") -> Factors | None:
-        return self.analyse(matrix, pivoting).factor(matrix)
 
 
 class Refactorer(ABC):
@@ -89,7 +79,7 @@ def in_mode(lower: Csr, upper: Csr, mode: str) -> tuple[Csr, Csr]:
         values = np.where(offsets(upper) == 0, 1, upper.data / np.repeat(pivots, np.diff(upper.indptr)))
         upper = sparse.csr_array((values, upper.indices, upper.indptr), shape=upper.shape)
     if mode == "assumed-l":
-        lower = entries_where(lower, offsets(lower) != 0)
+        lower = off_diagonal(lower)
     if mode == "assumed-u":
-        upper = entries_where(upper, offsets(upper) != 0)
+        upper = off_diagonal(upper)
     return lower, upper

@@ -1,7 +1,6 @@
 """SuperLU, through SciPy. It runs on the host."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,9 @@ from scipy.sparse.csgraph import maximum_flow, reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
 from cusolve_cli.backends.base import Backend, TooLargeError
-from cusolve_cli.backends.direct.protocol import (
-    Analysis,
-    Elimination,
-    Engine,
-    Factors,
-    Pivoting,
-    Refactorer,
-    in_mode,
-)
+from cusolve_cli.backends.direct.protocol import Elimination, Engine, Factors, Pivoting, Refactorer, in_mode
 from cusolve_cli.backends.layout import Array, DType, Host, double_type, typed_name
-from cusolve_cli.backends.sparse import Csr, SparseOperand, canonical, entries_where, joined, offsets, scaled
+from cusolve_cli.backends.sparse import Csr, SparseOperand, canonical, joined, off_diagonal, scaled
 
 SYMMETRIC_ORDER, COLUMN_ORDER, GIVEN_ORDER = "MMD_AT_PLUS_A", "COLAMD", "NATURAL"
 # A diagonal pivot with this share of its column's peak is kept, since any other would spoil the ordering.
@@ -35,25 +26,25 @@ _SECONDS_AN_ENTRY, _SECONDS_A_CUBE = 4e-7, 1.2e-8
 
 
 class SuperLU(Engine):
-    def analyse(self, matrix: Csr, pivoting: Pivoting) -> Analysis:
+    def factor(self, matrix: Csr, pivoting: Pivoting = "threshold") -> Factors | None:
         if pivoting == "partial":
-            return _Ordering(self.backend, COLUMN_ORDER, 1)
+            return _gstrf(self.backend, matrix, COLUMN_ORDER, 1)
         if pivoting == "threshold":
-            return _Ordering(self.backend, *_ordering_for(matrix))
+            return _gstrf(self.backend, matrix, *_ordering_for(matrix))
         order, lacking = _order_for_diagonal_pivots(matrix), matrix.diagonal() == 0
         if not lacking.any():
-            return _Ordering(self.backend, order, 0)
+            return _gstrf(self.backend, matrix, order, 0)
         # A row with no diagonal entry, such as a constraint, has a pivot only after its unknowns are
         # eliminated. SciPy gives an ordering only with a factorization.
         sizes = abs(matrix)
-        stand_in = _gstrf(
-            self.backend, canonical(sizes + sparse.diags_array(1 + sizes.sum(axis=1))), order, 0
-        )
+        dominant = canonical(sizes + sparse.diags_array(1 + sizes.sum(axis=1)))
+        stand_in = _gstrf(self.backend, dominant, order, 0)
         assert stand_in is not None
         position = np.argsort(stand_in.col_perm).astype(float)
         neighbours = sparse.csr_array((position[matrix.indices], matrix.indices, matrix.indptr), matrix.shape)
         position[lacking] = neighbours.max(axis=1).toarray().ravel()[lacking] + 0.5
-        return _Ordering(self.backend, GIVEN_ORDER, 0, np.argsort(position, kind="stable"))
+        given = np.argsort(position, kind="stable")
+        return _gstrf(self.backend, matrix[given][:, given], GIVEN_ORDER, 0, given)
 
     def seconds(self, matrix: Csr) -> float:
         """The last separator dominates, and is about one front wide."""
@@ -62,19 +53,6 @@ class SuperLU(Engine):
         leftmost = np.minimum.reduceat(position[matrix.indices], matrix.indptr[filled])
         width = np.maximum(position[filled] - leftmost, 0).sum() / matrix.shape[0]
         return float(_SECONDS_AN_ENTRY * matrix.nnz + _SECONDS_A_CUBE * width**3)
-
-
-@dataclass(frozen=True)
-class _Ordering(Analysis):
-    backend: Backend
-    name: str
-    threshold: float
-    given: Host | None = None
-    """An order of the rows and columns that is applied first."""
-
-    def factor(self, matrix: Csr) -> Factors | None:
-        matrix = matrix if self.given is None else matrix[self.given][:, self.given]
-        return _gstrf(self.backend, matrix, self.name, self.threshold, self.given)
 
 
 class _Factors(Factors):
@@ -103,7 +81,10 @@ class _Factors(Factors):
 def _gstrf(
     backend: Backend, matrix: Csr, order: str, threshold: float, given: Host | None = None
 ) -> Factors | None:
-    """None if it is exactly singular. A diagonal pivot is kept if it has `threshold` of its column's peak."""
+    """None if it is exactly singular. A diagonal pivot is kept if it has `threshold` of its column's peak.
+
+    `given` is an order that the rows and columns were put in already.
+    """
     # SuperLU can write outside its arrays when no choice of pivots exists.
     if not _has_pivots(matrix):
         return None
@@ -207,8 +188,7 @@ def full_pattern(a: SparseOperand, perm: Host, col_perm: Host, mode: str) -> Eli
     SciPy's own factors leave out each entry that happens to be zero. The stand-in is an M-matrix, in which
     nothing cancels, and is only just diagonally dominant, so that its fill does not decay to an underflow.
     """
-    links = a.pattern.filled(np.full(a.matrix.nnz, -1.0))[perm][:, col_perm]
-    links = entries_where(links, offsets(links) != 0)
+    links = off_diagonal(a.pattern.filled(np.full(a.matrix.nnz, -1.0))[perm][:, col_perm])
     stand_in = joined(links, sparse.diags_array(np.diff(links.indptr) * (1 + _DOMINANCE) + _DOMINANCE))
     factors = _gstrf(a.backend, stand_in, GIVEN_ORDER, 0)
     assert factors is not None
