@@ -22,7 +22,7 @@ from cusolve_cli.commands.factor import sparse_lu_rungs, square_rungs, with_pivo
 from cusolve_cli.commands.flags import METHOD
 
 TRIANGULAR = Method(
-    "triangular", "dense.triangular:solve", 2.2, 0.1, flags=("unit_diagonal",), needs="triangular"
+    "triangular", "substitution:with_triangle", 2.2, 0.1, flags=("unit_diagonal",), needs="triangular"
 )
 CHOLESKY = Method("cholesky", "dense.cholesky:solve", 2.2, 0.6, flags=("mixed",), needs="hermitian")
 LU = Method("lu", "dense.lu:solve", 2.2, 2, flags=("mixed",), needs="square")
@@ -42,16 +42,14 @@ REFACTOR = Method(
 )
 METHODS = (TRIANGULAR, CHOLESKY, LU, LDL, QR, SVD, CG, REFACTOR)
 
-SPARSE_TRIANGULAR = Method("triangular", "sparse.substitution:with_triangle", sparse=True)
+SPARSE_TRIANGULAR = Method("triangular", "substitution:with_sparse_triangles", sparse=True)
 SPARSE_LU = Method("lu", "sparse.lu:solve", devices=CPU, sparse=True, holds="sparse factors")
 SPARSE_CG = CG.but(sparse=True)
 AUGMENTED = SPARSE_LU.but(run="sparse.least_squares:by_factors", variant="augmented")
 LSMR = SPARSE_CG.but(run="sparse.least_squares:by_lsmr", variant="lsmr", devices=CPU)
 REUSING = REFACTOR.but(run="sparse.refactor:reusing", variant="reusing")
-SAVED = Method("saved", "dense.saved:solve", 4.2, variant="saved", holds="saved factors")
-SPARSE_SAVED = Method(
-    "lu", "sparse.substitution:with_factors", variant="saved", sparse=True, holds="saved factors"
-)
+SAVED = Method("saved", "substitution:with_saved", 4.2, variant="saved", holds="saved factors")
+SPARSE_SAVED = SPARSE_TRIANGULAR.but(name="lu", variant="saved", holds="saved factors")
 
 _CG_FROM = 20_000
 # Up to this order the GPU's dense LU can take over from conjugate gradients.

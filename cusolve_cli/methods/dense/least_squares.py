@@ -66,6 +66,16 @@ class Householder(TallQR):
         return super().correction(problem, residuals) if m > n else self.solve(residuals)
 
 
+class SavedQR(TallQR):
+    def __init__(self, backend: Backend, q: Array, r: Array) -> None:
+        super().__init__(backend, q.dtype, None, unit_scale(backend.lengths(r)))
+        self._q = q
+        self.r = backend.copy(r, column_scale=self.columns)
+
+    def project(self, b: Array) -> Array:
+        return self.backend.matmul(self._q, b, adjoint_a=True)
+
+
 def by_qr(problem: Problem) -> Outcome:
     """Least squares for a tall A, and the answer of least norm for a wide one."""
     _, m, n = problem.a.shape

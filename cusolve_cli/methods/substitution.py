@@ -1,24 +1,21 @@
-"""Solve with the factors of an earlier run, whichever method and device made them."""
+"""Solve by undoing factors one after another: a matrix that is triangular already, or saved factors."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import (
-    Array,
-    DType,
-    Host,
-    double_type,
-    is_column_major,
-    transposed,
-    unit_scale,
-)
-from cusolve_cli.methods.dense.least_squares import TallQR, solved_if_full_rank
-from cusolve_cli.methods.factorization import Factorization, Solution
-from cusolve_cli.problem import Outcome, Problem, faults_where
-from cusolve_cli.products import Band, Factor, Matrix, Rows
+from cusolve_cli.backends.layout import Array, DType, Host, double_type, is_column_major, transposed
+from cusolve_cli.methods.dense.least_squares import SavedQR, solved_if_full_rank
+from cusolve_cli.methods.factorization import Factorization, Solution, is_well_scaled
+from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
+from cusolve_cli.products import Band, Factor, Matrix, Rows, SparseTriangle
+
+if TYPE_CHECKING:
+    from cusolve_cli.backends.sparse import SparseOperand
 
 # So few columns are vectors, which take the host's O(n) solve. A matrix stays on its GPU, for a dense one.
 _FEW_COLUMNS = 16
@@ -81,17 +78,12 @@ class Tridiagonal:
         return x
 
 
-class SavedProduct(Factorization):
-    """Undoes the factors of a square matrix one after another."""
-
-    is_saved = True
-
-    def __init__(self, problem: Problem, dtype: DType, factors: list[Factor]) -> None:
-        super().__init__(problem.backend, dtype)
-        self._factors = [self._ready(problem, factor) for factor in factors]
-        self._of_adjoint = problem.options.adjoint
-        # These factors are not scaled, so a tiny matrix would send a right-hand side past overflow.
-        self.headroom = self.headroom * np.sqrt(np.minimum(problem.a.peak, 1))[:, None]
+class Substitution(Factorization):
+    def __init__(self, problem: Problem, dtype: DType, factors: Sequence[Factor], *scales: Host) -> None:
+        super().__init__(problem.backend, dtype, *scales)
+        self.is_saved = len(factors) > 1
+        self._of_adjoint = self.is_saved and problem.options.adjoint
+        self._factors = [self._ready(factor) for factor in factors]
 
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:
         backend, adjoint = self.backend, adjoint != self._of_adjoint
@@ -100,6 +92,9 @@ class SavedProduct(Factorization):
                 b = factor.times(backend, b, not adjoint)
             elif isinstance(factor, BlockDiagonal | Tridiagonal):
                 b = factor.solve(b, adjoint)
+            elif isinstance(factor, SparseTriangle):  # In double, whatever precision it was made in.
+                b = b if b.dtype == double_type(b.dtype) else backend.copy(b, double_type(b.dtype))
+                b = factor.operand.substitute(b, lower=factor.lower, unit=factor.unit, adjoint=adjoint)
             elif isinstance(factor, Matrix) and factor.form == "orthonormal":
                 b = backend.matmul(factor.array, b, adjoint_a=adjoint == factor.adjoint)
             elif isinstance(factor, Matrix):
@@ -107,7 +102,7 @@ class SavedProduct(Factorization):
                 backend.trsm(factor.array, b, lower=lower, adjoint=flipped, unit=factor.plus_identity)
         return b
 
-    def _ready(self, problem: Problem, factor: Factor) -> Factor | BlockDiagonal | Tridiagonal:
+    def _ready(self, factor: Factor) -> Factor | BlockDiagonal | Tridiagonal:
         backend = self.backend
         if isinstance(factor, Band):
             return Tridiagonal(backend, factor, self.dtype)
@@ -116,35 +111,76 @@ class SavedProduct(Factorization):
         array = factor.array
         if factor.form == "blocks":
             return BlockDiagonal(backend, array)
-        if not factor.plus_identity:
-            fault = problem.singular("a factor has a zero on its diagonal")
-            self.faults |= faults_where((backend.diagonal(array) == 0).any(axis=1), lambda _: fault)
-        if array.dtype.kind != "c" and is_column_major(transposed(array)):
+        if _is_real_in_c_order(array):
             form = "upper" if factor.form == "lower" else "lower"
             return Matrix(transposed(array), not factor.adjoint, form, factor.plus_identity)
         return factor if is_column_major(array) else dataclasses.replace(factor, array=backend.copy(array))
 
 
-class SavedQR(TallQR):
-    def __init__(self, backend: Backend, q: Array, r: Array) -> None:
-        super().__init__(backend, q.dtype, None, unit_scale(backend.lengths(r)))
-        self._q = q
-        self.r = backend.copy(r, column_scale=self.columns)
-
-    def project(self, b: Array) -> Array:
-        return self.backend.matmul(self._q, b, adjoint_a=True)
+def _is_real_in_c_order(a: Array) -> bool:
+    """Such a matrix needs no copy: it is solved as the transpose of the column-major one that it is."""
+    return a.dtype.kind != "c" and is_column_major(transposed(a))
 
 
-def solve(problem: Problem) -> Outcome:
+def _zeros_on_diagonal(problem: Problem, diagonal: Host, owner: str = "its") -> dict[int, Fault]:
+    zeros = diagonal == 0
+
+    def describe(member: int) -> Fault:
+        entry = zeros[member].argmax()
+        return problem.singular(f"{owner} diagonal entry [{entry}, {entry}] is zero")
+
+    return faults_where(zeros.any(axis=1), describe)
+
+
+def with_triangle(problem: Problem) -> Outcome:
+    a, dtype, scales = (
+        problem.matrix,
+        problem.dtype,
+        () if is_well_scaled(problem) else problem.a.equilibration,
+    )
+    if scales or a.dtype != dtype or not _is_real_in_c_order(a):
+        rows, columns = scales or (None, None)
+        a = problem.backend.copy(a, dtype, row_scale=rows, column_scale=columns)
+    factors = Substitution(
+        problem, dtype, [Matrix(a, form="lower" if problem.structure.lower else "upper")], *scales
+    )
+    factors.faults = _zeros_on_diagonal(problem, problem.a.diagonal)
+    return Solution(problem, factors).outcome()
+
+
+def with_sparse_triangles(problem: Problem) -> Outcome:
+    """Those of saved factors, or else A itself."""
+    if problem.saved and problem.method.holds == "saved factors":
+        factors, dtype, owner = problem.saved.factors, problem.saved.dtype, "a factor's"
+    else:
+        unit = (problem.options.unit_diagonal or "").startswith("assumed")
+        factors = [SparseTriangle(cast("SparseOperand", problem.a), problem.structure.lower, unit)]
+        dtype, owner = double_type(problem.a.dtype), "its"
+    product = Substitution(problem, dtype, factors)
+    for factor in factors:
+        if isinstance(factor, SparseTriangle) and not factor.unit:
+            product.faults |= _zeros_on_diagonal(problem, factor.operand.diagonal, owner)
+    return Solution(problem, product).outcome(**problem.phases(solve=problem.backend.name))
+
+
+def with_saved(problem: Problem) -> Outcome:
+    """Dense factors of an earlier run, whichever method and device made them."""
     assert problem.saved is not None
-    factors = problem.saved.factors
-    matrices = [factor.array for factor in factors if isinstance(factor, Matrix)]
+    backend, factors = problem.backend, problem.saved.factors
+    matrices = [factor for factor in factors if isinstance(factor, Matrix)]
     if problem.a.shape[1] > problem.a.shape[2]:
-        return solved_if_full_rank(problem, SavedQR(problem.backend, *matrices))
-    outcome = Solution(problem, SavedProduct(problem, matrices[0].dtype, factors)).outcome()
+        return solved_if_full_rank(problem, SavedQR(backend, *(factor.array for factor in matrices)))
+    product = Substitution(problem, matrices[0].array.dtype, factors)
+    # These factors are not scaled, so a tiny matrix would send a right-hand side past overflow.
+    product.headroom = product.headroom * np.sqrt(np.minimum(problem.a.peak, 1))[:, None]
+    zero = problem.singular("a factor has a zero on its diagonal")
+    for factor in matrices:
+        if factor.form in ("lower", "upper") and not factor.plus_identity:
+            product.faults |= faults_where((backend.diagonal(factor.array) == 0).any(axis=1), lambda _: zero)
+    outcome = Solution(problem, product).outcome()
     if outcome.arrays:
         # The members of a stack that could not be factored are saved as NaN.
-        lost = ~np.isfinite(problem.backend.magnitudes(outcome.arrays["X"], "max", "matrix"))
+        lost = ~np.isfinite(backend.magnitudes(outcome.arrays["X"], "max", "matrix"))
         fault = dataclasses.replace(problem.singular("its saved factors give no finite answer"), final=False)
         outcome.faults = faults_where(lost, lambda _: fault) | outcome.faults
     return outcome
