@@ -75,6 +75,12 @@ class Problem:
         return self.a.array
 
     @property
+    def b(self) -> Operand:
+        """The second input, for code that runs only where there is one."""
+        assert self.second is not None
+        return self.second
+
+    @property
     def second_matrix(self) -> Array:
         assert isinstance(self.second, DenseOperand)
         return self.second.array

@@ -147,20 +147,15 @@ def factors_of(
     if "U" in arrays or "LU" in arrays:
         return _lu_factors(backend, arrays, unit_diagonal)
     if "D" in arrays:
-        lower = Matrix(arrays["L"], form="lower")
-        last = (
-            Matrix(arrays["L"], True, "lower")
-            if conjugated
-            else Matrix(transposed(arrays["L"]), form="upper")
-        )
+        lower, last = Matrix(arrays["L"], form="lower"), Matrix(arrays["L"], True, "lower")
+        if not conjugated:
+            last = Matrix(transposed(arrays["L"]), form="upper")
         back = Rows(np.argsort(arrays["perm"], axis=1))
         return [back, lower, Matrix(arrays["D"], form="blocks"), last, Rows(arrays["perm"])]
     if "R" in arrays:
         size = min(arrays["R"].shape[1:])
-        return [
-            Matrix(arrays["Q"][:, :, :size], form="orthonormal"),
-            Matrix(arrays["R"][:, :size], form="upper"),
-        ]
+        q, r = arrays["Q"][:, :, :size], arrays["R"][:, :size]
+        return [Matrix(q, form="orthonormal"), Matrix(r, form="upper")]
     d, e = arrays["d"], arrays["e"]
     q = Matrix(arrays["Q"][:, :, : d.shape[1]], form="orthonormal")
     if "Ph" not in arrays:

@@ -42,6 +42,10 @@ class Operand(ABC):
         """As `times`, for uses that can bear √n roundings."""
         return self.times(x, adjoint)
 
+    def scaled_times(self, x: Array, adjoint: bool = False) -> Array:
+        """As `quick_times`, for scale·A."""
+        return self.quick_times(self.backend.copy(x, double_type(x.dtype), row_scale=self.scale), adjoint)
+
     @abstractmethod
     def magnitudes(self, kind: Kind, per: Per, row_scale: Scale = None, column_scale: Scale = None) -> Host:
         """As `Arrays.magnitudes`."""
@@ -93,9 +97,8 @@ class Operand(ABC):
 
     @cached_property
     def _spread_with_columns(self) -> Host:
-        return np.asarray(
-            np.maximum(*map(self._peak_over, (self.row_peaks, self.magnitudes("max", "column"))))
-        )
+        of_columns = self._peak_over(self.magnitudes("max", "column"))
+        return np.asarray(np.maximum(self._peak_over(self.row_peaks), of_columns))
 
     def _peak_over(self, sizes: Host) -> Host:
         return np.asarray(np.fmax(self.peak / sizes.min(axis=1, where=sizes > 0, initial=np.inf), 1))

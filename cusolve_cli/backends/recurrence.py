@@ -34,30 +34,27 @@ class Recurrence(ABC):
 
 class CpuRecurrence(Recurrence):
     def advance(self, steps: int, target: float) -> None:
-        with threads_for_iterating(self.a):
-            self._advance(steps, target)
-
-    def _advance(self, steps: int, target: float) -> None:
         from scipy.linalg.blas import daxpy, ddot
 
         # The scalars are real for a Hermitian matrix, so complex vectors can be taken as pairs of reals.
         x, r, p = (_reals(vector) for vector in (self.x, self.r, self.p))
         weights, z = np.repeat(self.weights[0], len(x) // self.x.shape[1]), np.empty_like(x)
-        for _ in range(steps):
-            rho = self.rhos[-1]
-            if not rho > target:
-                return
-            q = _reals(self.a.times(self.p))
-            curvature = ddot(p, q)
-            if not curvature > 0:
-                self.broke_down = True
-                return
-            daxpy(p, x, a=rho / curvature)
-            daxpy(q, r, a=-rho / curvature)
-            self.curvatures.append(curvature)
-            self.rhos.append(ddot(r, np.multiply(weights, r, out=z)))
-            p *= self.rhos[-1] / rho
-            daxpy(z, p)
+        with threads_for_iterating(self.a):
+            for _ in range(steps):
+                rho = self.rhos[-1]
+                if not rho > target:
+                    return
+                q = _reals(self.a.times(self.p))
+                curvature = ddot(p, q)
+                if not curvature > 0:
+                    self.broke_down = True
+                    return
+                daxpy(p, x, a=rho / curvature)
+                daxpy(q, r, a=-rho / curvature)
+                self.curvatures.append(curvature)
+                self.rhos.append(ddot(r, np.multiply(weights, r, out=z)))
+                p *= self.rhos[-1] / rho
+                daxpy(z, p)
 
 
 def threads_for_iterating(a: Operand) -> AbstractContextManager[Any]:

@@ -26,10 +26,8 @@ def value_bound(problem: Problem, largest: Host, residuals: Host | None) -> Host
     """
     a = problem.a
     if residuals is None:
-        residuals, largest = (
-            np.array(problem.options.tol or 0),
-            largest * (problem.rounding / problem.epsilon),
-        )
+        residuals = np.array(problem.options.tol or 0)
+        largest = largest * (problem.rounding / problem.epsilon)
     return np.asarray(2 * (residuals * a.scaled_norm / a.scale[:, 0] + problem.epsilon * largest))
 
 
@@ -58,19 +56,13 @@ def distance(
     """
     backend, (batch, m, n) = problem.backend, problem.a.shape
     adjoint, width = shape[0] < shape[1], min(shape)
-    exact = (
-        problem.options.check == "full"
-        or width <= 2 * PROBES
-        or max(m * n, math.prod(shape)) * width <= _EXACT_UP_TO
-    )
+    is_cheap = width <= 2 * PROBES or max(m * n, math.prod(shape)) * width <= _EXACT_UP_TO
+    exact = is_cheap or problem.options.check == "full"
     total, last_scale = np.zeros(batch), np.ones(1)
     if scale is not None and is_moderate(scale):  # This spares a pass over the probes.
         last_scale, scale = scale[:, 0], None
-    for x in (
-        _identity_blocks(problem, width, max(shape))
-        if exact
-        else [random_block(backend, (batch, width, PROBES), 0)]
-    ):
+    probes = [] if exact else [random_block(backend, (batch, width, PROBES), 0)]
+    for x in probes or _identity_blocks(problem, width, max(shape)):
         x = x if scale is None and not exact else backend.copy(x, row_scale=scale)
         first, second = multiply(backend, left, x, adjoint), multiply(backend, right, x, adjoint)
         if second.dtype.kind == "c":
@@ -117,12 +109,10 @@ def lost_to_scaling(
     worst = np.where(errors > share * sizes, errors, 0).max(axis=1, initial=0)
     if not worst.any():
         return []
-    spreads = np.max(
-        [one.spread(not structure.hermitian) for one in (problem.a, problem.second) if one], axis=0
-    )
-    advice = " --smallest K finds the lowest more accurately." * (
-        advise and not problem.options.selected_count
-    )
+    inputs = filter(None, (problem.a, problem.second))
+    spreads = np.max([one.spread(not structure.hermitian) for one in inputs], axis=0)
+    can_select = advise and not problem.options.selected_count
+    advice = " --smallest K finds the lowest more accurately." * can_select
     return [
         (member, lost_digits(problem.in_given_units(worst[member], member)) + advice)
         for member in np.flatnonzero((worst > 0) & (spreads * share > 1)).tolist()

@@ -87,9 +87,8 @@ class Pairs:
             return self._product_errors()
         (of_a, of_b), (by_a, by_b) = self._weighted_residuals, self._weighted_lengths
         if not self.are_real:
-            return np.asarray(
-                np.fmin(of_a / by_a * np.median(self.row_values, 1, keepdims=True), of_b / by_b)
-            )
+            typical = np.median(self.row_values, 1, keepdims=True)
+            return np.asarray(np.fmin(of_a / by_a * typical, of_b / by_b))
         measured = np.fmin(of_a * by_a, of_b * by_b) + _ROUNDINGS * 2.0**-52 * self.weights
         return np.asarray(_SAFETY * measured)
 
@@ -102,24 +101,20 @@ class Pairs:
     @cached_property
     def mass_growth(self) -> Host:
         """Σ bᵢᵢ|vᵢ|² / vᴴBv of each finite pair, which is at most the condition of B on a unit diagonal."""
-        backend, mass = self.problem.backend, self.problem.second
-        assert mass is not None
+        backend, mass = self.problem.backend, self.problem.b
         growth = backend.magnitudes(self.v, "squares", "column", np.sqrt(np.abs(mass.diagonal)))
         if not self.are_real:
-            growth /= np.abs(backend.diagonal(backend.matmul(*self._with_image(mass), adjoint_a=True)))
+            image = mass.quick_times(self.v)
+            masses = backend.matmul(backend.copy(self.v, image.dtype), image, adjoint_a=True)
+            growth /= np.abs(backend.diagonal(masses))
         return np.asarray(np.where(np.isfinite(self.w), growth, 0))
-
-    def _with_image(self, operand: Operand) -> tuple[Array, Array]:
-        image = operand.quick_times(self.v)
-        return self.problem.backend.copy(self.v, image.dtype), image
 
     def _product_errors(self) -> Host:
         """The product is not normal. Its left vectors are Bv for type 2, and Av/λ for type 3."""
         problem = self.problem
-        assert problem.second is not None
         normwise = (self.residuals + _ROUNDINGS * 2.0**-52) * self._size / self._beta / self._scale
         if problem.options.type == 2:
-            left = problem.backend.lengths(problem.second.quick_times(self.v))
+            left = problem.backend.lengths(problem.b.quick_times(self.v))
         else:
             left = problem.backend.lengths(problem.a.quick_times(self.v)) / (np.abs(self._values) + normwise)
         return np.asarray(_SAFETY * normwise * np.fmax(left * self._lengths, 1))
@@ -175,10 +170,8 @@ def judge_pairs(pairs: Pairs, limit: float) -> Findings:
     kept, found = selection.kept(problem, w), Findings()
     errors = np.where(np.isfinite(w), pairs.errors, 0)
     worst = np.where(kept, errors, 0).max(axis=1)
-    hermitian = problem.structure.hermitian
-    is_uneven = problem.a.is_graded(hermitian) | bool(
-        problem.second and problem.second.is_graded(hermitian).any()
-    )
+    hermitian, mass = problem.structure.hermitian, problem.second
+    is_uneven = problem.a.is_graded(hermitian) | bool(mass and mass.is_graded(hermitian).any())
     if problem.options.selected_count and not pairs.is_product and is_uneven.any():
         # A value that was left out counts too, if its error could bring it among the kept ones.
         distances = selection.distances(problem, w)
@@ -189,15 +182,12 @@ def judge_pairs(pairs: Pairs, limit: float) -> Findings:
             "The rows differ so much in size that this method's rounding swamps the wanted values. "
             "Leave --method at auto, or take out the rows that penalties fix."
         )
-        found.checks = [
-            Check("scaled pair residual", residuals, max(limit, problem.epsilon**0.5), cause=cause)
-        ]
-        found.faults = faults_where(
-            found.checks[0].passed & (residuals > limit),
-            lambda member: Fault(
+        check = Check("scaled pair residual", residuals, max(limit, problem.epsilon**0.5), cause=cause)
+        found.checks.append(check)
+        for member in np.flatnonzero(check.passed & (residuals > limit)).tolist():
+            found.faults[member] = Fault(
                 lost_digits(problem.in_given_units(worst[member], member)), status="imprecise"
-            ),
-        )
+            )
     if pairs.are_real:
         found.details["error_bound"] = worst
     # A true zero mode has an error as small as the rounding of the smallest row.
@@ -246,8 +236,7 @@ def judge_mass(pairs: Pairs) -> Findings:
 
 def mass_orthogonality(pairs: Pairs, limit: Host | float) -> Check:
     """‖VᴴBV − I‖_F / √n over the finite values. For type 3 it is ‖VVᴴ − B‖_F / ‖B‖_F."""
-    problem, b, v = pairs.problem, pairs.problem.second, pairs.v
-    assert b is not None
+    problem, b, v = pairs.problem, pairs.problem.b, pairs.v
     if problem.options.type == 3:
         error, how = distance(problem, [Matrix(v), Matrix(v, True)], [Input(b)], b.shape[1:], b.scale)
         return Check("B-orthogonality of V", relative(error, b.scaled_norm), limit, how)

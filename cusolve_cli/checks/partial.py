@@ -41,9 +41,8 @@ def check_partial(problem: Problem, answer: Answer) -> Findings:
         found += judge_mass(pairs)
 
     distances = selection.distances(problem, w)
-    scales = np.take_along_axis(
-        value_scales(problem.a, problem.second, w, v), distances.argmax(1)[:, None], 1
-    )
+    furthest = distances.argmax(axis=1, keepdims=True)
+    scales = np.take_along_axis(value_scales(problem.a, problem.second, w, v), furthest, 1)
     # A count takes a factorization, which is known to be affordable where the answer comes from one.
     is_inverted = answer.shift is not None and isinstance(problem.a, SparseOperand)
     countable = pairs.are_real and is_inverted and w.size == options.selected_count
@@ -55,9 +54,8 @@ def check_partial(problem: Problem, answer: Answer) -> Findings:
     else:
         found.checks.append(Check("none missed (inertia)", np.array([float(missed)]), 0.5))
     if not pairs.are_real and options.by is None and options.near is None:
-        found.warnings += [
-            (member, selection.BY_MODULUS) for member in _real_order_may_differ(problem, answer, w)
-        ]
+        members = _real_order_may_differ(problem, answer, w)
+        found.warnings += [(member, selection.BY_MODULUS) for member in members]
     # The method behind this one is dense, and is not worth its cost for a few digits.
     return found + judge_pairs(pairs, max(limit, problem.epsilon ** (2 / 3)))
 
@@ -65,15 +63,13 @@ def check_partial(problem: Problem, answer: Answer) -> Findings:
 def _real_order_may_differ(problem: Problem, answer: Answer, w: Host) -> list[int]:
     """The members whose values are real and were kept by modulus, if the spectrum may go below zero."""
     members = np.flatnonzero(selection.are_real(problem, w) & ~selection.is_algebraic(problem)[:, 0]).tolist()
-    lowest, a = w.real.min(axis=1), problem.a
+    lowest, a, b = w.real.min(axis=1), problem.a, problem.second
     if problem.options.largest or not isinstance(a, SparseOperand):
         return [member for member in members if problem.options.smallest or lowest[member] < 0]
     if not members or not _can_afford_factors(problem, answer):
         return members
     # No real part lies below the spectrum of the Hermitian part.
-    mass = (
-        problem.second.matrix if isinstance(problem.second, SparseOperand) else sparse.eye_array(a.shape[1])
-    )
+    mass = b.matrix if isinstance(b, SparseOperand) else sparse.eye_array(a.shape[1])
     shifted = a.matrix - min(lowest.item(), 0) * mass
     is_above = is_semidefinite(sparse_operand(a.backend, canonical(shifted + shifted.conj().T)))
     return [] if is_above.all() else members
@@ -89,11 +85,10 @@ def _can_afford_factors(problem: Problem, answer: Answer) -> bool:
     a = problem.a
     if answer.shift is not None or problem.second or not isinstance(a, SparseOperand):
         return True
+    if a.backend.is_gpu:
+        return False
     sizes = abs(a.matrix)
-    return (
-        not a.backend.is_gpu
-        and direct.engine(a.backend).seconds(canonical(sizes + sizes.T)) <= _SECONDS_FOR_A_WARNING
-    )
+    return direct.engine(a.backend).seconds(canonical(sizes + sizes.T)) <= _SECONDS_FOR_A_WARNING
 
 
 def _best_left_out(problem: Problem, answer: Answer, member: int) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cusolve_cli import selection
 from cusolve_cli.backends.arrays import random_block
-from cusolve_cli.backends.grading import Sizes, sizes_of
+from cusolve_cli.backends.grading import sizes_of
 from cusolve_cli.backends.layout import Array, Host, complex_type
 from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.checks.pairs import Pairs
@@ -45,12 +45,10 @@ def judge_sensitivity(pairs: Pairs) -> Findings:
 
     least = max(shifted.epsilon**0.5 / 2, _LEAST_DISTANCE * shifted.epsilon)
     sizes = np.abs(w) + shifted.typical[:, None]
-    # With only a few vectors there are no left ones. The values furthest in are then the likeliest.
-    doubts = (
-        shifted.errors(w, v) / (least * sizes)
-        if is_whole
-        else 2 + np.argsort(np.argsort(selection.distances(problem, w)))
-    )
+    if is_whole:
+        doubts = shifted.errors(w, v) / (least * sizes)
+    else:  # With only a few vectors there are no left ones. The values furthest in are then the likeliest.
+        doubts = 2 + np.argsort(np.argsort(selection.distances(problem, w)))
     doubts = np.where(judged, doubts, 0)
     worst = members, doubts.argmax(axis=1)
     # Inwards, since computed values tend to lie on the region's edge.
@@ -103,11 +101,9 @@ class _ShiftedPencil:
         graded = self.a.is_graded(hermitian=False)[:, None] & finite.all()
         gaps = backend.copy(image, column_scale=-w) if graded.any() else None
         pivots, _ = backend.getrf(image)
-        errors = np.zeros(w.shape)
+        errors, probes = np.zeros(w.shape), random_block(backend, (len(w), w.shape[1], 2), seed=9)
         for sizes, factor in zip(self._sizes, (1, np.abs(w)), strict=True):
-            x = backend.copy(
-                random_block(backend, (len(w), w.shape[1], 2), seed=9), v.dtype, row_scale=sizes.rows
-            )
+            x = backend.copy(probes, v.dtype, row_scale=sizes.rows)
             backend.getrs(image, pivots, x, adjoint=False)
             errors += factor * backend.magnitudes(x, "max", "row") * backend.lengths(v, sizes.columns)
         errors *= _ROUNDINGS * self.epsilon
@@ -124,12 +120,11 @@ class _ShiftedPencil:
         if not len(members):
             return np.zeros(0, bool)
         points = points if points.imag.any() else points.real
-        of_a, of_b = self._sizes
         root = np.sqrt(np.abs(points))[:, None]
-        scales = Sizes(
-            *(1 / np.hypot(a[members], root * b[members]) for a, b in zip(of_a, of_b, strict=True))
+        rows, columns = (
+            1 / np.hypot(a[members], root * b[members]) for a, b in zip(*self._sizes, strict=True)
         )
-        solve = self._solver(members, points[:, None], scales)
+        solve = self._solver(members, points[:, None], rows, columns)
         x = random_block(backend, (len(members), self.a.shape[1], 1), seed=9)
         for adjoint in (False, True):
             x = solve(backend.copy(x, column_scale=1 / backend.lengths(x)), adjoint)
@@ -137,23 +132,23 @@ class _ShiftedPencil:
         # An overflow in the first solve leaves nothing for the second.
         return np.asarray(~((growth > 0) & (growth * _ROUNDINGS * self.epsilon < 1)))
 
-    def _solver(self, members: Host, points: Host, scales: Sizes) -> Callable[[Array, bool], Array]:
+    def _solver(
+        self, members: Host, points: Host, rows: Host, columns: Host
+    ) -> Callable[[Array, bool], Array]:
         backend, a, b = self.backend, self.a, self.b
         dtype = complex_type(self._dtype) if points.dtype.kind == "c" else self._dtype
         if not isinstance(a, DenseOperand):
             from cusolve_cli.backends.pencil import sparse_solver
 
-            return sparse_solver(a, b, points.item(), scales)
-        matrix = backend.copy(
-            a.array, dtype, members=members, row_scale=scales.rows, column_scale=scales.columns
-        )
+            return sparse_solver(a, b, points.item(), (rows, columns))
+        matrix = backend.copy(a.array, dtype, members=members, row_scale=rows, column_scale=columns)
+        shifts = -points * rows
         if isinstance(b, DenseOperand):
-            rows = -points * scales.rows
             backend.copy(
-                b.array, into=matrix, members=members, row_scale=rows, column_scale=scales.columns, add=True
+                b.array, into=matrix, members=members, row_scale=shifts, column_scale=columns, add=True
             )
         else:
-            backend.set_diagonal(matrix, -points * scales.rows * scales.columns, add=True)
+            backend.set_diagonal(matrix, shifts * columns, add=True)
         pivots, _ = backend.getrf(matrix)
 
         def solve(x: Array, adjoint: bool) -> Array:
@@ -165,7 +160,6 @@ class _ShiftedPencil:
 
 
 def _product(problem: Problem) -> Operand:
-    a, b = (problem.backend.copy(one, problem.dtype) for one in (problem.matrix, problem.second_matrix))
-    return DenseOperand(
-        problem.backend, problem.backend.matmul(*((a, b) if problem.options.type == 2 else (b, a)))
-    )
+    backend = problem.backend
+    a, b = (backend.copy(one, problem.dtype) for one in (problem.matrix, problem.second_matrix))
+    return DenseOperand(backend, backend.matmul(a, b) if problem.options.type == 2 else backend.matmul(b, a))

@@ -15,11 +15,8 @@ def check_solution(problem: Problem, answer: Answer) -> Findings:
     found = residual_in_range(problem.a, x, problem.second)
     norms = problem.backend.lengths(found.r)
     if answer.cutoff is None:
-        check = Check(
-            "backward error",
-            problem.backend.backward_error(problem.a, found, *problem.a.equilibration),
-            limit,
-        )
+        errors = problem.backend.backward_error(problem.a, found, *problem.a.equilibration)
+        check = Check("backward error", errors, limit)
     else:
         check = Check("least-squares optimality", _optimality(problem, found, norms), limit + answer.cutoff)
     if not check.passed.all() and _leaves_the_range(problem, x, ~check.passed):

@@ -32,9 +32,8 @@ def check_svd(problem: Problem, answer: Answer) -> Findings:
     else:
         # Vectors that are not quite orthonormal change each value in proportion.
         main, of_u, of_vh = (check.values for check in found.checks[:3])
-        bound = (
-            largest * (of_u + of_vh) * max(answer.arrays["U"].shape[2], answer.arrays["Vh"].shape[1]) ** 0.5
-        )
+        width = max(answer.arrays["U"].shape[2], answer.arrays["Vh"].shape[1])
+        bound = largest * (of_u + of_vh) * width**0.5
         if count == min(problem.a.shape[1:]):
             bound += value_bound(problem, largest, main)
         else:
@@ -84,9 +83,7 @@ def _triplet_residuals(problem: Problem, u: Array, values: Host, vh: Array) -> H
     v, scaled = backend.adjoint(vh), values * a.scale
     worst = np.zeros(len(values))
     for source, target, adjoint in ((v, u, False), (u, v, True)):
-        gap = a.quick_times(
-            backend.copy(source, np.result_type(source.dtype, "d"), row_scale=a.scale), adjoint
-        )
+        gap = a.scaled_times(source, adjoint)
         backend.copy(target, into=gap, column_scale=-scaled, add=True)
         worst = np.maximum(worst, backend.lengths(gap).max(axis=1))
     return relative(worst, scaled.max(axis=1))

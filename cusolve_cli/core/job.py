@@ -1,13 +1,12 @@
 """A job, which is one input on its way to a result, and the session that lasts from one job to the next."""
 
-import dataclasses
 import importlib.util
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -113,6 +112,10 @@ class Inputs:
     second: Source | None = None
     """B, the mass or C. For `solve`, None is a vector of ones."""
 
+    @property
+    def header(self) -> Header:
+        return saved.header_of(self.a) if isinstance(self.a, SavedFactors) else self.a.header
+
 
 @dataclass
 class Computed:
@@ -120,11 +123,21 @@ class Computed:
     record: Record
 
 
+@dataclass(frozen=True)
+class SecondShape:
+    """How B, the mass or C lines up with the stack."""
+
+    members: int
+    """1 if every member of A shares it."""
+    rows: int
+    columns: int
+    is_vector: bool = False
+
+
 def start_record(inputs: Inputs, options: Options) -> Record:
-    a = inputs.a
-    header = saved.header_of(a) if isinstance(a, SavedFactors) else a.header
+    header = inputs.header
     record = new_record(options.command.name, header.path, header)
-    if isinstance(a, SavedFactors):
+    if isinstance(inputs.a, SavedFactors):
         record["input"]["storage"] = "factors"
     return record
 
@@ -141,14 +154,12 @@ class Job:
         on_phase: Callable[[str], None] | None,
     ) -> None:
         if isinstance(inputs.a, Source):
-            inputs = dataclasses.replace(inputs, a=inputs.a.as_matrix())
+            inputs = replace(inputs, a=inputs.a.as_matrix())
         self.options, self.session, self.record, self._on_phase = options, session, record, on_phase
         self.saved = inputs.a if isinstance(inputs.a, SavedFactors) else None
         self.source = inputs.a.original if isinstance(inputs.a, SavedFactors) else inputs.a
         """The matrix itself. None for saved factors whose matrix is gone."""
-        self.header: Header = (
-            saved.header_of(inputs.a) if isinstance(inputs.a, SavedFactors) else inputs.a.header
-        )
+        self.header = inputs.header
         self.reading = saved.reading_options(self.saved, options) if self.saved else options
         """The options that say how A is read: for saved factors, those of the run that made them."""
         self.leading = self.header.shape[:-2]
@@ -157,23 +168,17 @@ class Job:
         facts = facts_of_header(self.header, self.reading, session.expected_inputs, mass)
         rows = facts.shape[1]
         declared = options.command.second
-        self.second = inputs.second or (
-            ArraySource(np.ones(rows)) if declared and declared.required else None
-        )
+        is_ones = inputs.second is None and declared and declared.required
+        self.second = ArraySource(np.ones(rows)) if is_ones else inputs.second
         self.second_name, self.second_shape = "", None
         if self.second and declared:
             self.second_name = f"{declared.noun} {self.second.header.path or ''}".strip()
-            self.second_shape = _second_shape(
-                self.second.header, self.second_name, self.leading, rows, options
-            )
+            self.second_shape = self._lined_up(self.second.header, rows)
             stored_type(self.second.header.dtype)  # Raises unless it is numeric.
-            facts = dataclasses.replace(facts, second_columns=self.second_shape.columns)
-            self.warn(self.second_shape.warning)
-        self.facts = dataclasses.replace(facts, resident=_resident(inputs))
+            facts = replace(facts, second_columns=self.second_shape.columns)
+        self.facts = replace(facts, resident=_resident(inputs))
         if self.saved:
-            self.facts = dataclasses.replace(
-                self.facts, saved=saved.solvable_method(self.saved, self.reading)
-            )
+            self.facts = replace(self.facts, saved=saved.solvable_method(self.saved, self.reading))
             record["details"]["checked_against"] = "matrix" if self.source else "factors"
             for warning in saved.warnings(self.saved, self.facts, options):
                 self.warn(warning)
@@ -183,8 +188,8 @@ class Job:
         is_complex = self.second is not None and self.second.header.dtype.kind == "c"
         record["dtype"] = (complex_type(facts.dtype) if is_complex else facts.dtype).name
 
-    def warn(self, message: str | None) -> None:
-        if message and message not in self.record["warnings"]:
+    def warn(self, message: str) -> None:
+        if message not in self.record["warnings"]:
             self.record["warnings"].append(message)
 
     def note(self, message: str) -> None:
@@ -213,6 +218,34 @@ class Job:
         """A member's index in the stack as it was given."""
         return "[" + ", ".join(str(index) for index in np.unravel_index(member, self.leading)) + "]"
 
+    def _lined_up(self, second: Header, rows: int) -> SecondShape:
+        """As in NumPy, an operand with two dimensions is one matrix, unless only a stack of vectors fits."""
+        name, leading, options = self.second_name, self.leading, self.options
+        shape, members = second.shape, math.prod(leading)
+        as_matrix = (*shape[:-2], shape[-1], shape[-2]) if options.transpose and len(shape) > 1 else shape
+        fits = len(shape) > 1 and as_matrix[:-2] in ((), leading) and as_matrix[-2] == rows
+        if options.mass:
+            if not fits or as_matrix[-1] != rows:
+                raise InvalidInputError(
+                    f"{name} has shape {as_matrix}, and A's order is {rows}: it must be {rows}×{rows}."
+                )
+            return SecondShape(math.prod(shape[:-2]), rows, rows)
+        one_each = bool(leading) and shape == (*leading, rows)
+        if fits and one_each:
+            self.warn(
+                f"{name} is taken as one matrix for the whole stack. To give each matrix its own vector, "
+                f"save it with shape {(*shape, 1)}."
+            )
+        if fits:
+            return SecondShape(math.prod(shape[:-2]), rows, as_matrix[-1])
+        if shape == (rows,) or one_each:
+            return SecondShape(members if one_each else 1, rows, 1, is_vector=True)
+        if as_matrix == (1, rows):
+            self.warn(f"{name} is one row, and is taken as a vector.")
+            return SecondShape(1, rows, 1, is_vector=True)
+        stack = f" in each of its {' × '.join(map(str, leading))} matrices" if leading else ""
+        raise InvalidInputError(f"{name} has shape {as_matrix}, but A has {rows} rows{stack}.")
+
 
 def _resident(inputs: Inputs) -> str | None:
     sources = list(inputs.a.arrays.values()) if isinstance(inputs.a, SavedFactors) else [inputs.a]
@@ -220,45 +253,3 @@ def _resident(inputs: Inputs) -> str | None:
         if isinstance(source, ArraySource) and hasattr(source.array, "__cuda_array_interface__"):
             return f"gpu:{source.array.device.id}"
     return None
-
-
-@dataclass(frozen=True)
-class SecondShape:
-    """How B, the mass or C lines up with the stack."""
-
-    members: int
-    """1 if every member of A shares it."""
-    rows: int
-    columns: int
-    is_vector: bool = False
-    warning: str | None = None
-
-
-def _second_shape(
-    second: Header, name: str, leading: tuple[int, ...], rows: int, options: Options
-) -> SecondShape:
-    """As in NumPy, an operand with two dimensions is one matrix, unless only a stack of vectors fits."""
-    shape, members = second.shape, math.prod(leading)
-    as_matrix = (*shape[:-2], shape[-1], shape[-2]) if options.transpose and len(shape) > 1 else shape
-    fits = len(shape) > 1 and as_matrix[:-2] in ((), leading) and as_matrix[-2] == rows
-    if options.mass:
-        if not fits or as_matrix[-1] != rows:
-            raise InvalidInputError(
-                f"{name} has shape {as_matrix}, and A's order is {rows}: it must be {rows}×{rows}."
-            )
-        return SecondShape(math.prod(shape[:-2]), rows, rows)
-    one_each = bool(leading) and shape == (*leading, rows)
-    if fits:
-        warning = (
-            f"{name} is taken as one matrix for the whole stack. To give each matrix its own vector, save it "
-            f"with shape {(*shape, 1)}."
-        )
-        return SecondShape(math.prod(shape[:-2]), rows, as_matrix[-1], warning=warning if one_each else None)
-    if shape == (rows,) or one_each:
-        return SecondShape(members if one_each else 1, rows, 1, is_vector=True)
-    if as_matrix == (1, rows):
-        return SecondShape(
-            1, rows, 1, is_vector=True, warning=f"{name} is one row, and is taken as a vector."
-        )
-    stack = f" in each of its {' × '.join(map(str, leading))} matrices" if leading else ""
-    raise InvalidInputError(f"{name} has shape {as_matrix}, but A has {rows} rows{stack}.")

@@ -118,9 +118,6 @@ class Operands(ABC, Generic[Matrix]):
         )
         return saved.with_factors(problem, job.saved, members) if job.saved else problem
 
-    def _note(self, warnings: list[tuple[int, str]]) -> None:
-        self.warnings += [(self._start + local, text) for local, text in warnings]
-
     def _note_symmetrizing(self, gaps: Host, name: str) -> None:
         self.asymmetry = np.maximum(gaps, 0 if self.asymmetry is None else self.asymmetry)
         for local in np.flatnonzero(gaps > 100 * NEARLY_HERMITIAN).tolist():
@@ -128,7 +125,7 @@ class Operands(ABC, Generic[Matrix]):
                 f"{name} has an asymmetry of {gaps[local]:.1e}, which is more than rounding, and "
                 "--symmetrize changes it as much. If only one triangle is stored, give --fill instead."
             )
-            self._note([(local, message)])
+            self.warnings.append((self._start + local, message))
 
     def _note_structure(self, matrix: Matrix, found: Structures, name: str) -> None:
         """Keeps what was found of A or the mass, with a warning where the user may have meant another."""
@@ -141,7 +138,7 @@ class Operands(ABC, Generic[Matrix]):
                     f"{name} has an empty {empty} triangle, and is taken as triangular. If it is one half of "
                     f"a symmetric matrix, give --fill {stored}."
                 )
-                self._note([(local, message)])
+                self.warnings.append((self._start + local, message))
         if job.options.command.orders_by_symmetry and job.facts.is_square and not found.hermitian.all():
             gaps = self._asymmetry(matrix, lenient=True)
             found = found._replace(nearly_hermitian=found.hermitian | (gaps <= NEARLY_HERMITIAN))
@@ -150,7 +147,7 @@ class Operands(ABC, Generic[Matrix]):
                     f"{name} is Hermitian only to {gaps[local]:.1e}, so it is solved as a general matrix, "
                     "and W is complex. If that is rounding, --symmetrize is faster and gives real values."
                 )
-                self._note([(local, message)])
+                self.warnings.append((self._start + local, message))
         self._measured.append((matrix, found))
 
     def _needs(self) -> Needs | None:
@@ -229,7 +226,7 @@ class DenseOperands(Operands[DenseOperand]):
     def _usable(self, loaded: Inspected, name: str) -> DenseOperand:
         for local, defect in loaded.defects.items():
             self.defects.setdefault(self._start + local, f"{name} {defect}")
-        self._note(loaded.warnings)
+        self.warnings += [(self._start + local, text) for local, text in loaded.warnings]
         if loaded.asymmetry is not None:
             self._note_symmetrizing(loaded.asymmetry, name)
         return loaded.operand
@@ -240,11 +237,10 @@ class DenseOperands(Operands[DenseOperand]):
         if needs is None or not self._job.leading:
             return
         groups = [(members, self.structure(members).fits(needs)) for members in self.structure_groups()]
+        defect = f"It is not {NEEDS[needs]}, as {self._job.options.limited_by} needs."
         if any(fitting for _, fitting in groups):
             for member in (member for members, fitting in groups if not fitting for member in members):
-                self.defects[int(member)] = (
-                    f"It is not {NEEDS[needs]}, as {self._job.options.limited_by} needs."
-                )
+                self.defects[int(member)] = defect
 
     def _part(self, operand: DenseOperand, backend: Backend, members: Host) -> DenseOperand:
         home, array = operand.backend, operand.array
@@ -301,9 +297,8 @@ def inspect(backend: Backend, a: Array, dtype: DType, triangle: str | None = Non
 def mirror_of(source: Source, options: Options) -> str | None:
     if not options.fill:
         return None
-    return _DECLARED_MIRRORS.get(
-        source.header.symmetry or "", "plain" if options.no_conjugate else "conjugate"
-    )
+    default = "plain" if options.no_conjugate else "conjugate"
+    return _DECLARED_MIRRORS.get(source.header.symmetry or "", default)
 
 
 def _first_bad_entry(a: DenseOperand, member: int, triangle: str | None) -> str:

@@ -25,9 +25,8 @@ def _factor_type(saved: SavedFactors) -> DType:
 def header_of(saved: SavedFactors) -> Header:
     """Of the matrix that was factored, in the precision of its factors."""
     sparse = [source.header.entries or 0 for source in saved.arrays.values() if source.header.sparse]
-    return Header(
-        saved.path, "factors", saved.shape, _factor_type(saved), entries=sum(sparse) if sparse else None
-    )
+    entries = sum(sparse) if sparse else None
+    return Header(saved.path, "factors", saved.shape, _factor_type(saved), entries=entries)
 
 
 def reading_options(saved: SavedFactors, options: Options) -> Options:
@@ -40,12 +39,8 @@ def reading_options(saved: SavedFactors, options: Options) -> Options:
         raise UsageError(
             f"It holds {saved.method} factors, so --method {options.method} does not apply. Leave it out."
         )
-    for name, default in (
-        ("fill", None),
-        ("no_conjugate", False),
-        ("symmetrize", False),
-        ("unit_diagonal", "stored-l"),
-    ):
+    settled = {"fill": None, "no_conjugate": False, "symmetrize": False, "unit_diagonal": "stored-l"}
+    for name, default in settled.items():
         if options.given(name) and getattr(options, name) != saved.options.get(name, default):
             raise UsageError(f"{flag_name(name)} was settled when the matrix was factored. Leave it out.")
     for name in ("tol", "mixed"):
@@ -95,9 +90,8 @@ def load_factors(backend: Backend, saved: SavedFactors, members: Host) -> list[F
             arrays[name] = source.read().astype(dtype, copy=False)
         else:
             stack = backend.load(source, start, stop, dtype)
-            arrays[name] = (
-                stack if len(members) == stop - start else backend.copy(stack, members=members - start)
-            )
+            is_whole = len(members) == stop - start
+            arrays[name] = stack if is_whole else backend.copy(stack, members=members - start)
     _require_orders(arrays)
     conjugated = bool(saved.details.get("conjugated"))
     return factors_of(backend, arrays, saved.options.get("unit_diagonal"), conjugated)

@@ -36,10 +36,8 @@ def in_range(problem: Problem) -> tuple[Problem, Scaling | None]:
     bound = 2.0 ** (np.finfo(problem.dtype).maxexp // 4)
 
     def is_far(operand: Operand | None) -> bool:
-        return bool(
-            operand
-            and (operand.peak.max() > bound or ((operand.peak < 1 / bound) & (operand.peak > 0)).any())
-        )
+        peaks = operand.peak if operand else np.ones(1)
+        return bool(peaks.max() > bound or ((peaks < 1 / bound) & (peaks > 0)).any())
 
     if not (is_far(problem.a) or is_far(problem.second)):
         return problem, None
@@ -86,11 +84,9 @@ def edge_of_range(problem: Problem, member: int) -> str | None:
         if of_a and of_second:
             subject = f"The {command.spectrum.noun}s are" if command.spectrum else f"{name} has entries"
             sizes[subject] = of_a * a + of_second * second
+    least, most = np.log10(limits.tiny) + _MARGIN, np.log10(limits.max) - _MARGIN
     for subject, size in sizes.items():
-        if (
-            np.isfinite(size)
-            and not np.log10(limits.tiny) + _MARGIN <= size <= np.log10(limits.max) - _MARGIN
-        ):
+        if np.isfinite(size) and not least <= size <= most:
             wider = ", or use --precision double" if problem.dtype.char in "fF" else ""
             return (
                 f"{subject} of size 1e{round(size):+d}, at or past the end of "

@@ -49,9 +49,7 @@ def summarize(job: Job, tally: Tally) -> dict[str, Any]:
         record.update({"status": "inaccurate", "error": _problems_in_words(job, problems)})
     if job.leading:
         indices = [np.unravel_index(member, job.leading) for member in problems]
-        record["details"]["failed"] = json_value(
-            [index[0] if len(index) == 1 else index for index in indices]
-        )
+        record["details"]["failed"] = json_value([at[0] if len(at) == 1 else at for at in indices])
     return _result_arrays(job, answering)
 
 
@@ -137,9 +135,8 @@ def _details(job: Job, answering: list[Trial]) -> dict[str, Any]:
         else:
             each: list[Any] = [None] * job.facts.shape[0]
             for trial, values in having:
-                for member, value in zip(
-                    trial.members[trial.answers].tolist(), values[trial.answers].tolist(), strict=True
-                ):
+                members, found = trial.members[trial.answers].tolist(), values[trial.answers].tolist()
+                for member, value in zip(members, found, strict=True):
                     each[member] = value
             details[name] = each
     first_trial = min(answering, key=lambda trial: trial.members[trial.answers][0])

@@ -1,6 +1,5 @@
 """Make a job's attempts: on as many members at a time as fit, and each on those not yet got right."""
 
-import dataclasses
 import functools
 import pkgutil
 from collections.abc import Callable
@@ -98,12 +97,9 @@ def run_spans(job: Job, only: str | None = None, by_structure: bool = False) -> 
         tally.defects |= operands.defects
         tally.warnings += operands.warnings
         groups = operands.structure_groups() if by_structure else operands.kinds()
-        trials = [
-            trial
-            for members in groups
-            if len(members)
-            for trial in _climb(job, operands, _plan(job, operands, members, only), members)
-        ]
+        trials: list[Trial] = []
+        for members in filter(len, groups):
+            trials += _climb(job, operands, _plan(job, operands, members, only), members)
         for trial in trials:
             _finish(job, trial, operands)
         tally.trials += trials
@@ -127,7 +123,7 @@ def _agree_on_conjugation(trials: list[Trial]) -> None:
 
 def _read_span(job: Job, start: int) -> Operands[Any]:
     """On the first planned device that starts and has the room."""
-    facts = dataclasses.replace(job.facts, shape=(job.facts.shape[0] - start, *job.facts.shape[1:]))
+    facts = replace(job.facts, shape=(job.facts.shape[0] - start, *job.facts.shape[1:]))
     with job.phase("startup"):
         attempts = plan.attempts(facts, job.reading, job.session)
     first, spare = attempts[0], next((one for one in attempts if one.standby), None)
@@ -140,10 +136,9 @@ def _read_span(job: Job, start: int) -> Operands[Any]:
     def read(attempt: Attempt) -> DenseOperands:
         backend = job.backend(attempt.device)
         # Later rungs get room too, where that leaves at least one member.
-        rooms = [
-            plan.members_at_once(one, facts, job.session) for one in attempts if one.device == attempt.device
-        ]
-        return DenseOperands(job, backend, start, start + max(min(rooms), 1))
+        rungs = [one for one in attempts if one.device == attempt.device]
+        room = min(plan.members_at_once(one, facts, job.session) for one in rungs)
+        return DenseOperands(job, backend, start, start + max(room, 1))
 
     try:
         return read(first)
@@ -157,9 +152,7 @@ def _read_span(job: Job, start: int) -> Operands[Any]:
 
 def _plan(job: Job, operands: Operands[Any], members: Host, only: str | None) -> list[Attempt]:
     shape = (len(members), *job.facts.shape[1:])
-    facts = dataclasses.replace(
-        job.facts, shape=shape, structure=operands.structure(members), held=operands.held
-    )
+    facts = replace(job.facts, shape=shape, structure=operands.structure(members), held=operands.held)
     try:
         with job.phase("startup"):
             attempts = plan.attempts(facts, job.reading, job.session)
@@ -226,10 +219,8 @@ def _supersede(earlier: list[Trial], trial: Trial) -> None:
         _, in_old, in_new = np.intersect1d(
             old.members, trial.members, assume_unique=True, return_indices=True
         )
-        was_ok, is_better = (
-            old.without("failed", "inaccurate"),
-            trial.without("failed", "inaccurate", "imprecise"),
-        )
+        was_ok = old.without("failed", "inaccurate")
+        is_better = trial.without("failed", "inaccurate", "imprecise")
         keeps = old.answers[in_old] & np.where(was_ok[in_old], ~is_better[in_new], ~trial.has_result[in_new])
         old.stands[in_old] = keeps
         trial.stands[in_new] &= ~keeps

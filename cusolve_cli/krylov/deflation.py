@@ -44,10 +44,8 @@ class Deflation:
             start, wanted = operator.random_vector(self.rounds), count - len(self.values)
             if wanted <= 0:
                 last = slice(count - 1, count)
-                slack = (
-                    _TIE * self._tolerance * operator.pencil.noise(self.values[last], self.vectors[:, last])
-                )
-                goal = self._distance(self.values[last]).item() - slack
+                noise = operator.pencil.noise(self.values[last], self.vectors[:, last])
+                goal = self._distance(self.values[last]).item() - _TIE * self._tolerance * noise
                 best, start = self._search(start, goal)
                 if best >= goal:
                     break
@@ -81,20 +79,16 @@ class Deflation:
     def _search(self, start: Host, goal: float) -> tuple[float, Host]:
         """The best distance left, as exactly as it takes to compare it with the goal, and a new start."""
         operator = self.operator
-        for tolerance in (
-            *(rough for rough in _ROUGH_TOLERANCES if rough > self._tolerance),
-            self._tolerance,
-        ):
+        rougher = [rough for rough in _ROUGH_TOLERANCES if rough > self._tolerance]
+        for tolerance in (*rougher, self._tolerance):
             thetas, vectors = operator.dominant(start, 1, tolerance, self._project)
             modulus = float(operator.sizes(thetas)[0])
             start = vectors[:, 0] if operator.dtype.kind == "c" else (vectors.real + vectors.imag)[:, 0]
             if operator.least_distance(modulus * (1 + _SAFETY * tolerance)) >= goal:
                 break
         # Mixing in a fresh vector lets a run that starts from here find more than this one pair.
-        start = (
-            start / np.linalg.norm(start)
-            + operator.random_vector(_MIXING_SEED + self.rounds) / len(start) ** 0.5
-        )
+        fresh = operator.random_vector(_MIXING_SEED + self.rounds)
+        start = start / np.linalg.norm(start) + fresh / len(start) ** 0.5
         return operator.least_distance(modulus * (1 - _TIE * _EPSILON)), start
 
     def _is_exhausted(self, theta: complex) -> bool:
@@ -136,10 +130,8 @@ class Deflation:
         else:
             image = operator.polish(basis) if isinstance(operator, Inverted) else operator.apply(basis)
             thetas, turns = linalg.eig(adjoint @ image)
-            values, vectors = (
-                operator.eigenvalues(thetas),
-                (image if isinstance(operator, Inverted) else basis) @ turns,
-            )
+            values = operator.eigenvalues(thetas)
+            vectors = (image if isinstance(operator, Inverted) else basis) @ turns
             vectors = vectors / np.linalg.norm(vectors, axis=0)
         self._set_basis(basis)
         order = np.argsort(self._distance(values), kind="stable")

@@ -154,9 +154,8 @@ class Inverted(Operator):
     def polish(self, x: Host) -> Host:
         """One refined step of inverse iteration. It also clears what the mass cannot see."""
         y = self.apply(x)
-        return np.asarray(
-            y + self._factors.solve(self.pencil.b_times(x + self.shift * y) - self.pencil.a_times(y))
-        )
+        residual = self.pencil.b_times(x + self.shift * y) - self.pencil.a_times(y)
+        return np.asarray(y + self._factors.solve(residual))
 
     def eigenvalues(self, thetas: Host) -> Host:
         return np.asarray(self.shift + 1 / thetas)

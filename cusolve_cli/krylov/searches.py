@@ -41,11 +41,10 @@ def eigenvalue_search(
         target = 0j if problem.near is None else problem.near.item() / pencil.unit
         # At a zero mode, so small a shift would give a θ that overflows.
         target = 0j if abs(target) < _NEGLIGIBLE * pencil.typical else target
-        operator = (
-            operators.Inverted(pencil, hermitian, known, target)
-            if known
-            else operators.near(pencil, hermitian, target, count)
-        )
+        if known:
+            operator = operators.Inverted(pencil, hermitian, known, target)
+        else:
+            operator = operators.near(pencil, hermitian, target, count)
     elif known:
         operator = operators.Inverted(pencil, hermitian, known, None)
     elif not algebraic:
@@ -62,9 +61,8 @@ def eigenvalue_search(
         operator.effort = Effort(problem.a, _VECTOR_PASSES, False, _FACTORIZATIONS) if bounded else None
 
     def distances(w: Host) -> Host:
-        return np.asarray(
-            selection.distances(problem, w[None] * pencil.unit, algebraic)[0] / abs(pencil.unit)
-        )
+        in_given_units = selection.distances(problem, w[None] * pencil.unit, algebraic)
+        return np.asarray(in_given_units[0] / abs(pencil.unit))
 
     return Deflation(operator, distances, _tolerance(problem))
 

@@ -41,6 +41,7 @@ _STEPS, _MIXED_STEPS = 5, 30
 _MARGIN = 4
 # With a rate below this, the inverse of the factors is within a factor of about 2 of A's.
 _SLOWEST_RATE = 0.5
+_NO_CERTAIN_DIGIT = "X is so sensitive to rounding that no digit of it is certain."
 _UNFIT_FACTORS = Fault(
     "The matrix is so badly scaled that these factors have lost its small entries. "
     "Solve with the matrix itself and --method qr.",
@@ -228,15 +229,12 @@ class Solution(Solver):
             unfit = ~(refinement_rate(problem.a, self.factors.solve, scales[1]) < _SLOWEST_RATE)
             found.faults |= faults_where(unfit & (rcond >= self._floor), lambda _: _UNFIT_FACTORS)
         digits = digits_within(backward / rcond)
-        found.details["digits"] = digits = (
-            digits if self.most_digits is None else np.minimum(digits, self.most_digits)
-        )
+        digits = digits if self.most_digits is None else np.minimum(digits, self.most_digits)
+        found.details["digits"] = digits
         passed = errors <= limit + (0 if self.cutoff is None else self.cutoff)
         for member in np.flatnonzero(passed & (digits == 0) & (rcond > 0)).tolist():
             if member not in found.faults and member not in self.factors.faults:
-                found.warnings.append(
-                    (member, "X is so sensitive to rounding that no digit of it is certain.")
-                )
+                found.warnings.append((member, _NO_CERTAIN_DIGIT))
         return found
 
     def _backward_bound(self, rcond: Host, errors: Host, residual_norms: Host, scales: Scales | None) -> Host:
@@ -245,9 +243,8 @@ class Solution(Solver):
         if self.cutoff is not None:
             # ‖r‖/‖x‖ on unit columns is the term that makes the error of least squares grow with cond².
             shares = relative(residual_norms, problem.backend.lengths(self.x, 1 / a.unit_columns)).max(axis=1)
-            return np.asarray(
-                np.maximum(_MARGIN * problem.epsilon, errors - self.cutoff) * (1 + shares / rcond)
-            )
+            backward = np.maximum(_MARGIN * problem.epsilon, errors - self.cutoff)
+            return np.asarray(backward * (1 + shares / rcond))
         # Conjugate gradients, too, give the rcond of the balanced matrix.
         if scales is not a.equilibration and self.most_digits is None and _is_uneven(*a.equilibration):
             errors = np.maximum(errors, self._backward_error(*(scales or a.balanced_scales)))
@@ -278,9 +275,8 @@ def _uncertainty(problem: Problem, saved: Saved, rows: Host, columns: Host) -> H
     """How far an entry of the scaled product of saved factors may be from that of the matrix that is gone."""
     underflow = rows.max(axis=1) * np.finfo(problem.dtype).smallest_subnormal * columns.max(axis=1)
     scales = (columns, rows) if problem.options.adjoint else (rows, columns)
-    return np.asarray(
-        epsilon(saved.dtype) * largest_term(problem.backend, saved.factors, *scales) + underflow
-    )
+    rounding = epsilon(saved.dtype) * largest_term(problem.backend, saved.factors, *scales)
+    return np.asarray(rounding + underflow)
 
 
 def _is_uneven(*scales: Host) -> bool:

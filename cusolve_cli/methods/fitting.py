@@ -95,9 +95,8 @@ def _polish(problem: Problem, factors: LeastSquares, x: Array, rcond: Host) -> i
     last = np.full(active.shape, np.inf)
     for step in range(_MOST_STEPS):
         misfit = precise_difference(backend, b, [r, *precise.terms(x)])
-        change = backend.copy(
-            factors.solve(misfit), into=factors.seminormal(problem, r, adjoint_times), add=True
-        )
+        change = factors.seminormal(problem, r, adjoint_times)
+        backend.copy(factors.solve(misfit), into=change, add=True)
         size = backend.lengths(change, a.column_lengths)
         # The first step may do more for r than for x, so the second need not be the shorter.
         active &= size < (last / 2 if step > 1 else np.inf)

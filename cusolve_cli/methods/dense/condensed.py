@@ -34,8 +34,7 @@ class MassSplit(NamedTuple):
 
 def split_mass(problem: Problem) -> MassSplit | Fault:
     """Of one member. On a unit diagonal, a small mass is not mistaken for none."""
-    backend, mass, given = problem.backend, problem.second, problem.options.rcond
-    assert mass is not None
+    backend, mass, given = problem.backend, problem.b, problem.options.rcond
     # A row of nothing but noise must not be scaled up, and it shows by making the mass indefinite.
     for floor in (0, SAVED_DIGITS):
         scale = unit_diagonal(mass, floor)
@@ -102,11 +101,9 @@ def _eig(problem: Problem) -> Outcome:
     outcome.likely_cause = ILL_CONDITIONED_MASS
     outcome.cutoff = np.array([max(split.cutoff, problem.rounding) * (finite < n and (dropped or is_noisy))])
     if outcome.cutoff.any() and problem.options.rcond is None:
-        fate = (
-            f"{dropped} of them, on which A vanishes too, are dropped"
-            if dropped
-            else "they count as massless"
-        )
+        fate = "they count as massless"
+        if dropped:
+            fate = f"{dropped} of them, on which A vanishes too, are dropped"
         message = (
             f"The mass is singular to the digits that it holds: its least eigenvalue is {split.least:.1e} of "
             f"the largest. {n - finite} of its directions are below {split.cutoff:.1e}, and {fate}."
@@ -117,13 +114,12 @@ def _eig(problem: Problem) -> Outcome:
 
 def _massless(problem: Problem, split: MassSplit) -> Array | Fault:
     """The part of the null space that A acts on. --rcond asks for all of it to be dropped."""
-    assert problem.second is not None
     null = split.null
     if problem.options.rcond is not None or not null.size:
         return null[:, :, :0]
     stiffness, coupling, basis = _stiffness(problem, null)
     # Rows with no mass at all are no accident of a basis, and A may be soft on them without being null.
-    is_lumped = (problem.second.row_peaks == 0).sum() == null.shape[2]
+    is_lumped = (problem.b.row_peaks == 0).sum() == null.shape[2]
     negligible = problem.rounding if is_lumped else min(_HIGH_STATES * split.cutoff, math.sqrt(split.cutoff))
     shared = stiffness <= negligible
     if (coupling[shared] > _HIGH_STATES * negligible).any():

@@ -11,10 +11,9 @@ from cusolve_cli.selection import needs_vectors
 
 
 def geev(problem: Problem) -> Outcome:
-    a, scale = _scaled_matrix(problem)
-    faults = {}
-    if problem.second is not None and problem.options.type in (None, 1):
-        faults, scale = _divide_by_mass(problem, a), scale / problem.second.scale
+    a, b, scale = _scaled_pencil(problem)
+    faults = {} if b is None else _divide_by_mass(problem, a, b)
+    del b
     w, packed, info = problem.backend.geev(a, needs_vectors(problem) or problem.second is not None)
     arrays = _general_arrays(problem, w / scale, packed, np.sign(w.imag))
     cause = (
@@ -24,11 +23,9 @@ def geev(problem: Problem) -> Outcome:
     return Outcome(arrays, faults=not_converged(info, "geev") | faults, likely_cause=cause)
 
 
-def _divide_by_mass(problem: Problem, a: Array) -> dict[int, Fault]:
-    """a ← B⁻¹a. cuSOLVER has no QZ, and this is as accurate while B is well conditioned."""
-    assert problem.second is not None
+def _divide_by_mass(problem: Problem, a: Array, b: Array) -> dict[int, Fault]:
+    """a ← b⁻¹a. cuSOLVER has no QZ, and this is as accurate while B is well conditioned."""
     backend, (batch, n, _) = problem.backend, a.shape
-    b = backend.copy(problem.second_matrix, a.dtype, row_scale=problem.second.scale)
     pivots, _ = backend.getrf(b)
     probe = backend.copy(random_block(backend, (batch, n, 2), seed=6), a.dtype)
     for columns in (probe, a):
@@ -41,16 +38,17 @@ def _divide_by_mass(problem: Problem, a: Array) -> dict[int, Fault]:
     return faults_where(~usable, lambda _: fault)
 
 
-def _scaled_matrix(problem: Problem) -> tuple[Array, Host]:
-    """A, A·B or B·A with entries near 1, and the factor that made it so."""
+def _scaled_pencil(problem: Problem) -> tuple[Array, Array, Host]:
+    """A, A·B or B·A with entries near 1, likewise the mass of type 1 or else None, and the values' factor."""
     backend = problem.backend
     a = backend.copy(problem.matrix, problem.dtype, row_scale=problem.a.scale)
-    if problem.second is None or problem.options.type in (None, 1):
-        return a, problem.a.scale
-    b = backend.copy(problem.second_matrix, problem.dtype, row_scale=problem.second.scale)
-    return backend.matmul(
-        *((a, b) if problem.options.type == 2 else (b, a))
-    ), problem.a.scale * problem.second.scale
+    if problem.second is None:
+        return a, None, problem.a.scale
+    b = backend.copy(problem.second_matrix, problem.dtype, row_scale=problem.b.scale)
+    if problem.options.type in (None, 1):
+        return a, b, problem.a.scale / problem.b.scale
+    product = backend.matmul(a, b) if problem.options.type == 2 else backend.matmul(b, a)
+    return product, None, problem.a.scale * problem.b.scale
 
 
 def _general_arrays(problem: Problem, values: Host, packed: Array, halves: Host) -> dict[str, Array]:
@@ -82,13 +80,9 @@ def _unpacked(backend: Backend, packed: Array, order: Host, halves: Host) -> Arr
 def qz(problem: Problem) -> Outcome:
     """It neither inverts the mass nor balances, so it takes any pencil, and is the last resort."""
     backend, n = problem.backend, problem.a.shape[1]
-    a, scale = _scaled_matrix(problem)
-    pencil = problem.second is not None and problem.options.type in (None, 1)
-    if problem.second is not None and pencil:
-        b = backend.copy(problem.second_matrix, problem.dtype, row_scale=problem.second.scale)
-        scale = scale / problem.second.scale
-    else:
-        b = backend.identity(a.shape, a.dtype)
+    a, mass, scale = _scaled_pencil(problem)
+    pencil = mass is not None
+    b = mass if pencil else backend.identity(a.shape, a.dtype)
     noise = max(n, 10) * problem.epsilon * backend.lengths(b).max(axis=1, keepdims=True)
     alpha, beta, packed, info = backend.ggev(a, b)
 
@@ -110,10 +104,9 @@ def qz(problem: Problem) -> Outcome:
 
 def _too_large_to_resolve(problem: Problem, counts: Host) -> list[tuple[int, str]]:
     """Warns where values came out infinite though the mass is only badly scaled, and not singular."""
-    assert problem.second is not None
     if not counts.any():
         return []
-    rows, columns = problem.second.equilibration
+    rows, columns = problem.b.equilibration
     mass = problem.backend.copy(problem.second_matrix, problem.dtype, row_scale=rows, column_scale=columns)
     values = best_svd(problem.backend, mass).s
     regular = values[:, -1] > max(values.shape[1], 10) * problem.epsilon * values[:, 0]
@@ -121,9 +114,8 @@ def _too_large_to_resolve(problem: Problem, counts: Host) -> list[tuple[int, str
         "The mass is not singular, but its entries differ so much in size that {} of the eigenvalues are too "
         "large to resolve. They are given as inf, and selections leave them out."
     )
-    return [
-        (int(member), message.format(counts[member])) for member in np.flatnonzero(regular & (counts > 0))
-    ]
+    members = np.flatnonzero(regular & (counts > 0)).tolist()
+    return [(member, message.format(counts[member])) for member in members]
 
 
 def _as_definite(problem: Problem, values: Host, packed: Array, scale: Host) -> dict[str, Array] | None:
@@ -131,7 +123,6 @@ def _as_definite(problem: Problem, values: Host, packed: Array, scale: Host) -> 
 
     A pair that rounding made complex is a double value, and its two packed columns span its space.
     """
-    assert problem.second is not None
     backend = problem.backend
     # QZ is accurate in the chordal metric, so a large value may stray further from the real axis.
     if not (np.abs(values.imag) * scale <= problem.epsilon**0.5 * (1 + np.abs(values) * scale) ** 2).all():
@@ -141,7 +132,7 @@ def _as_definite(problem: Problem, values: Host, packed: Array, scale: Host) -> 
     real = np.take_along_axis(values.real, by_size, 1)
     finite = np.isfinite(real)
     v = backend.copy(packed, np.result_type(packed.dtype, "d"), columns=by_size)
-    products = backend.matmul(v, problem.second.times(v), adjoint_a=True)
+    products = backend.matmul(v, problem.b.times(v), adjoint_a=True)
     backend.copy(products, into=products, row_scale=finite, column_scale=finite)
     backend.set_diagonal(products, np.where(finite, 0, backend.lengths(v) ** 2), add=True)
     if backend.potrf(products).any():

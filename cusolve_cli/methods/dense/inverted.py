@@ -100,9 +100,8 @@ def _eig(problem: Problem) -> Outcome:
         thetas, vectors = np.append(found[0][:finite], 0), found[1]
         taken = slice(done, done := _cut(thetas, done))
         w[:, taken] = pair.sign * shift * (1 / thetas[taken] - 1)
-        backend.copy(
-            vectors[:, :, taken], into=v[:, :, taken], column_scale=(shift / thetas[None, taken]) ** 0.5
-        )
+        lengths = (shift / thetas[None, taken]) ** 0.5
+        backend.copy(vectors[:, :, taken], into=v[:, :, taken], column_scale=lengths)
         if done == finite:
             order = np.argsort(w, axis=1, kind="stable")
             v = backend.copy(v, columns=order)

@@ -194,9 +194,8 @@ class Pseudoinverse(LeastSquares):
         weights = np.maximum(lengths, shortest) / lengths.max(axis=1, keepdims=True)
         back = self._weighted_map(np.where(free[:, None], weights, 1))
         # Where the columns differ hugely in size, rounding in V can send this x too far to fit any more.
-        probe = self.backend.copy(
-            random_block(self.backend, (len(self.kept), self.kept.shape[1], 1), seed=2), self.dtype
-        )
+        batch, count = self.kept.shape
+        probe = self.backend.copy(random_block(self.backend, (batch, count, 1), seed=2), self.dtype)
         growth = self.backend.lengths(self.backend.matmul(back, probe)) / self.backend.lengths(probe)
         self.scaled_norm_only = ~(growth[:, 0] <= problem.epsilon**-0.5)
         if self.scaled_norm_only.any():
@@ -235,9 +234,6 @@ def by_svd(problem: Problem) -> Outcome:
             "X is the least-squares answer of minimum norm."
         )
         outcome.warnings.append((int(member), message))
-    for member in np.flatnonzero(factors.scaled_norm_only):
-        message = (
-            "The columns differ too much in size for X's plain norm to be minimized: its scaled norm is."
-        )
-        outcome.warnings.append((int(member), message))
+    message = "The columns differ too much in size for X's plain norm to be minimized: its scaled norm is."
+    outcome.warnings += [(int(member), message) for member in np.flatnonzero(factors.scaled_norm_only)]
     return outcome

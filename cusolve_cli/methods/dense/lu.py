@@ -3,7 +3,7 @@
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, Host, unit_scale
+from cusolve_cli.backends.layout import Array, Host, double_type, unit_scale
 from cusolve_cli.backends.operand import is_extreme
 from cusolve_cli.methods.determinant import add_determinant, sign_of_swaps
 from cusolve_cli.methods.factorization import Factorization, Solution, is_well_scaled, zero_pivots
@@ -79,9 +79,8 @@ def _unpack(backend: Backend, packed: Array, diagonal: Host, mode: str) -> tuple
     if mode.endswith("l"):
         return lu_triangles(backend, packed, ones)
     lower = backend.copy(packed[:, :, :size], part="lower", column_scale=diagonal)
-    upper = backend.copy(
-        packed[:, :size], part="upper", row_scale=1 / diagonal.astype(np.result_type(diagonal, "d"))
-    )
+    inverse = 1 / diagonal.astype(double_type(diagonal.dtype))
+    upper = backend.copy(packed[:, :size], part="upper", row_scale=inverse)
     backend.set_diagonal(lower, diagonal)
     backend.set_diagonal(upper, ones)
     return lower, upper

@@ -31,6 +31,7 @@ _VECTOR_PASSES = 5
 _PROBE_RESIDUAL = 1e-3
 # A Ritz value that turns negative from this close to zero has met a null vector. Otherwise it jumps across.
 _CREPT_TO_ZERO = 1e-12
+_NOT_DEFINITE = "The matrix is not positive definite"
 
 
 class ConjugateGradients(Factorization):
@@ -52,7 +53,9 @@ class ConjugateGradients(Factorization):
         self._roots = np.sqrt(self._weights)
         if not (diagonal > 0).all():
             entry = int((diagonal[0] > 0).argmin())
-            self._give_up(_not_definite(f"its diagonal entry [{entry}, {entry}] is not positive"))
+            self.faults = {
+                0: Fault(f"{_NOT_DEFINITE}: its diagonal entry [{entry}, {entry}] is not positive")
+            }
 
     def solve_scaled(self, b: Array, adjoint: bool) -> Array:
         """A correction has only to make up for what X still lacks."""
@@ -72,9 +75,8 @@ class ConjugateGradients(Factorization):
     def probe(self) -> None:
         """Lets `rcond` see the whole spectrum. A null vector that b does not excite stalls this run."""
         r = probe_vector(self._a, 1 / self._roots)
-        run = self.backend.recurrence(
-            self._a, self._weights, r, self.backend.lengths(r, self._roots).item() ** 2
-        )
+        rho = self.backend.lengths(r, self._roots).item() ** 2
+        run = self.backend.recurrence(self._a, self._weights, r, rho)
         self.iterations = 0
         self._reach(run, _PROBE_RESIDUAL**2)
         self.rcond = min(self.rcond, _ritz_rcond(run))
@@ -115,30 +117,21 @@ class ConjugateGradients(Factorization):
             steps = len(run.curvatures)
             if steps >= self._most_steps or (self._effort and self._effort.is_spent(self.iterations)):
                 left = math.sqrt(run.rhos[-1] / run.rhos[0])
-                return self._stop(
-                    run, f"The residual of conjugate gradients was still {left:.1e} of b after {steps} steps"
-                )
+                fact = f"The residual of conjugate gradients was still {left:.1e} of b after {steps} steps"
+                return self._stop(run, fact)
             run.advance(_STEPS_AT_ONCE, target)
             self.iterations += len(run.curvatures) - steps
         if run.broke_down or math.isnan(run.rhos[-1]):
-            return self._stop(
-                run, _not_definite(f"pᴴAp is not positive in step {len(run.rhos)} of conjugate gradients")
-            )
+            fact = f"pᴴAp is not positive in step {len(run.rhos)} of conjugate gradients"
+            return self._stop(run, f"{_NOT_DEFINITE}: {fact}")
         return True
 
     def _stop(self, run: Recurrence, message: str) -> bool:
         """A singular matrix keeps its X, as it does in a direct solve."""
         self.rcond = min(self.rcond, _ritz_rcond(run))
         if not self.is_singular:
-            self._give_up(message)
+            self.faults = {0: Fault(message)}
         return False
-
-    def _give_up(self, failure: str) -> None:
-        self.failure, self.faults = failure, {0: Fault(failure)}
-
-
-def _not_definite(fact: str) -> str:
-    return f"The matrix is not positive definite: {fact}"
 
 
 def _advice(problem: Problem) -> str:
@@ -174,7 +167,7 @@ class _IteratedSolution(Solution):
         if problem.options.check != "none" and not (self._rcond_faults() or cg.faults):
             cg.probe()
             if cg.faults:
-                message = f"{cg.failure}, when a random b was tried to rule out a singular matrix."
+                message = f"{cg.faults[0].message}, when a random b was tried to rule out a singular matrix."
                 found.faults = {0: Fault(f"{message} {_advice(problem)}", status="inaccurate")}
         found.faults |= self._rcond_faults()
         self.rcond = np.array([cg.rcond])
@@ -185,10 +178,8 @@ class _IteratedSolution(Solution):
         if cg.is_singular:
             return {0: problem.singular_to_rounding(cg.rcond)}
         if cg.rcond < _NEAR_SINGULAR * min(cg.goal, _GOAL * problem.epsilon):
-            message = (
-                f"With rcond {cg.rcond:.1e}, the matrix is too near to singular for conjugate gradients."
-            )
-            return {0: Fault(f"{message} {_advice(problem)}", status="inaccurate")}
+            fact = f"With rcond {cg.rcond:.1e}, the matrix is too near to singular for conjugate gradients."
+            return {0: Fault(f"{fact} {_advice(problem)}", status="inaccurate")}
         return {}
 
 
@@ -201,7 +192,7 @@ def _solve_one(problem: Problem, bounded: bool) -> Outcome:
     cg = ConjugateGradients(problem, bounded)
     solution = _IteratedSolution(problem, cg)
     if cg.faults:
-        return Outcome({}, faults={0: Fault(f"{cg.failure}. {_advice(problem)}")})
+        return Outcome({}, faults={0: Fault(f"{cg.faults[0].message}. {_advice(problem)}")})
     details = {"preconditioner": "jacobi", "rcond_from": "the Ritz values of conjugate gradients"}
     outcome = solution.outcome(**details, **problem.phases(solve=problem.backend.name))
     outcome.likely_cause = f"Conjugate gradients can get no closer on this matrix. {_advice(problem)}"

@@ -71,13 +71,11 @@ def _eig(problem: Problem, invert: bool, bounded: bool) -> Outcome:
 def _svd(problem: Problem) -> Outcome:
     found = singular_value_search(problem)
     found.collect(problem.options.largest or 1)
-    image, values, turns = linalg.svd(
-        host_product(problem.a, found.vectors, problem.is_wide), full_matrices=False
-    )
+    product = host_product(problem.a, found.vectors, problem.is_wide)
+    image, values, turns = linalg.svd(product, full_matrices=False)
     u, v = (_on_device(problem, side, problem.dtype) for side in (image, found.vectors @ turns.conj().T))
     u, v = (v, u) if problem.is_wide else (u, v)
     triplets = Triplets(u, values[None].astype(real_type(problem.dtype)), v, np.zeros(1, int))
     details = {"iterations": found.operator.products, "restarts": found.rounds - 1}
-    return Outcome(
-        svd_arrays(problem, triplets), details | problem.phases(products=problem.backend.name, arpack="cpu")
-    )
+    phases = problem.phases(products=problem.backend.name, arpack="cpu")
+    return Outcome(svd_arrays(problem, triplets), details | phases)

@@ -30,9 +30,7 @@ def svd(problem: Problem, bounded: bool = False) -> Outcome:
     budget = max(3 * _CYCLE, min(m, n) // width) if bounded else _MOST_STEPS
 
     def times(x: Array, adjoint: bool = False) -> Array:
-        product = problem.a.quick_times(
-            backend.copy(x, np.result_type(x.dtype, "d"), row_scale=problem.a.scale), adjoint
-        )
+        product = problem.a.scaled_times(x, adjoint)
         return product if product.dtype == problem.dtype else backend.copy(product, problem.dtype)
 
     image = times(random_block(backend, (batch, n, width), seed=3))
@@ -44,11 +42,8 @@ def svd(problem: Problem, bounded: bool = False) -> Outcome:
         history.append(float(errors.max()))
         steps = 1 + _CYCLE * (len(history) - 1)
         steps_left = budget - steps if bounded else math.inf
-        if (
-            history[-1] <= goal
-            or steps >= budget
-            or not _worth_going_on(history, goal, acceptable, steps_left)
-        ):
+        is_done = history[-1] <= goal or steps >= budget
+        if is_done or not _worth_going_on(history, goal, acceptable, steps_left):
             break
         for _ in range(_CYCLE - 1):
             backend.orgqr(image, backend.geqrf(image))
@@ -76,10 +71,8 @@ def _residuals(backend: Backend, image: Array, triplets: Triplets, count: int) -
     """The largest ‖Av − σu‖/σ₁ among the wanted triplets of each member."""
     gap = backend.copy(image[:, :, :count])
     backend.copy(triplets.u[:, :, :count], into=gap, column_scale=-triplets.s[:, :count], add=True)
-    largest = triplets.s[:, 0]
-    return np.asarray(
-        np.sqrt(backend.magnitudes(gap, "squares", "column").max(axis=1)) / np.where(largest > 0, largest, 1)
-    )
+    largest, lengths = triplets.s[:, 0], np.sqrt(backend.magnitudes(gap, "squares", "column").max(axis=1))
+    return np.asarray(lengths / np.where(largest > 0, largest, 1))
 
 
 def _worth_going_on(history: list[float], goal: float, acceptable: float, steps_left: float) -> bool:

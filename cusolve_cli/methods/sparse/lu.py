@@ -24,9 +24,8 @@ class SparseLU(Factorization):
         scales = a.equilibration if equilibrate and not is_well_scaled(problem) else (None, None)
         super().__init__(a.backend, dtype, *scales)
         matrix = scaled(a.matrix, *scales).astype(dtype, copy=False)
-        self.factors = factors = direct.engine(a.backend).factor(
-            matrix, "partial" if pivoting else "threshold"
-        )
+        factors = direct.engine(a.backend).factor(matrix, "partial" if pivoting else "threshold")
+        self.factors = factors
         self.details = {"ordering": factors.ordering, "factor_entries": factors.entries} if factors else {}
         if self.factors is None:
             self.faults = {0: problem.singular(_why_singular(a))}

@@ -90,7 +90,7 @@ def afresh(problem: Problem, pivoting: bool = False) -> Outcome:
     a, series = sparse_of(problem), problem.series
     lu = SparseLU(problem, double_type(a.dtype), pivoting)
     solution = _FreshSolution(problem, lu)
-    outcome = _outcome(solution, **lu.details, refactored=False, **problem.phases(factor="cpu", solve="cpu"))
+    outcome = _outcome(solution, "cpu", **lu.details, refactored=False)
     if lu.factors is None:
         return outcome
     solution.pivots = Pivots(lu.factors)
@@ -109,9 +109,7 @@ def reusing(problem: Problem) -> Outcome:
     a, pivots = sparse_of(problem), problem.series.pivots
     solution = _ReusingSolution(problem, Refactored(a, pivots.refactorer(a, _mode(problem))))
     solution.inherited = pivots.rcond
-    outcome = _outcome(
-        solution, refactored=True, **problem.phases(factor=a.backend.name, solve=a.backend.name)
-    )
+    outcome = _outcome(solution, a.backend.name, refactored=True)
     outcome.likely_cause = "The earlier pivots do not suit this matrix."
     return outcome
 
@@ -120,14 +118,14 @@ def _mode(problem: Problem) -> str:
     return problem.options.unit_diagonal or "stored-l"
 
 
-def _outcome(solution: Solution, **details: Any) -> Outcome:
-    problem, outcome = solution.problem, solution.outcome(**details)
+def _outcome(solution: Solution, device: str, **details: Any) -> Outcome:
+    problem = solution.problem
+    outcome = solution.outcome(**details, **problem.phases(factor=device, solve=device))
     if problem.backend.is_gpu:
         outcome.details["unit_diagonal"] = _mode(problem)
     elif problem.options.unit_diagonal:
-        outcome.warnings.append(
-            (0, "--unit-diagonal is a setting of cusolverRf, and has no effect on the CPU.")
-        )
+        message = "--unit-diagonal is a setting of cusolverRf, and has no effect on the CPU."
+        outcome.warnings.append((0, message))
     return outcome
 
 
