@@ -9,8 +9,8 @@ from dense.matrices import DTYPES, eps, gaussian, matrix, run_ok
 from scipy import sparse
 
 from cusolve_cli.backends.operand import DenseOperand
-from cusolve_cli.backends.precise import PreciseOperand, precise_difference
 from cusolve_cli.backends.sparse import sparse_operand
+from cusolve_cli.methods.fitting import PreciseOperand, precise_difference
 
 ROUTES = ["qr", "svd", "saved", "stack"]
 

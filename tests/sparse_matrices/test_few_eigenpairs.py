@@ -201,7 +201,7 @@ def test_a_clustered_end_gives_way_to_shift_invert():
 @pytest.mark.parametrize("storage", ["sparse", "dense"])
 @pytest.mark.parametrize("selection", SELECTIONS)
 def test_the_check_notices_a_missing_copy_of_a_repeated_value(monkeypatch, storage, selection):
-    from cusolve_cli.krylov.deflation import Deflation
+    from cusolve_cli.krylov.searches import Deflation
 
     collect = Deflation.collect
 
