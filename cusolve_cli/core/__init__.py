@@ -49,7 +49,8 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
     ]
     depends_on_structure = any(method.needs for method in options.command.methods)
     if options.method == "auto" and depends_on_structure and job.facts.is_square and not job.saved:
-        job.note("The method may change once the matrix is read and its symmetry is measured.")
+        note = "The method may change once the matrix is read and its symmetry is measured."
+        record["details"]["notes"] = [note]
         record["reason"] = record["details"]["plan"][0]["reason"] = f"a guess: {record['reason']}"
     return record
 

@@ -192,11 +192,6 @@ class Job:
         if message not in self.record["warnings"]:
             self.record["warnings"].append(message)
 
-    def note(self, message: str) -> None:
-        notes = self.record["details"].setdefault("notes", [])
-        if message not in notes:
-            notes.append(message)
-
     def backend(self, device: str) -> Backend:
         with self.phase("startup"):
             return self.session.backend(device)

@@ -1,7 +1,6 @@
 """A job's operands: read as the flags say, measured once, and moved to where an attempt runs."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Generic, TypeVar
 
@@ -17,22 +16,11 @@ from cusolve_cli.core.plan import NEEDS, Attempt, StructureError
 from cusolve_cli.core.structures import NEARLY_HERMITIAN, Structures, asymmetry, half_sum, lenient_peaks
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.problem import Problem
+from cusolve_cli.products import multiply
 from cusolve_cli.sources import ArraySource, Source, stored_type
 
 _DECLARED_MIRRORS = {"symmetric": "plain", "hermitian": "conjugate", "skew-symmetric": "skew"}
 Matrix = TypeVar("Matrix")
-
-
-@dataclass
-class Inspected:
-    """An operand, and what was found while it was read."""
-
-    operand: DenseOperand
-    defects: dict[int, str]
-    """Why a member cannot be used, as the end of a sentence about it."""
-    warnings: list[tuple[int, str]] = field(default_factory=list)
-    asymmetry: Host | None = None
-    """Of each member, before --symmetrize."""
 
 
 class Operands(ABC, Generic[Matrix]):
@@ -112,10 +100,8 @@ class Operands(ABC, Generic[Matrix]):
         return f"{error}, but in {name} {self._worst_asymmetry(matrix, local)}. {advice}"
 
     def _problem(self, attempt: Attempt, members: Host, a: Operand, second: Operand | None) -> Problem:
-        job, structure = self._job, self.structure(members)
-        problem = Problem(
-            job.options, job.facts.dtype, a, second, structure, attempt.method, job.session.series
-        )
+        job, structure, series = self._job, self.structure(members), self._job.session.series
+        problem = Problem(job.options, job.facts.dtype, a, second, structure, attempt.method, series)
         return saved.with_factors(problem, job.saved, members) if job.saved else problem
 
     def _note_symmetrizing(self, gaps: Host, name: str) -> None:
@@ -164,16 +150,15 @@ class DenseOperands(Operands[DenseOperand]):
     def __init__(self, job: Job, backend: Backend, start: int, stop: int) -> None:
         super().__init__(job, start, stop)
         with backend.active(), job.phase("read", backend):
-            self._a = self._usable(self._load_a(backend), "The matrix")
+            self._a = self._load_a(backend)
             self._second = self._load_second(backend)
             found = structures.measure(self._a, job.facts.dtype)
             if job.options.adjoint:
                 self._a, found = DenseOperand(backend, backend.adjoint(self._a.array)), found.of_adjoint()
             self._note_structure(self._a, found, "The matrix")
             if job.options.mass and self._second:
-                self._note_structure(
-                    self._second, structures.measure(self._second, job.facts.dtype), "The mass"
-                )
+                of_mass = structures.measure(self._second, job.facts.dtype)
+                self._note_structure(self._second, of_mass, "The mass")
             self._set_aside_misfits()
         if job.options.center:
             with backend.active(), job.phase("compute", backend):
@@ -192,20 +177,27 @@ class DenseOperands(Operands[DenseOperand]):
             return asymmetry(matrix, lenient_peaks(matrix.row_peaks) if lenient else matrix.row_peaks)
 
     def _worst_asymmetry(self, matrix: DenseOperand, local: int) -> str:
-        with matrix.backend.active():
-            return structures.worst_asymmetry(matrix, local)
+        backend, one = matrix.backend, matrix.array[local : local + 1]
+        with backend.active():
+            weights = structures.symmetry_weights(matrix.row_peaks[local : local + 1])
+            gap = half_sum(DenseOperand(backend, one), -1)
+            i = int(backend.magnitudes(gap, "max", "row", weights, weights).argmax())
+            j = int((np.abs(backend.download(gap[:, i : i + 1])[0]) * weights).argmax())
+            entries = [backend.download(one[:, r : r + 1, c : c + 1]).item() for r, c in ((i, j), (j, i))]
+        return structures.unequal_mirrors(i, j, *entries)
 
-    def _load_a(self, backend: Backend) -> Inspected:
+    def _load_a(self, backend: Backend) -> DenseOperand:
         job = self._job
         if job.source is not None:
-            return load_matrix(backend, job.source, self._start, self._stop, job.reading, job.facts.dtype)
+            a = read_stack(backend, job.source, self._start, self._stop)
+            return self._as_flagged(backend, a, job.source, job.reading, "The matrix")
         assert job.saved is not None
         factors = saved.load_factors(backend, job.saved, self.members)
-        columns = job.facts.shape[1 if job.options.adjoint else 2]
-        product = saved.multiplied_out(
-            backend, factors, len(self.members), columns, double_type(job.header.dtype)
-        )
-        return inspect(backend, product, job.facts.dtype)
+        n = job.facts.shape[1 if job.options.adjoint else 2]
+        identity = backend.identity((len(self.members), n, n), double_type(job.header.dtype))
+        product = DenseOperand(backend, multiply(backend, factors, identity))
+        self._set_aside(product, defects_of(product, job.facts.dtype), "The matrix")
+        return product
 
     def _load_second(self, backend: Backend) -> DenseOperand | None:
         job, source, shape = self._job, self._job.second, self._job.second_shape
@@ -213,23 +205,58 @@ class DenseOperands(Operands[DenseOperand]):
             return None
         start, stop = (self._start, self._stop) if shape.members > 1 else (0, 1)
         if job.options.mass:
-            loaded = load_matrix(backend, source, start, stop, job.options, job.facts.dtype)
+            stored = read_stack(backend, source, start, stop)
+            second = self._as_flagged(backend, stored, source, job.options, job.second_name)
         else:
-            loaded = load_columns(job, backend, start, stop)
-        name = job.second_name
-        if shape.members > 1 or len(self.members) == 1:
-            return self._usable(loaded, name)
-        if loaded.defects:
-            raise InvalidInputError(f"{name} {loaded.defects[0]}")
-        return DenseOperand(backend, backend.broadcast(self._usable(loaded, name).array, len(self.members)))
+            second = load_columns(job, backend, start, stop)
+            self._set_aside(second, defects_of(second, job.facts.dtype), job.second_name)
+        if stop - start == len(self.members):
+            return second
+        return DenseOperand(backend, backend.broadcast(second.array, len(self.members)))
 
-    def _usable(self, loaded: Inspected, name: str) -> DenseOperand:
-        for local, defect in loaded.defects.items():
+    def _as_flagged(
+        self, backend: Backend, a: Array, source: Source, options: Options, name: str
+    ) -> DenseOperand:
+        """A or the mass: --transpose, then --fill or --symmetrize, then a unit diagonal."""
+        a = stored = transposed(a) if options.transpose else a
+        assumed_ones = options.is_triangular and (options.unit_diagonal or "").startswith("assumed")
+        mirror = None if options.is_triangular else mirror_of(source, options)
+        if options.fill or assumed_ones:
+            a = backend.copy(a, part=options.fill, mirror=mirror)
+        if assumed_ones:
+            backend.set_diagonal(a, 1.0)
+        operand = DenseOperand(backend, a)
+        defects = defects_of(operand, self._job.facts.dtype, options.fill if mirror else None)
+        if mirror == "conjugate" and a.dtype.kind == "c":
+            defects |= self._make_diagonal_real(operand, DenseOperand(backend, stored))
+        self._set_aside(operand, defects, name)
+        if not options.symmetrize:
+            return operand
+        self._note_symmetrizing(asymmetry(operand, operand.row_peaks), name)
+        return DenseOperand(backend, half_sum(operand, 1))
+
+    def _make_diagonal_real(self, a: DenseOperand, stored: DenseOperand) -> dict[int, str]:
+        """Returns the defects of the members whose imaginary parts are more than rounding."""
+        diagonal, peaks = a.diagonal, a.row_peaks
+        shares = imaginary_shares(diagonal, peaks)
+        a.backend.set_diagonal(a.array, diagonal.real)
+        tolerance = structures.symmetry_tolerance(a.shape[1], self._job.facts.dtype)
+        worst, limit, defects = shares.max(axis=1, initial=0), max(NEARLY_HERMITIAN, tolerance), {}
+        for local in np.flatnonzero((worst > tolerance) & (worst <= limit)).tolist():
+            self.warnings.append((self._start + local, dropped_imaginary_parts(worst[local])))
+        if (worst > limit).any():
+            looks_hermitian = 2 * asymmetry(stored, peaks) < asymmetry(stored, peaks, conjugate=False)
+            for local in np.flatnonzero(worst > limit).tolist():
+                entry = int((shares[local] > limit).argmax())
+                defects[local] = complex_diagonal(diagonal[local, entry], entry, looks_hermitian[local])
+        return defects
+
+    def _set_aside(self, operand: DenseOperand, defects: dict[int, str], name: str) -> None:
+        """A defect loses its own member, unless the whole stack shares the operand."""
+        for local, defect in defects.items():
+            if operand.shape[0] < len(self.members):
+                raise InvalidInputError(f"{name} {defect}")
             self.defects.setdefault(self._start + local, f"{name} {defect}")
-        self.warnings += [(self._start + local, text) for local, text in loaded.warnings]
-        if loaded.asymmetry is not None:
-            self._note_symmetrizing(loaded.asymmetry, name)
-        return loaded.operand
 
     def _set_aside_misfits(self) -> None:
         """A member without the structure that the flags demand does not lose the others."""
@@ -260,38 +287,11 @@ def read_stack(backend: Backend, source: Source, start: int, stop: int) -> Array
     return backend.load(source, start, stop, stored_type(source.header.dtype))
 
 
-def load_matrix(
-    backend: Backend, source: Source, start: int, stop: int, options: Options, dtype: DType
-) -> Inspected:
-    """A or the mass: --transpose, then --fill or --symmetrize, then a unit diagonal."""
-    a = read_stack(backend, source, start, stop)
-    a = stored = transposed(a) if options.transpose else a
-    assumed_ones = options.is_triangular and (options.unit_diagonal or "").startswith("assumed")
-    mirror = None if options.is_triangular else mirror_of(source, options)
-    if options.fill or assumed_ones:
-        a = backend.copy(a, part=options.fill, mirror=mirror)
-    if assumed_ones:
-        backend.set_diagonal(a, 1.0)
-    loaded = inspect(backend, a, dtype, options.fill if mirror else None)
-    if mirror == "conjugate" and a.dtype.kind == "c":
-        _make_diagonal_real(loaded, DenseOperand(backend, stored), dtype)
-    if options.symmetrize:
-        loaded.asymmetry = asymmetry(loaded.operand, loaded.operand.row_peaks)
-        loaded.operand = DenseOperand(backend, half_sum(loaded.operand, 1))
-    return loaded
-
-
-def inspect(backend: Backend, a: Array, dtype: DType, triangle: str | None = None) -> Inspected:
-    """Finds the members that are not finite, or that the working precision cannot hold."""
-    operand, limits = DenseOperand(backend, a), np.finfo(dtype)
-    peak, defects = operand.peak, {}
-    narrowed = epsilon(dtype) > epsilon(a.dtype)
-    for member in np.flatnonzero(~(peak <= limits.max) | (narrowed & (peak > 0) & (peak < limits.tiny))):
-        if np.isfinite(peak[member]):
-            defects[int(member)] = out_of_range(peak[member])
-        else:
-            defects[int(member)] = _first_bad_entry(operand, int(member), triangle)
-    return Inspected(operand, defects)
+def defects_of(a: DenseOperand, dtype: DType, triangle: str | None = None) -> dict[int, str]:
+    """Why a member is not finite or does not fit the working precision, as the end of a sentence about it."""
+    peak, limits, narrowed = a.peak, np.finfo(dtype), epsilon(dtype) > epsilon(a.dtype)
+    unusable = ~(peak <= limits.max) | (narrowed & (peak > 0) & (peak < limits.tiny))
+    return {member: _defect(a, member, triangle) for member in np.flatnonzero(unusable).tolist()}
 
 
 def mirror_of(source: Source, options: Options) -> str | None:
@@ -301,7 +301,9 @@ def mirror_of(source: Source, options: Options) -> str | None:
     return _DECLARED_MIRRORS.get(source.header.symmetry or "", default)
 
 
-def _first_bad_entry(a: DenseOperand, member: int, triangle: str | None) -> str:
+def _defect(a: DenseOperand, member: int, triangle: str | None) -> str:
+    if np.isfinite(a.peak[member]):
+        return out_of_range(a.peak[member])
     row = int(np.isfinite(a.row_peaks[member]).argmin())
     values = a.backend.download(a.array[member : member + 1, row : row + 1])[0, 0]
     column = int(np.isfinite(np.abs(values)).argmin())
@@ -337,24 +339,7 @@ def dropped_imaginary_parts(share: float) -> str:
     return f"The diagonal has imaginary parts of {share:.1e} of its rows, which are dropped as rounding."
 
 
-def _make_diagonal_real(loaded: Inspected, stored: DenseOperand, dtype: DType) -> None:
-    a = loaded.operand
-    diagonal = a.diagonal
-    shares = imaginary_shares(diagonal, a.row_peaks)
-    a.backend.set_diagonal(a.array, diagonal.real)
-    worst, tolerance = shares.max(axis=1, initial=0), structures.symmetry_tolerance(a.shape[1], dtype)
-    limit = max(NEARLY_HERMITIAN, tolerance)
-    is_complex = worst > limit
-    for member in np.flatnonzero((worst > tolerance) & ~is_complex).tolist():
-        loaded.warnings.append((member, dropped_imaginary_parts(worst[member])))
-    if is_complex.any():
-        looks_hermitian = 2 * asymmetry(stored, a.row_peaks) < asymmetry(stored, a.row_peaks, conjugate=False)
-        for member in np.flatnonzero(is_complex).tolist():
-            entry = int((shares[member] > limit).argmax())
-            loaded.defects[member] = complex_diagonal(diagonal[member, entry], entry, looks_hermitian[member])
-
-
-def load_columns(job: Job, backend: Backend, start: int, stop: int) -> Inspected:
+def load_columns(job: Job, backend: Backend, start: int, stop: int) -> DenseOperand:
     """B or C, dense whatever its file holds."""
     source, shape = job.second, job.second_shape
     assert source is not None and shape is not None
@@ -364,7 +349,7 @@ def load_columns(job: Job, backend: Backend, start: int, stop: int) -> Inspected
     else:
         array = read_stack(backend, source, start, stop)
         array = transposed(array) if job.options.transpose else array
-    return inspect(backend, array, job.facts.dtype)
+    return DenseOperand(backend, array)
 
 
 def _centered(a: DenseOperand) -> tuple[DenseOperand, Host]:

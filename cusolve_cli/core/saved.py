@@ -10,7 +10,7 @@ from cusolve_cli.backends.layout import Array, DType, Host, host_array
 from cusolve_cli.commands.declaration import Facts, Options, flag_name
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.problem import Problem, Saved
-from cusolve_cli.products import Factor, factors_of, multiply
+from cusolve_cli.products import Factor, factors_of
 from cusolve_cli.sources import Header, SavedFactors, stored_type
 
 _VECTORS = ("perm", "col_perm", "piv", "d", "e")
@@ -103,10 +103,6 @@ def with_factors(problem: Problem, saved: SavedFactors, members: Host) -> Proble
     is_needed = is_gone or problem.method.holds == "saved factors"
     factors = load_factors(problem.backend, saved, members) if is_needed else []
     return replace(problem, saved=Saved(factors, _factor_type(saved), is_gone))
-
-
-def multiplied_out(backend: Backend, factors: list[Factor], batch: int, columns: int, dtype: DType) -> Array:
-    return multiply(backend, factors, backend.identity((batch, columns, columns), dtype))
 
 
 def _require_orders(arrays: dict[str, Array]) -> None:

@@ -98,17 +98,13 @@ class SparseOperands(Operands[_Matrix]):
 
     def _load_a(self) -> Csr:
         job = self._job
-        if job.source is not None:
-            a = self._load(job.source, job.reading, "The matrix")
-        else:
-            a = self._product_of_factors()
+        a = self._load(job.source, job.reading, "The matrix") if job.source else self._product_of_factors()
         return canonical(a.conj().T) if job.options.adjoint else a
 
     def _product_of_factors(self) -> Csr:
-        assert self._job.saved is not None
-        rows, lower, upper, columns = saved.load_factors(
-            self._job.backend("cpu"), self._job.saved, self.members
-        )
+        job = self._job
+        assert job.saved is not None
+        rows, lower, upper, columns = saved.load_factors(job.backend("cpu"), job.saved, self.members)
         assert isinstance(rows, Rows) and isinstance(columns, Rows)
         assert isinstance(lower, SparseTriangle) and isinstance(upper, SparseTriangle)
         ones = sparse.eye_array(lower.operand.shape[1], format="csr")
@@ -132,10 +128,10 @@ class SparseOperands(Operands[_Matrix]):
             return sparse_operand(backend, *self._mass)
         if self._job.second is None:
             return None
-        loaded = operands.load_columns(self._job, backend, 0, 1)
-        if loaded.defects:
-            raise InvalidInputError(f"{self._job.second_name} {loaded.defects[0]}")
-        return loaded.operand
+        columns = operands.load_columns(self._job, backend, 0, 1)
+        if defects := operands.defects_of(columns, self._job.facts.dtype):
+            raise InvalidInputError(f"{self._job.second_name} {defects[0]}")
+        return columns
 
     def _made_dense(self, backend: Backend) -> DenseOperands:
         if self._dense is None:
@@ -178,9 +174,8 @@ def _make_diagonal_real(job: Job, a: Csr, stored: Csr, name: str) -> None:
     entry = int(shares.argmax())
     if shares[entry] > max(NEARLY_HERMITIAN, tolerance):
         looks_hermitian = (2 * _asymmetry(stored, peaks) < _asymmetry(stored, peaks, conjugate=False)).item()
-        raise InvalidInputError(
-            f"{name} {operands.complex_diagonal(diagonal[entry], entry, looks_hermitian)}"
-        )
+        defect = operands.complex_diagonal(diagonal[entry], entry, looks_hermitian)
+        raise InvalidInputError(f"{name} {defect}")
     if shares[entry] > tolerance:
         job.warn(operands.dropped_imaginary_parts(shares[entry]))
     a.data.imag[offsets(a) == 0] = 0

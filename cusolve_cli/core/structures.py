@@ -76,17 +76,6 @@ def half_sum(a: DenseOperand, sign: int, conjugate: bool = True) -> Array:
     return a.backend.copy(transposed(a.array), into=half, conjugate=conjugate, row_scale=sign / 2, add=True)
 
 
-def worst_asymmetry(a: DenseOperand, member: int) -> str:
-    """The two mirrored entries that are furthest from being conjugates, in words."""
-    backend, one = a.backend, a.array[member : member + 1]
-    weights = symmetry_weights(a.row_peaks[member : member + 1])
-    gap = half_sum(DenseOperand(backend, one), -1)
-    i = int(backend.magnitudes(gap, "max", "row", weights, weights).argmax())
-    j = int((np.abs(backend.download(gap[:, i : i + 1])[0]) * weights).argmax())
-    first, second = (backend.download(one[:, r : r + 1, c : c + 1]).item() for r, c in ((i, j), (j, i)))
-    return unequal_mirrors(i, j, first, second)
-
-
 def unequal_mirrors(i: int, j: int, first: complex, second: complex) -> str:
     if i == j:
         return f"entry [{i}, {i}] is {first:.6g}, which is not real"
