@@ -142,8 +142,6 @@ def factors_of(
         return [Matrix(arrays["L"], form="lower"), Matrix(arrays["L"], True, "lower")]
     if set(arrays) == {"U"}:
         return [Matrix(arrays["U"], True, "upper"), Matrix(arrays["U"], form="upper")]
-    if "col_perm" in arrays:
-        return _sparse_lu_factors(backend, arrays, unit_diagonal)
     if "U" in arrays or "LU" in arrays:
         return _lu_factors(backend, arrays, unit_diagonal)
     if "D" in arrays:
@@ -171,24 +169,15 @@ def _lu_factors(backend: Backend, arrays: Mapping[str, Any], unit_diagonal: str 
         order, unit_diagonal = permutation_of(arrays["piv"], lower.shape[1]), None
     else:
         lower, upper, order = arrays["L"], arrays["U"], arrays["perm"]
-    return [
-        Rows(np.argsort(order, axis=1)),
-        Matrix(lower, form="lower", plus_identity=unit_diagonal == "assumed-l"),
-        Matrix(upper, form="upper", plus_identity=unit_diagonal == "assumed-u"),
-    ]
-
-
-def _sparse_lu_factors(
-    backend: Backend, arrays: Mapping[str, Any], unit_diagonal: str | None
-) -> list[Factor]:
+    back = Rows(np.argsort(order, axis=1))
+    unit_l, unit_u = unit_diagonal == "assumed-l", unit_diagonal == "assumed-u"
+    if "col_perm" not in arrays:
+        return [back, Matrix(lower, False, "lower", unit_l), Matrix(upper, False, "upper", unit_u)]
     from cusolve_cli.backends.sparse import sparse_operand
 
-    return [
-        Rows(np.argsort(arrays["perm"], axis=1)),
-        SparseTriangle(sparse_operand(backend, arrays["L"]), True, unit_diagonal == "assumed-l"),
-        SparseTriangle(sparse_operand(backend, arrays["U"]), False, unit_diagonal == "assumed-u"),
-        Rows(arrays["col_perm"]),
-    ]
+    left = SparseTriangle(sparse_operand(backend, lower), lower=True, unit=unit_l)
+    right = SparseTriangle(sparse_operand(backend, upper), lower=False, unit=unit_u)
+    return [back, left, right, Rows(arrays["col_perm"])]
 
 
 def lu_triangles(backend: Backend, packed: Array, diagonal_of_l: float) -> tuple[Array, Array]:

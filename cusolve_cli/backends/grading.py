@@ -53,8 +53,8 @@ def is_semidefinite(a: Operand) -> Host:
         a.backend.set_diagonal(shifted, margin, add=True)
         return np.asarray(a.backend.potrf(shifted) == 0)
     from cusolve_cli.backends.pencil import Pencil
-    from cusolve_cli.backends.sparse import SparseOperand, scaled, sparse_operand
+    from cusolve_cli.backends.sparse import SparseOperand, scaled
 
     assert isinstance(a, SparseOperand)
-    pencil = Pencil(sparse_operand(a.backend, scaled(a.matrix, scale, scale), a.pattern), None)
+    pencil = Pencil(a.with_values(scaled(a.matrix, scale, scale).data), None)
     return np.array([pencil.negatives(-margin.item() / pencil.unit) == 0])

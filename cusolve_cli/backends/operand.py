@@ -108,10 +108,8 @@ class Operand(ABC):
         """Ruiz's scaling, which treats rows and columns alike, and so keeps a symmetric matrix symmetric."""
         rows, columns = np.ones(self.shape[:2]), np.ones(self.shape[::2])
         for _ in range(_BALANCING_STEPS):
-            down, across = (
-                unit_scale(np.sqrt(self.magnitudes("max", per, rows, columns) / 2))
-                for per in ("row", "column")
-            )
+            down = unit_scale(np.sqrt(self.magnitudes("max", "row", rows, columns) / 2))
+            across = unit_scale(np.sqrt(self.magnitudes("max", "column", rows, columns) / 2))
             if (down == 1).all() and (across == 1).all():
                 break
             rows, columns = rows * down, columns * across

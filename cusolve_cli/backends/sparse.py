@@ -85,6 +85,10 @@ class SparseOperand(Operand):
             return values
         return np.asarray(values.max(axis=1) if kind == "max" else values.sum(axis=1))
 
+    def with_values(self, values: Host) -> "SparseOperand":
+        """Another matrix of this pattern, on this device."""
+        return sparse_operand(self.backend, self.pattern.filled(values), self.pattern)
+
     @property
     def diagonal(self) -> Host:
         return np.asarray(self.matrix.diagonal()[None])

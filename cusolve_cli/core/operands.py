@@ -359,10 +359,8 @@ def _centered(a: DenseOperand) -> tuple[DenseOperand, Host]:
     """
     backend, (batch, m, n) = a.backend, a.shape
     centered = DenseOperand(backend, backend.copy(a.array, double_type(a.dtype)))
-    ones, weights = (
-        backend.broadcast(backend.upload(np.full((1, m, 1), value, centered.dtype)), batch)
-        for value in (1, 1 / max(m, 1))
-    )
+    ones = backend.broadcast(backend.upload(np.ones((1, m, 1), centered.dtype)), batch)
+    weights = backend.broadcast(backend.upload(np.full((1, m, 1), 1 / max(m, 1), centered.dtype)), batch)
     total = np.zeros((batch, n), centered.dtype)
     for _ in range(2):
         means = backend.read_vectors(centered.times(weights, adjoint=True)).conj()

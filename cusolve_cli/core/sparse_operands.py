@@ -244,10 +244,8 @@ class CenteredOperand(Operand):
         self.backend, self.shape, self.dtype = a.backend, a.shape, a.matrix.dtype
         self._a, self._means = a, means
         under = means[0, a.pattern.columns]
-        self._stored, self._under = (
-            sparse_operand(a.backend, a.pattern.filled(values), a.pattern)
-            for values in (a.matrix.data - under, under)
-        )
+        self._stored = a.with_values(a.matrix.data - under)
+        self._under = a.with_values(under)
         # What is taken away is this column times this row.
         self._outer = [self.backend.upload(v) for v in (np.ones((1, a.shape[1], 1)), means[:, None, :])]
 

@@ -152,12 +152,12 @@ class PreciseOperand:
             backend.copy(values, into=values, row_scale=self._rows)
             self._slices = [DenseOperand(backend, part) for part in self._cut(values)]
         else:
-            from cusolve_cli.backends.sparse import SparseOperand, scaled, sparse_operand  # It loads SciPy.
+            from cusolve_cli.backends.sparse import SparseOperand, scaled  # It loads SciPy.
 
             assert isinstance(a, SparseOperand)
             values = scaled(scaled(a.matrix, None, self._columns), self._rows, None).data[None, :, None]
             parts = map(backend.read_vectors, self._cut(backend.upload(values)))
-            self._slices = [sparse_operand(backend, a.pattern.filled(part[0]), a.pattern) for part in parts]
+            self._slices = [a.with_values(part[0]) for part in parts]
 
     def terms(self, x: Array, adjoint: bool = False) -> list[Array]:
         """Three arrays whose sum is A·x or Aᴴ·x, to 30 to 50 bits more than a double holds."""

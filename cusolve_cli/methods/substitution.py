@@ -79,7 +79,9 @@ class Tridiagonal:
 
 
 class Substitution(Factorization):
-    def __init__(self, problem: Problem, dtype: DType, factors: Sequence[Factor], *scales: Host) -> None:
+    def __init__(
+        self, problem: Problem, dtype: DType, factors: Sequence[Factor], *scales: Host | None
+    ) -> None:
         super().__init__(problem.backend, dtype, *scales)
         self.is_saved = len(factors) > 1
         self._of_adjoint = self.is_saved and problem.options.adjoint
@@ -133,17 +135,11 @@ def _zeros_on_diagonal(problem: Problem, diagonal: Host, owner: str = "its") -> 
 
 
 def with_triangle(problem: Problem) -> Outcome:
-    a, dtype, scales = (
-        problem.matrix,
-        problem.dtype,
-        () if is_well_scaled(problem) else problem.a.equilibration,
-    )
-    if scales or a.dtype != dtype or not _is_real_in_c_order(a):
-        rows, columns = scales or (None, None)
-        a = problem.backend.copy(a, dtype, row_scale=rows, column_scale=columns)
-    factors = Substitution(
-        problem, dtype, [Matrix(a, form="lower" if problem.structure.lower else "upper")], *scales
-    )
+    a, form = problem.matrix, "lower" if problem.structure.lower else "upper"
+    rows, columns = (None, None) if is_well_scaled(problem) else problem.a.equilibration
+    if rows is not None or a.dtype != problem.dtype or not _is_real_in_c_order(a):
+        a = problem.backend.copy(a, problem.dtype, row_scale=rows, column_scale=columns)
+    factors = Substitution(problem, problem.dtype, [Matrix(a, form=form)], rows, columns)
     factors.faults = _zeros_on_diagonal(problem, problem.a.diagonal)
     return Solution(problem, factors).outcome()
 

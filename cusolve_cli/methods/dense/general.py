@@ -94,12 +94,11 @@ def qz(problem: Problem) -> Outcome:
     arrays = None
     if pencil and problem.structure.hermitian and problem.options.method == "auto":
         arrays = _as_definite(problem, values, packed, scale)
-    return Outcome(
-        arrays or _general_arrays(problem, values, packed, halves),
-        {"infinite": infinite.sum(axis=1)} if pencil else {},
-        not_converged(info, "QZ"),
-        _too_large_to_resolve(problem, infinite.sum(axis=1)) if pencil else [],
-    )
+    arrays, faults = arrays or _general_arrays(problem, values, packed, halves), not_converged(info, "QZ")
+    if not pencil:
+        return Outcome(arrays, faults=faults)
+    counts = infinite.sum(axis=1)
+    return Outcome(arrays, {"infinite": counts}, faults, _too_large_to_resolve(problem, counts))
 
 
 def _too_large_to_resolve(problem: Problem, counts: Host) -> list[tuple[int, str]]:
