@@ -178,9 +178,10 @@ def judge_pairs(pairs: Pairs, limit: float) -> Findings:
         judged = kept | (distances - errors < np.where(kept, distances, -np.inf).max(axis=1, keepdims=True))
         worst = np.where(judged, errors, 0).max(axis=1)
         residuals = np.where(judged & is_uneven[:, None], pairs.scaled_residuals, 0).max(axis=1)
+        advice = "Take" if problem.options.method == "auto" else "Leave --method at auto, or take"
         cause = (
             "The rows differ so much in size that this method's rounding swamps the wanted values. "
-            "Leave --method at auto, or take out the rows that penalties fix."
+            f"{advice} out the rows that penalties fix."
         )
         check = Check("scaled pair residual", residuals, max(limit, problem.epsilon**0.5), cause=cause)
         found.checks.append(check)

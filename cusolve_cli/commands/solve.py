@@ -105,7 +105,7 @@ def _sparse_ladder(case: Case) -> list[Rung]:
 
 
 def _sequence(case: Case, before: list[Rung]) -> list[Rung]:
-    """Once a sequence has begun, whatever comes `before` it has already given way on this pattern."""
+    """The ladder of `refactor`. Once a sequence has begun it skips `before`, which failed on this pattern."""
     is_optional = "lu" in case.allowed
     devices = CPU if case.facts.dtype.kind == "c" else GPU if is_optional else BOTH
     if case.facts.continues_sequence:

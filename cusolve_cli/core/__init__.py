@@ -34,7 +34,7 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
     with _reported_in(record):
         job = Job(inputs, options, session, record, None)
         attempts = [
-            attempt for attempt in plan.attempts(job.facts, job.reading, session) if not attempt.standby
+            attempt for attempt in plan.attempts(job.facts, job.options_of_a, session) if not attempt.standby
         ]
     attempts[0].describe(record)
     record["details"]["plan"] = [

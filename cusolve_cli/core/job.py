@@ -160,12 +160,12 @@ class Job:
         self.source = inputs.a.original if isinstance(inputs.a, SavedFactors) else inputs.a
         """The matrix itself. None for saved factors whose matrix is gone."""
         self.header = inputs.header
-        self.reading = saved.reading_options(self.saved, options) if self.saved else options
+        self.options_of_a = saved.reading_options(self.saved, options) if self.saved else options
         """The options that say how A is read: for saved factors, those of the run that made them."""
-        self.leading = self.header.shape[:-2]
+        self.stack_shape = self.header.shape[:-2]
 
         mass = inputs.second.header if options.mass and inputs.second else None
-        facts = facts_of_header(self.header, self.reading, session.expected_inputs, mass)
+        facts = facts_of_header(self.header, self.options_of_a, session.expected_inputs, mass)
         rows = facts.shape[1]
         declared = options.command.second
         is_ones = inputs.second is None and declared and declared.required
@@ -178,7 +178,7 @@ class Job:
             facts = replace(facts, second_columns=self.second_shape.columns)
         self.facts = replace(facts, resident=_resident(inputs))
         if self.saved:
-            self.facts = replace(self.facts, saved=saved.solvable_method(self.saved, self.reading))
+            self.facts = replace(self.facts, saved=saved.solvable_method(self.saved, self.options_of_a))
             record["details"]["checked_against"] = "matrix" if self.source else "factors"
             for warning in saved.warnings(self.saved, self.facts, options):
                 self.warn(warning)
@@ -211,21 +211,21 @@ class Job:
 
     def member_name(self, member: int) -> str:
         """A member's index in the stack as it was given."""
-        return "[" + ", ".join(str(index) for index in np.unravel_index(member, self.leading)) + "]"
+        return "[" + ", ".join(str(index) for index in np.unravel_index(member, self.stack_shape)) + "]"
 
     def _lined_up(self, second: Header, rows: int) -> SecondShape:
         """As in NumPy, an operand with two dimensions is one matrix, unless only a stack of vectors fits."""
-        name, leading, options = self.second_name, self.leading, self.options
-        shape, members = second.shape, math.prod(leading)
+        name, stack_shape, options = self.second_name, self.stack_shape, self.options
+        shape, members = second.shape, math.prod(stack_shape)
         as_matrix = (*shape[:-2], shape[-1], shape[-2]) if options.transpose and len(shape) > 1 else shape
-        fits = len(shape) > 1 and as_matrix[:-2] in ((), leading) and as_matrix[-2] == rows
+        fits = len(shape) > 1 and as_matrix[:-2] in ((), stack_shape) and as_matrix[-2] == rows
         if options.mass:
             if not fits or as_matrix[-1] != rows:
                 raise InvalidInputError(
                     f"{name} has shape {as_matrix}, and A's order is {rows}: it must be {rows}×{rows}."
                 )
             return SecondShape(math.prod(shape[:-2]), rows, rows)
-        one_each = bool(leading) and shape == (*leading, rows)
+        one_each = bool(stack_shape) and shape == (*stack_shape, rows)
         if fits and one_each:
             self.warn(
                 f"{name} is taken as one matrix for the whole stack. To give each matrix its own vector, "
@@ -238,7 +238,7 @@ class Job:
         if as_matrix == (1, rows):
             self.warn(f"{name} is one row, and is taken as a vector.")
             return SecondShape(1, rows, 1, is_vector=True)
-        stack = f" in each of its {' × '.join(map(str, leading))} matrices" if leading else ""
+        stack = f" in each of its {' × '.join(map(str, stack_shape))} matrices" if stack_shape else ""
         raise InvalidInputError(f"{name} has shape {as_matrix}, but A has {rows} rows{stack}.")
 
 

@@ -88,7 +88,7 @@ class Operands(ABC, Generic[Matrix]):
         is_of_mass = len(self._measured) > 1 and bool(of_a.hermitian[local])
         matrix, own = self._measured[is_of_mass]
         name = "the mass" if is_of_mass else "this one"
-        if job.leading:
+        if job.stack_shape:
             name = f"{'the mass of' if is_of_mass else 'matrix'} {job.member_name(index)}"
         if own.lower[local] != own.upper[local]:
             stored = "lower" if own.lower[local] else "upper"
@@ -190,7 +190,7 @@ class DenseOperands(Operands[DenseOperand]):
         job = self._job
         if job.source is not None:
             a = read_stack(backend, job.source, self._start, self._stop)
-            return self._as_flagged(backend, a, job.source, job.reading, "The matrix")
+            return self._as_flagged(backend, a, job.source, job.options_of_a, "The matrix")
         assert job.saved is not None
         factors = saved.load_factors(backend, job.saved, self.members)
         n = job.facts.shape[1 if job.options.adjoint else 2]
@@ -261,7 +261,7 @@ class DenseOperands(Operands[DenseOperand]):
     def _set_aside_misfits(self) -> None:
         """A member without the structure that the flags demand does not lose the others."""
         needs = self._needs()
-        if needs is None or not self._job.leading:
+        if needs is None or not self._job.stack_shape:
             return
         groups = [(members, self.structure(members).fits(needs)) for members in self.structure_groups()]
         defect = f"It is not {NEEDS[needs]}, as {self._job.options.limited_by} needs."

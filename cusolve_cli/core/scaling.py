@@ -43,9 +43,9 @@ def in_range(problem: Problem) -> tuple[Problem, Scaling | None]:
         return problem, None
     none = np.zeros((problem.a.shape[0], 1), int)
     # Saved factors fix the size of A. Then b goes halfway to it, and X comes out as far on the other side.
-    a, of_a = _centered(problem.a, none) if is_far(problem.a) and not problem.saved else (problem.a, none)
+    a, of_a = _rescaled(problem.a, none) if is_far(problem.a) and not problem.saved else (problem.a, none)
     target = _middle(a) // 2 if problem.saved else none
-    second, of_second = _centered(problem.second, target) if problem.second else (None, none)
+    second, of_second = _rescaled(problem.second, target) if problem.second else (None, none)
     scaling, spectrum = Scaling(of_a, of_second), problem.options.command.spectrum
     value_exponents = spectrum and _exponents(problem, scaling)[spectrum.array]
     return dataclasses.replace(problem, a=a, second=second, value_exponents=value_exponents), scaling
@@ -118,7 +118,7 @@ def _middle(operand: Operand) -> Host:
     return np.asarray((np.frexp(operand.peak)[1] + np.frexp(least)[1])[:, None] // 2)
 
 
-def _centered(operand: Operand, target: Host) -> tuple[Operand, Host]:
+def _rescaled(operand: Operand, target: Host) -> tuple[Operand, Host]:
     """With its middle at the target. A member whose smallest entries would be rounded stays as it is."""
     backend, exponents = operand.backend, (target - _middle(operand)) // 2 * 2
     if isinstance(operand, DenseOperand):

@@ -98,7 +98,11 @@ class SparseOperands(Operands[_Matrix]):
 
     def _load_a(self) -> Csr:
         job = self._job
-        a = self._load(job.source, job.reading, "The matrix") if job.source else self._product_of_factors()
+        a = (
+            self._load(job.source, job.options_of_a, "The matrix")
+            if job.source
+            else self._product_of_factors()
+        )
         return canonical(a.conj().T) if job.options.adjoint else a
 
     def _product_of_factors(self) -> Csr:

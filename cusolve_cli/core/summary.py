@@ -38,17 +38,17 @@ def summarize(job: Job, tally: Tally) -> dict[str, Any]:
         main = max(answering or trials[-1:], key=lambda trial: trial.answers.sum())
         _describe_method(job, main, trials)
     _add_warnings(job, tally, answering)
-    problems = dict(sorted((tally.defects | faults).items()))
+    failures = dict(sorted((tally.defects | faults).items()))
     if not answering:
-        raise (FailedError if faults else InvalidInputError)(_problems_in_words(job, problems))
+        raise (FailedError if faults else InvalidInputError)(_failures_in_words(job, failures))
 
     record["checks"] = _worst_checks(answering)
     record["residual"] = record["checks"][0]["value"] if record["checks"] else None
     record["details"] = _details(job, answering) | record["details"]
-    if problems:
-        record.update({"status": "inaccurate", "error": _problems_in_words(job, problems)})
-    if job.leading:
-        indices = [np.unravel_index(member, job.leading) for member in problems]
+    if failures:
+        record.update({"status": "inaccurate", "error": _failures_in_words(job, failures)})
+    if job.stack_shape:
+        indices = [np.unravel_index(member, job.stack_shape) for member in failures]
         record["details"]["failed"] = json_value([at[0] if len(at) == 1 else at for at in indices])
     return _result_arrays(job, answering)
 
@@ -70,9 +70,9 @@ def _describe_method(job: Job, main: Trial, trials: list[Trial]) -> None:
         record["reason"] = f"{attempt.reason}; some matrices took {' or '.join(sorted(others))}"
     elif earlier:
         name = " ".join(filter(None, (earlier[-1]["variant"], earlier[-1]["method"])))
-        problem = earlier[-1]["problem"]
-        problem = "the" + problem[3:] if problem.startswith("The ") else problem
-        record["reason"] = f"{attempt.reason}; {name} gave way: {problem}"
+        cause = earlier[-1]["problem"]
+        cause = "the" + cause[3:] if cause.startswith("The ") else cause
+        record["reason"] = f"{attempt.reason}; {name} gave way: {cause}"
     else:
         record["details"].pop("attempts", None)
 
@@ -90,16 +90,16 @@ def _add_warnings(job: Job, tally: Tally, answering: list[Trial]) -> None:
         if trial.stands[local]
     ]
     for member, message in warnings[:_MEMBERS_NAMED]:
-        job.warn(f"Matrix {job.member_name(member)}: {message}" if job.leading else message)
+        job.warn(f"Matrix {job.member_name(member)}: {message}" if job.stack_shape else message)
     if len(warnings) > _MEMBERS_NAMED:
         job.warn(f"There are {len(warnings) - _MEMBERS_NAMED} more warnings about single matrices.")
 
 
-def _problems_in_words(job: Job, problems: dict[int, str]) -> str:
-    member, message = next(iter(problems.items()))
-    if not job.leading:
+def _failures_in_words(job: Job, failures: dict[int, str]) -> str:
+    member, message = next(iter(failures.items()))
+    if not job.stack_shape:
         return message
-    count = f"{len(problems)} of {job.facts.shape[0]} matrices failed."
+    count = f"{len(failures)} of {job.facts.shape[0]} matrices failed."
     return f"{count} The first is {job.member_name(member)}: {message}"
 
 
@@ -126,7 +126,7 @@ def _details(job: Job, answering: list[Trial]) -> dict[str, Any]:
         first = having[0][1]
         if not isinstance(first, np.ndarray):
             details[name] = first
-        elif not job.leading:
+        elif not job.stack_shape:
             details[name] = first[0]
         elif name in _WORST:
             details[name] = _WORST[name](np.concatenate([values[trial.answers] for trial, values in having]))
@@ -154,7 +154,7 @@ def _result_arrays(job: Job, answering: list[Trial]) -> dict[str, Any]:
         if first.answers.sum() < batch:
             with job.phase("compute"):
                 backend, array = _merged(answering, name, batch)
-        shape = (*job.leading, *member_shape(job, name, array.shape))
+        shape = (*job.stack_shape, *member_shape(job, name, array.shape))
         if isinstance(array, np.ndarray):
             arrays[name] = array.reshape(shape)
         else:

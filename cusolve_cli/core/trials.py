@@ -1,4 +1,4 @@
-"""Make a job's attempts: on as many members at a time as fit, and each on those not yet got right."""
+"""Make a job's attempts on as many members at a time as fit. A later one retries those with a fault."""
 
 import functools
 import pkgutil
@@ -122,13 +122,13 @@ def _agree_on_conjugation(trials: list[Trial]) -> None:
 
 
 def _read_span(job: Job, start: int) -> Operands[Any]:
-    """On the first planned device that starts and has the room."""
+    """Read as many members as fit on the planned device, or else on the CPU. A sparse A stays on the host."""
     facts = replace(job.facts, shape=(job.facts.shape[0] - start, *job.facts.shape[1:]))
     with job.phase("startup"):
-        attempts = plan.attempts(facts, job.reading, job.session)
+        attempts = plan.attempts(facts, job.options_of_a, job.session)
     first, spare = attempts[0], next((one for one in attempts if one.standby), None)
     job.record["device"] = first.device
-    if stays_sparse(facts, job.reading):
+    if stays_sparse(facts, job.options_of_a):
         from cusolve_cli.core.sparse_operands import SparseOperands
 
         return SparseOperands(job)
@@ -146,7 +146,7 @@ def _read_span(job: Job, start: int) -> Operands[Any]:
         if spare is None:
             raise
         job.warn(f"It ran on the CPU, because: {error}")
-    job.reading = job.reading.but(device="cpu")
+    job.options_of_a = job.options_of_a.but(device="cpu")
     return read(spare)
 
 
@@ -155,7 +155,7 @@ def _plan(job: Job, operands: Operands[Any], members: Host, only: str | None) ->
     facts = replace(job.facts, shape=shape, structure=operands.structure(members), held=operands.held)
     try:
         with job.phase("startup"):
-            attempts = plan.attempts(facts, job.reading, job.session)
+            attempts = plan.attempts(facts, job.options_of_a, job.session)
     except StructureError as error:
         raise InvalidInputError(operands.explain(error)) from None
     return [attempt for attempt in attempts if only in (None, attempt.method.name)]

@@ -204,9 +204,15 @@ class Solution(Solver):
         if self.rcond is None:
             return found
         found.details["rcond"] = self.rcond
-        return found + self._judge(self.rcond, errors, residual_norms, scales) if is_checked else found
+        return (
+            found + self._digits_and_faults(self.rcond, errors, residual_norms, scales)
+            if is_checked
+            else found
+        )
 
-    def _judge(self, rcond: Host, errors: Host, residual_norms: Host, scales: Scales | None) -> Findings:
+    def _digits_and_faults(
+        self, rcond: Host, errors: Host, residual_norms: Host, scales: Scales | None
+    ) -> Findings:
         """`digits`, and a fault for each member that is singular to rounding. `scales` are those of rcond."""
         problem, found, limit = self.problem, Findings(), self.problem.solve_limit
         backward = self._backward_bound(rcond, errors, residual_norms, scales)
@@ -255,7 +261,7 @@ class Solution(Solver):
         return a.backend.backward_error(a, residual_in_range(a, self.x, self.problem.second), rows, columns)
 
     def _best_rcond(self) -> tuple[Host, Scales]:
-        """And the scales of the rows and columns that give it."""
+        """The better rcond of two scalings, and the factors of the rows and columns that give it."""
         a, inverse = self.problem.a, self.factors.solve
         rcond = a.backend.rcond(a, inverse, *a.equilibration, self._floor)
         if (rcond >= self._floor**0.5).all():
