@@ -71,7 +71,7 @@ class CuPy(Library):
             "cholesky_upper": lambda a: cupy.linalg.cholesky(a).T,
             "lu": partial(lu_factor, check_finite=False),
             "qr": cupy.linalg.qr,
-            "eig": cupy.linalg.eigh,
+            **_eig_calls(cupy.linalg.eigh, cupy.linalg.eigvalsh),
             "solve": cupy.linalg.solve,
         }
 
@@ -95,7 +95,7 @@ class Torch(Library):
             "cholesky_upper": partial(torch.linalg.cholesky, upper=True),
             "lu": torch.linalg.lu_factor,
             "qr": torch.linalg.qr,
-            "eig": torch.linalg.eigh,
+            **_eig_calls(torch.linalg.eigh, torch.linalg.eigvalsh),
             "solve": torch.linalg.solve,
         }
 
@@ -138,7 +138,9 @@ class Jax(Library):
             "cholesky_upper": partial(jnp.linalg.cholesky, upper=True, symmetrize_input=False),
             "lu": jax.scipy.linalg.lu_factor,
             "qr": jnp.linalg.qr,
-            "eig": partial(jnp.linalg.eigh, symmetrize_input=False),
+            **_eig_calls(
+                *(partial(call, symmetrize_input=False) for call in (jnp.linalg.eigh, jnp.linalg.eigvalsh))
+            ),
             "solve": jnp.linalg.solve,
         }
 
@@ -199,12 +201,24 @@ class SciPy(Library):
             "cholesky_upper": partial(linalg.cholesky, check_finite=False),
             "lu": partial(linalg.lu_factor, check_finite=False),
             "qr": partial(linalg.qr, mode="economic", check_finite=False),
-            "eig": by_rank(partial(linalg.eigh, driver="evd", check_finite=False), np.linalg.eigh),
+            **_eig_calls(
+                by_rank(partial(linalg.eigh, driver="evd", check_finite=False), np.linalg.eigh),
+                np.linalg.eigvalsh,
+            ),
             "solve": by_rank(partial(linalg.solve, check_finite=False), np.linalg.solve),
         }
 
     def own(self, array):
         return _on_host(array)
+
+
+def _eig_calls(eigh, eigvalsh) -> dict:
+    def lowest_tenth(a) -> tuple:
+        """The GPU libraries have no call for part of a spectrum."""
+        w, v = eigh(a)
+        return w[: len(a) // 10], v[:, : len(a) // 10]
+
+    return {"eig": eigh, "eig_values": eigvalsh, "eig_tenth": lowest_tenth}
 
 
 def _on_host(array) -> np.ndarray:

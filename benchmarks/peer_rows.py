@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-SMALL_ORDERS = {500_000: 2000, 16_384: 512, 8192: 192, 4096: 128, 512: 32, 256: 40, 64: 16}
+SMALL_ORDERS = {500_000: 2000, 32_768: 600, 16_384: 512, 8192: 192, 4096: 128, 512: 32, 256: 40, 64: 16}
 SMALL_STACK = 12
 LOW_RANK = 100
 
@@ -25,13 +25,18 @@ class Row:
     """The peers run on `main` only. `hard` runs once, and `ranks` is set against another row."""
     against: str | None = None
     scipy_is_quick: bool = False
+    dtype: str = "float64"
+    whole_call: bool = False
+    """The target is for the whole call, with its checks."""
 
 
 N4, N8, STACK_64, STACK_256 = (4096, 4096), (8192, 8192), (2000, 64, 64), (256, 256, 256)
+N16, N32 = (16_384, 16_384), (32_768, 32_768)
 LEVEL = 0.95
 ROWS = (
-    Row("svd-4096", "svd", "gaussian", N4, 10),
-    Row("svd-8192", "svd", "gaussian", N8, 10),
+    Row("svd-4096", "svd", "gaussian", N4, 15, whole_call=True),
+    Row("svd-8192", "svd", "gaussian", N8, 24, whole_call=True),
+    Row("svd-single", "svd", "spectrum 1/i", N4, 9, dtype="float32", whole_call=True),
     Row("svd-uniform", "svd", "uniform", N4, 6),
     Row("svd-graded", "svd", "condition 1e16", N4, 2.3),
     Row("svd-tall", "svd", "gaussian", (500_000, 512), 1),
@@ -44,7 +49,13 @@ ROWS = (
     # Here cusolve also splits L from U. The peers keep their faster packed call.
     Row("lu", "lu", "gaussian", N8, LEVEL),
     Row("qr", "qr", "gaussian", N8, LEVEL),
-    Row("eig", "eig", "symmetric", N8, LEVEL),
+    Row("eig-4096", "eig", "symmetric", N4, 1.2, whole_call=True),
+    Row("eig", "eig", "symmetric", N8, 1.9, whole_call=True),
+    Row("eig-16384", "eig", "symmetric", N16, 2.6, whole_call=True),
+    Row("eig-32768", "eig", "symmetric", N32, 2.9, whole_call=True),
+    Row("eig-values", "eig_values", "symmetric", N16, 5.5, {"values_only": True}, whole_call=True),
+    Row("eig-tenth", "eig_tenth", "symmetric", N16, 4.5, whole_call=True),
+    Row("eig-complex", "eig", "hermitian", N8, 1.5, dtype="complex128", whole_call=True),
     Row("eig-stack-64", "eig", "symmetric", STACK_64, LEVEL, scipy_is_quick=True),
     Row("eig-stack-256", "eig", "symmetric", STACK_256, LEVEL),
     Row("solve-stack-64", "solve", "gaussian", STACK_64, LEVEL, scipy_is_quick=True),
@@ -65,9 +76,9 @@ def small_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def make_operands(xp, row: Row, shape: tuple[int, ...]) -> tuple:
-    """A, and B for a solve: contiguous, in double precision, and the same in every run."""
+    """A, and B for a solve: contiguous, and the same in every run."""
     random = xp.random.RandomState(0)
-    a = xp.ascontiguousarray(_matrix(xp, random, row.kind, shape))
+    a = xp.ascontiguousarray(_matrix(xp, random, row.kind, shape), row.dtype)
     return (a, random.standard_normal((*shape[:-1], 1))) if row.operation == "solve" else (a,)
 
 
@@ -84,6 +95,8 @@ def _matrix(xp, random, kind: str, shape: tuple[int, ...]):
         return g * float(kind.split()[1])
     if kind == "symmetric":
         return g + g.swapaxes(-1, -2)
+    if kind == "hermitian":
+        return (g + g.T) + 1j * (g - g.T)
     if kind == "definite":
         # The eigenvalues of G + Gᵀ lie within about 2.83·√n of zero.
         return g + g.T + xp.eye(n) * (4 * n**0.5)
@@ -121,9 +134,15 @@ def errors(xp, operation: str, operands: tuple, answer: tuple) -> tuple[float, f
     if operation == "qr":
         q, r = answer
         return _relative(xp, q @ xp.triu(r), a), _orthogonality(xp, q)
-    if operation == "eig":
+    if operation == "eig_values":
+        norm = _norm(xp, a)
+        gaps = float(answer[0].sum() - a.trace()), _norm(xp, answer[0]) - norm
+        return float(np.abs(gaps).max() / norm), None
+    if operation.startswith("eig"):
         w, v = answer
-        return _relative(xp, (v * w[..., None, :]) @ v.swapaxes(-1, -2), a), _orthogonality(xp, v)
+        gap = a @ v
+        gap -= v * w[..., None, :]
+        return _norm(xp, gap) / (_norm(xp, a) or 1.0), _orthogonality(xp, v)
     x, b = answer[0], operands[1]
     typical_norm = _norm(xp, a) / len(a) ** 0.5
     return _norm(xp, a @ x - b) / (typical_norm * _norm(xp, x) + _norm(xp, b)), None
@@ -139,7 +158,8 @@ def _unpacked(xp, packed, swaps) -> tuple:
 def _orthogonality(xp, *factors) -> float:
     losses = []
     for q in factors:
-        gap = q.swapaxes(-1, -2) @ q - xp.eye(q.shape[-1])
+        gap, steps = (q.conj() if q.dtype.kind == "c" else q).swapaxes(-1, -2) @ q, xp.arange(q.shape[-1])
+        gap[..., steps, steps] -= 1
         losses.append(_norm(xp, gap) / (gap.size / q.shape[-1]) ** 0.5)
     return float(np.max(losses))
 

@@ -35,7 +35,7 @@ SAMPLING_SECONDS = 0.5
 LEAST_SAMPLES = 3
 WARM_ORDER, WARM_MEMBERS = 1100, 4
 """Just above 1024, where JAX changes its SVD routine."""
-WRONG_ABOVE = 1e-10
+WRONG_ABOVE, WRONG_IN_SINGLE_ABOVE = 1e-10, 1e-2
 MOST_SLOWDOWN = 5
 """Of a stack of mixed ranks, against a Gaussian one."""
 FULL_SVD = "full-svd"
@@ -91,7 +91,8 @@ class Bench:
 
     def judged(self, operation: str, operands: tuple, answer: tuple) -> dict:
         residual, orthogonality = errors(self.xp, operation, operands, answer)
-        right = residual < WRONG_ABOVE and (orthogonality or 0) < WRONG_ABOVE
+        limit = WRONG_IN_SINGLE_ABOVE if operands[0].dtype == np.float32 else WRONG_ABOVE
+        right = residual < limit and (orthogonality or 0) < limit
         return {"residual": residual, "orthogonality": orthogonality, "right": right}
 
     def time_peer(self, entry: dict, library: Library, row: Row, operands: tuple) -> None:
@@ -106,6 +107,8 @@ class Bench:
         command = operation.partition("_")[0]
         if command in ("cholesky", "lu", "qr"):
             command, options = "factor", {**options, "method": command}
+        if operation == "eig_tenth":
+            options = {"smallest": len(operands[0]) // 10}
         function = partial(getattr(cusolve_cli, command), device="gpu" if self.gpu else "cpu", **options)
         reports = []
 
@@ -169,7 +172,9 @@ def compare(result: dict, row: Row, earlier: list[dict]) -> None:
         fastest = min(defaults, key=defaults.get)
         result.update(fastest_peer=fastest, ratio=defaults[fastest] / ours["seconds"])
         result["ratio_whole_call"] = defaults[fastest] / ours["call_seconds"]
-        result["met"] = result["ratio"] >= row.target and is_sound(ours)
+        result["met"] = result["ratio_whole_call" if row.whole_call else "ratio"] >= row.target and is_sound(
+            ours
+        )
     for other in earlier:
         if other["row"] == row.against and (seconds := other["times"].get("cusolve", {}).get("seconds")):
             result.update(against=row.against, slowdown=ours["seconds"] / seconds)

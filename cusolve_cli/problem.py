@@ -220,7 +220,8 @@ class Answer:
     """What a check judges. Whoever computed it, it is only arrays and numbers."""
 
     arrays: dict[str, Any]
-    """Stacks on the device, vectors as (batch, length) on the host, or sparse matrices."""
+    """Stacks on the device, vectors as (batch, length) on the host, or sparse matrices. If V has fewer
+    columns than W has values, it holds the vectors of those that the flags select."""
     cutoff: Host | None = field(default=None, kw_only=True)
     """For a least-squares answer, each member's rank cutoff, or 0 where nothing was dropped. Likewise for the
     directions of a mass."""

@@ -109,7 +109,7 @@ def select_eigenpairs(problem: Problem, outcome: Outcome) -> None:
     chosen = best(problem, values, count, algebraic)
     outcome.arrays["W"] = np.take_along_axis(values, chosen, 1)
     outcome.details["kept"] = np.minimum(finite, count)
-    if "V" in outcome.arrays:
+    if "V" in outcome.arrays and outcome.arrays["V"].shape[2] == values.shape[1]:
         outcome.arrays["V"] = problem.backend.copy(outcome.arrays["V"], columns=chosen)
     if algebraic is None:
         return

@@ -163,12 +163,13 @@ class Arrays(ABC):
         adjoint_b: bool = False,
         factor: complex = 1,
         add_to: Array = None,
+        into: Array = None,
     ) -> Array:
-        """factor · a · b for stacks of one dtype, as a new stack or added to a column-major one."""
+        """factor · a · b for stacks of one dtype: a new one, or added or written to a column-major one."""
         shape = (a.shape[0], a.shape[2 if adjoint_a else 1], b.shape[1 if adjoint_b else 2])
         if a.size == 0 or b.size == 0:
             return self.zeros(shape, a.dtype) if add_to is None else add_to
-        out = self.empty(shape, a.dtype) if add_to is None else add_to
+        out = add_to if add_to is not None else into if into is not None else self.empty(shape, a.dtype)
         (a, op_a), (b, op_b) = self._for_blas(a, adjoint_a), self._for_blas(b, adjoint_b)
         self._gemm(op_a + op_b, factor, a, b, 0 if add_to is None else 1, out)
         return out

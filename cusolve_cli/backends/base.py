@@ -14,6 +14,7 @@ import numpy as np
 
 from cusolve_cli.backends.arrays import Arrays, Kind, Per, Scale, null_vector_probe
 from cusolve_cli.backends.layout import Array, DType, Host, relative, unit_scale
+from cusolve_cli.backends.stages import Stages
 from cusolve_cli.errors import UnavailableError
 
 _RCOND_STEPS = 4
@@ -72,6 +73,8 @@ class Backend(Arrays):
     """`scan`, `equilibrate`, `backward_error` and `rcond` are made of many small steps, each of which returns
     to the host. A back end may override any of them with one fused kernel."""
 
+    has_fast_doubles = True
+
     @property
     def is_gpu(self) -> bool:
         return self.name != "cpu"
@@ -93,6 +96,9 @@ class Backend(Arrays):
     @abstractmethod
     def recurrence(self, a: Any, weights: Host, r: Array, rho: float) -> Any:
         """This device's `Recurrence`."""
+
+    @abstractmethod
+    def stages(self) -> Stages: ...
 
     def prepare_sparse(self) -> None:
         """Compile what sparse operands need, which their first use would otherwise do."""

@@ -63,6 +63,11 @@ def peak_flops(index: int, double: bool) -> float:
     return single / ratio if single and ratio else math.inf
 
 
+def has_fast_doubles(double_rate: float, single_rate: float) -> bool:
+    """Cards are made either with half the rate in double, or with a thirty-second or less."""
+    return 4 * double_rate >= single_rate
+
+
 def _attribute(index: int, attribute: int) -> int:
     """0 if the driver does not say."""
     driver, device, value = _driver(), ctypes.c_int(), ctypes.c_int()

@@ -1,10 +1,12 @@
 """Checks of a whole spectrum of eigenvalues, with or without its vectors."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cusolve_cli import selection
 from cusolve_cli.backends.layout import Array, Host, double_type, relative, transposed
-from cusolve_cli.backends.operand import DenseOperand
+from cusolve_cli.backends.operand import DenseOperand, hermitian_copy
 from cusolve_cli.checks.measure import (
     distance,
     invariant,
@@ -34,6 +36,8 @@ def check_eig(problem: Problem, answer: Answer) -> Findings:
         return _check_hermitian(problem, w, v)
     if v is None:
         return Findings(_invariants(problem, w))
+    if v.shape[2] < w.shape[1]:
+        return _check_selected_pairs(problem, w, v)
     pairs = Pairs(problem, w, v)
     if answer.cutoff is not None and answer.cutoff.any():
         return _check_on_the_range_of_the_mass(pairs, answer.cutoff)
@@ -50,22 +54,52 @@ def check_eig(problem: Problem, answer: Answer) -> Findings:
 
 
 def _check_hermitian(problem: Problem, w: Host, v: Array) -> Findings:
-    a, limit, residuals = problem.a, usual_limit(problem), None
-    if v is None:
-        found = Findings(_invariants(problem, w))
-    else:
-        error, how = distance(problem, [Input(a), Matrix(v)], [Matrix(v), Band(w)], a.shape[1:], a.scale)
+    a, limit, count = problem.a, usual_limit(problem), 0 if v is None else v.shape[2]
+    largest = np.abs(w if problem.options.no_sort else w[:, [0, -1]]).max(axis=1)
+    found, bound = Findings(), np.zeros(len(w))
+    if v is not None:
+        own = w if count == w.shape[1] else _selected(problem, w, count)
+        error, how = distance(problem, [Input(a), Matrix(v)], [Matrix(v), Band(own)], v.shape[1:], a.scale)
         residuals = relative(error, a.scaled_norm)
-        found = Findings([Check("eigen-residual", residuals, limit, how), orthogonality(problem, "V", v)])
+        found.checks = [Check("eigen-residual", residuals, limit, how), orthogonality(problem, "V", v)]
         if problem.options.selected_count and a.is_graded().any():
-            return found + judge_pairs(Pairs(problem, w, v), limit)
-    largest = (
-        np.maximum(np.abs(w[:, 0]), np.abs(w[:, -1])) if not problem.options.no_sort else np.abs(w).max(1)
-    )
-    found.details["error_bound"] = value_bound(problem, largest, residuals)
+            return found + judge_pairs(Pairs(problem, own, v), limit)
+        bound = value_bound(problem, largest, residuals)
+    if count < w.shape[1]:  # These show that no value is missing.
+        found.checks += _invariants(problem, w)
+        bound = np.maximum(bound, value_bound(problem, largest, None))
+    found.details["error_bound"] = bound
     kept = np.where(selection.kept(problem, w), w, np.inf) if problem.options.selected_count else w
     found.warnings = lost_to_scaling(problem, kept, problem.epsilon * largest[:, None])
     return found
+
+
+def _selected(problem: Problem, w: Host, count: int) -> Host:
+    return np.take_along_axis(w, selection.best(problem, w, count), 1)
+
+
+def _check_selected_pairs(problem: Problem, w: Host, v: Array) -> Findings:
+    """Of a definite pair. The trace of B⁻¹A, or of B·A, shows that no value is missing."""
+    backend, mass, limit = problem.backend, problem.second, usual_limit(problem)
+    assert mass is not None
+    pairs, dtype = Pairs(problem, _selected(problem, w, v.shape[2]), v), double_type(problem.dtype)
+    lower, a = (hermitian_copy(one, dtype, None) for one in (mass, problem.a))
+    backend.potrf(lower)
+    if problem.options.type == 3:  # Its vectors are orthonormal in B⁻¹.
+        x = backend.copy(v, dtype)
+        backend.trsm(lower, x, lower=True)
+        orthonormal = replace(orthogonality(problem, "V", x), name="B-orthogonality of V")
+    else:
+        orthonormal = mass_orthogonality(pairs, limit)
+    if pairs.is_product:
+        a = mass.quick_times(a)
+    else:
+        backend.potrs(lower, a)
+    # The trace is as sensitive as the largest values are, and they lose a digit for each of the mass's.
+    size = np.abs(w).sum(axis=1) + np.abs(w).max(axis=1) * problem.epsilon ** (-1 / 3) / w.shape[1]
+    trace = invariant(problem, "trace", w.sum(axis=1), backend.diagonal(a).real.sum(axis=1), size)
+    checks = [Check("pair residual", pairs.residuals.max(axis=1), limit), orthonormal, trace]
+    return Findings(checks) + judge_pairs(pairs, limit)
 
 
 def _check_on_the_range_of_the_mass(pairs: Pairs, cutoff: Host) -> Findings:

@@ -156,6 +156,9 @@ class Facts:
     continues_sequence: bool = False
     """A has the pattern of the sparse matrix that `refactor` last factored afresh."""
 
+    fast_doubles: bool = True
+    """The GPU is not many times slower in double precision than in single."""
+
     @property
     def is_square(self) -> bool:
         return self.shape[1] == self.shape[2]

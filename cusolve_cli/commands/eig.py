@@ -3,6 +3,7 @@
 import cmath
 import numbers
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from cusolve_cli.commands import flags
 from cusolve_cli.commands.declaration import (
@@ -25,13 +26,19 @@ from cusolve_cli.commands.declaration import (
 from cusolve_cli.commands.flags import COUNT, KEEP, METHOD
 from cusolve_cli.commands.svd import arpack_devices
 
+if TYPE_CHECKING:
+    import numpy as np
+
 SYEVD = Method("syevd", "dense.hermitian:syevd", 6.2, 17, flags=("type", "rcond"), needs="hermitian")
 SYEVJ = Method(
     "syevj", "dense.hermitian:syevj", 6, 200, GPU, ("type", *flags.JACOBI), "hermitian", stacks=False
 )
 GEEV = Method("geev", "dense.general:geev", 9, 150, flags=("type",), needs="square")
 LANCZOS = Method("lanczos", "iterative.lanczos:eig", 3, 3, flags=("tol",), needs="square", partial=True)
-METHODS = (SYEVD, SYEVJ, GEEV, LANCZOS)
+TWO_STAGE = Method(
+    "two-stage", "dense.hermitian:two_stage", 5.4, 17, flags=("type",), needs="hermitian", stacks=False
+)
+METHODS = (SYEVD, TWO_STAGE, SYEVJ, GEEV, LANCZOS)
 
 CONDENSED = SYEVD.but(run="dense.condensed:eig", variant="condensed", copies=8.2)
 INVERTED = SYEVD.but(run="dense.inverted:eig", variant="inverted", copies=8.2)
@@ -40,6 +47,7 @@ SHIFT_INVERT = LANCZOS.but(
     variant="shift-invert", arguments={"invert": True}, devices=CPU, sparse=True, holds="sparse factors"
 )
 
+_TWO_STAGE_FROM = 2500
 _PRODUCTS_FROM = 50_000
 _DENSE_ON_GPU = 16_000
 _NUMBER = Values(
@@ -47,6 +55,11 @@ _NUMBER = Values(
     "Give a finite number, such as 2.5 or 1+2j",
     lambda value: isinstance(value, numbers.Complex) and cmath.isfinite(value),
 )
+
+
+def two_stage_wins(n: int, dtype: "np.dtype[Any]", fast_doubles: bool, all_vectors: bool) -> bool:
+    """On a GPU. Its vectors take twice the arithmetic of syevd's, which a card with slow doubles lacks."""
+    return n >= _TWO_STAGE_FROM and (fast_doubles or dtype.char in "fF" or not all_vectors)
 
 
 def _ladder(case: Case) -> list[Rung]:
@@ -69,10 +82,16 @@ def _ladder(case: Case) -> list[Rung]:
     if not structure.hermitian:
         return general + shifted * (not options.largest)
     shifted *= options.near is not None or options.by == "modulus"
+    all_vectors = not options.selected_count and (options.mass or not options.values_only)
+    wins = case.on_gpu and two_stage_wins(n, case.facts.dtype, case.facts.fast_doubles, all_vectors)
+    fastest = [Rung(TWO_STAGE, "fastest for a Hermitian problem of this size")] * wins
     if options.mass:
-        definite = [Rung(SYEVD, "a Hermitian pair with a definite mass")] * structure.positive_diagonal
+        definite = [
+            *fastest,
+            Rung(SYEVD, "a Hermitian pair with a definite mass"),
+        ] * structure.positive_diagonal
         return definite + condensed + inverted + general + shifted
-    ladder = [Rung(SYEVD, "the matrix is Hermitian"), *inverted, *shifted]
+    ladder = [*fastest, Rung(SYEVD, "the matrix is Hermitian"), *inverted, *shifted]
     if case.on_gpu and batch > 1 and n <= flags.BATCHED_JACOBI_UP_TO:
         return [Rung(SYEVJ, "batched Jacobi is fastest for small matrices"), *ladder]
     return ladder + [Rung(SYEVJ, "Jacobi is the most robust")] * case.on_gpu

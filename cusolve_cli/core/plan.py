@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from cusolve_cli.backends.discovery import has_fast_doubles
 from cusolve_cli.backends.layout import double_type, single_type
 from cusolve_cli.commands.declaration import DEFINITE, Case, Facts, Method, Needs, Options, Rung, Structure
 from cusolve_cli.errors import CusolveError, DoesNotFitError, InvalidInputError, UnavailableError, UsageError
@@ -267,6 +268,8 @@ def members_at_once(attempt: Attempt, facts: Facts, machine: Machine) -> int:
 def _planned(facts: Facts, options: Options, machine: Machine) -> tuple[list[Attempt], list[Attempt]]:
     """All the attempts, and those that have the memory."""
     gpu, note = _gpu_to_use(facts, options, machine)
+    if gpu and not has_fast_doubles(machine.peak_flops(gpu, True), machine.peak_flops(gpu, False)):
+        facts = replace(facts, fast_doubles=False)
     planned = _placed(facts, options, gpu, note)
     fitting = [attempt for attempt in planned if members_at_once(attempt, facts, machine)]
     if gpu and options.device_kind == "auto":

@@ -13,6 +13,7 @@ from cusolve_cli.backends.cpu import library
 from cusolve_cli.backends.cpu.arrays import CpuArrays
 from cusolve_cli.backends.cpu.library import INFO, Scratch, Work, within_core_quota
 from cusolve_cli.backends.layout import Array, Host, real_type, typed_name, with_leading
+from cusolve_cli.backends.stages import Stages
 from cusolve_cli.memory import format_bytes, host_free_bytes
 
 WORK = Work()
@@ -49,6 +50,11 @@ class CpuBackend(CpuArrays, base.Backend):
         from cusolve_cli.backends.recurrence import CpuRecurrence
 
         return CpuRecurrence(a, weights, r, rho)
+
+    def stages(self) -> Stages:
+        from cusolve_cli.backends.cpu.stages import CpuStages
+
+        return CpuStages()
 
     def synchronize(self) -> None:
         """Every call has finished when it returns."""

@@ -18,6 +18,8 @@ SPARSE_THREADS = 256
 _NAMES = {
     "dense": ("copy", "magnitudes", "triangles", "normalize_phases", "swap_rows"),
     "sparse": ("product", "row_magnitudes", "cg_curvature", "cg_update", "cg_direction"),
+    "reduction": ("factor_panel", "chase"),
+    "secular": ("sort_poles", "find_roots", "find_weights", "find_ends", "form_vectors"),
 }
 OPS = {"N": 0, "T": 1, "C": 2}
 LOWER, UPPER = 0, 1
@@ -38,11 +40,12 @@ _SYRK_FROM = 2048
 
 
 @functools.cache
-def kernels(file: str, device: str) -> dict[str, Any]:
-    """The two files are compiled apart, since most jobs need only the dense one."""
+def kernels(file: str, device: str, **macros: object) -> dict[str, Any]:
+    """The files are compiled apart, since most jobs need only the dense one."""
     with cupy.cuda.Device(int(device.removeprefix("gpu:"))):
         code = Path(__file__).with_name(f"{file}.cu").read_text(encoding="utf-8")
-        module = cupy.RawModule(code=code, options=("--std=c++17",))
+        options = "--std=c++17", *(f"-D{name}={value}" for name, value in macros.items())
+        module = cupy.RawModule(code=code, options=options)
         return {name: module.get_function(name) for name in _NAMES[file]}
 
 

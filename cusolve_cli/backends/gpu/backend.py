@@ -17,7 +17,9 @@ from cusolve_cli.backends.gpu.library import BYTES, INFO, LENGTH, WORK, Pointers
 from cusolve_cli.backends.gpu.loading import MissingRoutineError, cusolver_version, require
 from cusolve_cli.backends.gpu.panels import getrf_in_panels
 from cusolve_cli.backends.gpu.routines import HERMITIAN_LDL, JACOBI
+from cusolve_cli.backends.gpu.stages import GpuStages
 from cusolve_cli.backends.layout import Array, Host, complex_type, leading, real_type, with_leading
+from cusolve_cli.backends.stages import Stages
 from cusolve_cli.commands.flags import BATCHED_JACOBI_UP_TO
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import format_bytes
@@ -60,6 +62,11 @@ def _require_32_bit(routine: str, a: Array) -> None:
 
 
 class GpuBackend(GpuArrays, base.Backend):
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        rates = discovery.peak_flops(index, True), discovery.peak_flops(index, False)
+        self.has_fast_doubles = discovery.has_fast_doubles(*rates)
+
     @contextmanager
     def active(self) -> Iterator[None]:
         try:
@@ -89,6 +96,9 @@ class GpuBackend(GpuArrays, base.Backend):
         from cusolve_cli.backends.gpu.sparse import GpuRecurrence
 
         return GpuRecurrence(a, weights, r, rho)
+
+    def stages(self) -> Stages:
+        return GpuStages(self)
 
     def prepare_sparse(self) -> None:
         kernels("sparse", self.name)

@@ -11,7 +11,8 @@ import numpy as np
 
 from cusolve_cli.backends.arrays import random_block
 from cusolve_cli.backends.base import Backend, Triplets
-from cusolve_cli.backends.layout import Array, Host, epsilon, real_type, transposed, unit_scale
+from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, real_type, transposed, unit_scale
+from cusolve_cli.commands.eig import two_stage_wins
 from cusolve_cli.methods.dense.householder import widened
 
 TAU = 16
@@ -20,12 +21,14 @@ MOST_ROUNDS = 6
 # Cholesky QR needs nearly orthogonal columns. This margin keeps their cosines near 1/100 or below.
 _CHOLESKY_MARGIN = 100
 _SHIFT = 2.0**-10
-_PEELING_FROM = 512
+_PEELING_FROM = _WIDENING_FROM = 512
 
 
 def gram_svd(backend: Backend, a: Array, vectors: bool, full: bool) -> Triplets:
     """Of a tall column-major stack whose entries are at most about 1. `info` is 1 where it stalled."""
     batch, _, n = a.shape
+    if _widening_pays(backend, a):
+        return _in_one_round(backend, a, vectors, full)
     values, negative = np.zeros((batch, n)), np.zeros((batch, n), bool)
     finished, stalled = np.zeros(batch, int), np.zeros(batch, bool)
     block, start, active, u, v = a, 0, None, None, None
@@ -63,6 +66,39 @@ def gram_svd(backend: Backend, a: Array, vectors: bool, full: bool) -> Triplets:
 
     info = (stalled | (finished < n)).astype(int)
     return _sorted(backend, Triplets(u, values.astype(real_type(a.dtype), copy=False), v, info), negative)
+
+
+def _widening_pays(backend: Backend, a: Array) -> bool:
+    batch, m, n = a.shape
+    if a.dtype.char not in "fF" or n < _WIDENING_FROM or not backend.has_fast_doubles:
+        return False
+    return bool(2 * a.itemsize * batch * (3 * m * n + 6 * n * n) < backend.free_bytes())
+
+
+def _in_one_round(backend: Backend, a: Array, vectors: bool, full: bool) -> Triplets:
+    """Of a single-precision stack. Its Gram matrix in double loses only what is below single's rounding."""
+    wide = backend.copy(a, double_type(a.dtype))
+    if not vectors:
+        squares, _, info = _eigenpairs(backend, backend.gram(wide), vectors=False)
+        return Triplets(None, np.sqrt(squares[:, ::-1].clip(0)).astype(real_type(a.dtype)), None, info)
+    z, resolved, failed = _directions(backend, wide, None, rescale=False)
+    y, z = backend.copy(backend.matmul(wide, z), a.dtype), backend.copy(z, a.dtype)
+    del wide
+    q, r = _orthogonalize(backend, y, resolved, True, full)
+    diagonal = backend.diagonal(r).real
+    return _sorted(backend, Triplets(q, np.abs(diagonal), z, failed.astype(int)), diagonal < 0)
+
+
+def _eigenpairs(backend: Backend, z: Array, vectors: bool = True) -> tuple[Host, Array, Host]:
+    """Values, vectors and info, from the lower triangle, which may be overwritten."""
+    if not (backend.is_gpu and two_stage_wins(z.shape[1], z.dtype, backend.has_fast_doubles, vectors)):
+        values, info = backend.syevd(z, vectors)
+        return values, z, info
+    from cusolve_cli.methods.dense.two_stage import eigenpairs, every_vector
+
+    scale = unit_scale(backend.magnitudes(backend.diagonal_view(z), "max", "matrix"))[:, None]
+    values, z = eigenpairs(backend, z, z.dtype, scale, True, every_vector if vectors else None)
+    return values / scale, z, np.zeros(len(values), int)
 
 
 def _dominant_basis(backend: Backend, a: Array) -> Array | None:
@@ -118,7 +154,7 @@ def _directions(
     # A negative diagonal sorts the padding before every true eigenvalue.
     shift = _SHIFT * peak
     backend.set_diagonal(z, shift if active is None else np.where(active, shift, -peak), add=True)
-    eigenvalues, info = backend.syevd(z)
+    eigenvalues, z, info = _eigenpairs(backend, z)
     steps, members = np.arange(width), np.arange(len(info))
     pads = 0 if active is None else width - active.sum(axis=1)
     smallest, greatest = eigenvalues[members, np.minimum(pads, width - 1)], eigenvalues[:, -1]

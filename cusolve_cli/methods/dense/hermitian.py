@@ -1,13 +1,16 @@
 """Hermitian eigenproblems, standard or with a positive definite mass B."""
 
+import contextlib
+
 import numpy as np
 
+from cusolve_cli.backends.arrays import random_block
 from cusolve_cli.backends.base import Backend, Jacobi, TooLargeError
-from cusolve_cli.backends.layout import Array, Host, is_moderate, unit_scale
-from cusolve_cli.backends.operand import Operand, hermitian_copy
+from cusolve_cli.backends.layout import Array, Host, is_moderate, real_type, unit_scale
+from cusolve_cli.backends.operand import hermitian_copy
 from cusolve_cli.methods.dense.svd import jacobi_controls, jacobi_details, not_converged
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
-from cusolve_cli.selection import needs_vectors
+from cusolve_cli.selection import best, needs_vectors
 
 ILL_CONDITIONED_MASS = "The mass is ill-conditioned, and a Hermitian method loses accuracy with cond(B)."
 
@@ -20,16 +23,64 @@ def syevj(problem: Problem) -> Outcome:
     return _eig(problem, jacobi_controls(problem.options))
 
 
+def two_stage(problem: Problem) -> Outcome:
+    """Under a selection, W is whole and V may hold only the vectors that are kept."""
+    if problem.second is None:
+        vectors = needs_vectors(problem)
+        w, v = _by_two_stages(problem, problem.matrix, problem.a.scale, np.ones((1, 1)), vectors, True)
+        return _with_phases(problem, Outcome({"W": w} | ({"V": v} if vectors else {})))
+    backend, (a, b, root, unit) = problem.backend, _scaled_pair(problem)
+    minors = _reduce_by_cholesky(backend, a, b, problem.options.type or 1)
+    scale = unit_scale(backend.magnitudes(a, "max", "matrix"))[:, None]
+    w, v = _by_two_stages(problem, a, scale, unit, True, _is_well_conditioned(problem, b))
+    del a
+    v = _back_from_cholesky(backend, v, b, problem.options.type or 1)
+    info = np.where(minors > 0, b.shape[1] + minors, 0)
+    return _with_phases(problem, _pair_outcome(problem, w, v, info, root, None))
+
+
+def _by_two_stages(
+    problem: Problem, a: Array, scale: Host, unit: Host, vectors: bool, may_choose: bool
+) -> tuple[Host, Array]:
+    """The eigenvalues of a, times `unit`, are the problem's."""
+    from cusolve_cli.methods.dense.two_stage import eigenpairs
+
+    count, dtype = problem.options.selected_count, real_type(problem.dtype)
+    factors = np.broadcast_to(unit / scale, scale.shape)
+    # Where rows are uneven, only its vector shows whether a value that is left out could be a wanted one.
+    may_choose &= not (
+        count is None or any(one.is_graded().any() for one in (problem.a, problem.second) if one)
+    )
+
+    def choose(member: int, values: Host) -> Host | None:
+        if not (may_choose and count and count < len(values)) or problem.options.check == "full":
+            return None
+        chosen: Host = best(problem.member(member), (values * factors[member]).astype(dtype)[None], count)[0]
+        return chosen
+
+    lower = problem.options.fill != "upper"
+    values, v = eigenpairs(problem.backend, a, problem.dtype, scale, lower, choose if vectors else None)
+    return (values * factors).astype(dtype), v
+
+
+def _is_well_conditioned(problem: Problem, lower: Array) -> bool:
+    """By inverse iteration on the factor of a scaled mass. Otherwise its checks need every vector."""
+    backend, (batch, n, _) = problem.backend, lower.shape
+    x = backend.copy(random_block(backend, (batch, n, 1), seed=6), lower.dtype)
+    for _ in range(2):
+        backend.copy(x, into=x, column_scale=1 / backend.lengths(x))
+        backend.potrs(lower, x)
+    return bool(backend.lengths(x).max() < problem.epsilon ** (-1 / 3))
+
+
 def _eig(problem: Problem, jacobi: Jacobi | None) -> Outcome:
-    outcome = _standard(problem, jacobi) if problem.second is None else _generalized(problem, jacobi)
+    return _with_phases(problem, (_standard if problem.second is None else _generalized)(problem, jacobi))
+
+
+def _with_phases(problem: Problem, outcome: Outcome) -> Outcome:
     if "V" in outcome.arrays:
         problem.backend.normalize_phases(outcome.arrays["V"])
     return outcome
-
-
-def root_scale(mass: Operand) -> Host:
-    """The power of two whose square brings the mass near 1."""
-    return unit_scale(np.sqrt(mass.peak))[:, None]
 
 
 def _standard(problem: Problem, jacobi: Jacobi | None) -> Outcome:
@@ -42,23 +93,38 @@ def _standard(problem: Problem, jacobi: Jacobi | None) -> Outcome:
     return Outcome(arrays, details, not_converged(info, "syevj" if jacobi else "syevd", problem.options))
 
 
-def _generalized(problem: Problem, jacobi: Jacobi | None) -> Outcome:
-    """The vectors are always computed: nothing else can check these values."""
+def _scaled_pair(problem: Problem) -> tuple[Array, Array, Host, Host]:
+    """Copies near 1, the square root of the mass's scale, and the factor for their eigenvalues."""
     assert problem.second is not None
-    backend, kind, lower = problem.backend, problem.options.type or 1, problem.options.fill != "upper"
-    batch, n, _ = problem.a.shape
-    root = root_scale(problem.second)
+    root = unit_scale(np.sqrt(problem.second.peak))[:, None]
     a = hermitian_copy(problem.a, problem.dtype, problem.a.scale)
     b = hermitian_copy(problem.second, problem.dtype, root**2)
-    if jacobi:
-        w, info = backend.sygvj(a, b, kind, lower, jacobi)
-    elif batch > 1:
-        w, info = _by_cholesky(backend, a, b, kind)
-    else:
-        try:
-            w, info = backend.sygvd(a, b, kind, lower)
-        except TooLargeError:
-            w, info = _by_cholesky(backend, a, b, kind)
+    return a, b, root, (root**2 if problem.options.type in (None, 1) else root**-2) / problem.a.scale
+
+
+def _generalized(problem: Problem, jacobi: Jacobi | None) -> Outcome:
+    """The vectors are always computed: nothing else can check these values."""
+    backend, kind, lower = problem.backend, problem.options.type or 1, problem.options.fill != "upper"
+    a, b, root, unit = _scaled_pair(problem)
+    found = backend.sygvj(a, b, kind, lower, jacobi) if jacobi else None
+    if not found and len(a) == 1:
+        with contextlib.suppress(TooLargeError):  # The steps below have no 32-bit limit.
+            found = backend.sygvd(a, b, kind, lower)
+    if not found:
+        minors = _reduce_by_cholesky(backend, a, b, kind)
+        w, info = backend.syevd(a)
+        found = w, np.where(minors > 0, a.shape[1] + minors, np.minimum(info, 1))
+        a = _back_from_cholesky(backend, a, b, kind)
+    w, info = found
+    return _pair_outcome(problem, (w * unit).astype(w.dtype), a, info, root, jacobi)
+
+
+def _pair_outcome(
+    problem: Problem, w: Host, v: Array, info: Host, root: Host, jacobi: Jacobi | None
+) -> Outcome:
+    """v belongs to the scaled mass, and `info` is as sygvd's."""
+    assert problem.second is not None
+    n = problem.a.shape[1]
 
     def not_definite(member: int) -> Fault:
         return Fault(
@@ -69,17 +135,15 @@ def _generalized(problem: Problem, jacobi: Jacobi | None) -> Outcome:
     # sygvj reports both a first minor that is not positive and a failure to converge as n + 1.
     first_is_positive = problem.second.diagonal[:, 0].real > 0
     indefinite = (info > n) & ~((info == n + 1) & first_is_positive & (jacobi is not None))
-    faults = not_converged(info, "sygvj" if jacobi else "sygvd", problem.options) | faults_where(
-        indefinite, not_definite
-    )
-    values = w / problem.a.scale * (root**2 if kind == 1 else root**-2)
-    backend.copy(a, into=a, row_scale=1 / root if kind == 3 else root)
-    arrays, details = {"W": values.astype(w.dtype), "V": a}, jacobi_details(jacobi, problem.a.scale)
-    return Outcome(arrays, details, faults, likely_cause=ILL_CONDITIONED_MASS)
+    faults = not_converged(info, "sygvj" if jacobi else "sygvd", problem.options)
+    faults |= faults_where(indefinite, not_definite)
+    problem.backend.copy(v, into=v, row_scale=1 / root if problem.options.type == 3 else root)
+    details = jacobi_details(jacobi, problem.a.scale)
+    return Outcome({"W": w, "V": v}, details, faults, likely_cause=ILL_CONDITIONED_MASS)
 
 
-def _by_cholesky(backend: Backend, a: Array, b: Array, kind: int) -> tuple[Host, Host]:
-    """What sygvd does, from routines that are batched and have no 32-bit limit."""
+def _reduce_by_cholesky(backend: Backend, a: Array, b: Array, kind: int) -> Host:
+    """To a standard problem in a, as sygvd does. b becomes L, or I where potrf's `info` is not 0."""
     minors = backend.potrf(b)
     usable = (minors == 0)[:, None]
     backend.copy(b, into=b, part="lower", row_scale=usable)
@@ -88,10 +152,12 @@ def _by_cholesky(backend: Backend, a: Array, b: Array, kind: int) -> tuple[Host,
         backend.trsm(b, a, lower=True)
         backend.trsm(b, a, lower=True, adjoint=True, right=True)
     else:
-        backend.copy(backend.matmul(b, backend.matmul(a, b), adjoint_a=True), into=a)
-    w, info = backend.syevd(a)
+        backend.matmul(b, backend.matmul(a, b), adjoint_a=True, into=a)
+    return minors
+
+
+def _back_from_cholesky(backend: Backend, v: Array, lower: Array, kind: int) -> Array:
     if kind == 3:
-        backend.copy(backend.matmul(b, a), into=a)
-    else:
-        backend.trsm(b, a, lower=True, adjoint=True)
-    return w, np.where(minors > 0, a.shape[1] + minors, np.minimum(info, 1))
+        return backend.matmul(lower, v)
+    backend.trsm(lower, v, lower=True, adjoint=True)
+    return v
