@@ -35,6 +35,17 @@ def test_spectra_match_to_1e_13_of_the_norm(public_data, device, name):
     assert np.abs(found - values).max() <= 1e-13 * np.abs(values).max()
 
 
+@pytest.mark.parametrize("name", ["T_bcsstkm02_1", "T_494_bus", "Julien_30", "T_W21_g_1e-14"])
+def test_divide_and_conquer_matches_stcollection(public_data, device, name):
+    expected, arrays = problem(public_data, name)
+    values = np.array(expected["eigenvalues_ascending"], float)
+    if device == "cpu" and len(values) > 500:
+        pytest.skip("the NumPy twins are too slow for it")
+    result = run_ok("eig", arrays["A"], method="two-stage", check="full", device=device)
+    assert np.abs(result.arrays["W"] - values).max() <= 1e-14 * np.abs(values).max()
+    assert max(check["value"] for check in result.report["checks"]) <= 1e-14
+
+
 def test_the_bfw62_pencil_matches_to_the_digits_printed(public_data, device):
     expected, arrays = problem(public_data, "bfw62")
     values = np.sort_complex([complex(*parts) for parts in expected["largest_magnitude_eigenvalues"]])
