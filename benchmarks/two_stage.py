@@ -6,6 +6,7 @@ python benchmarks/two_stage.py [stages] [crossover] [hard] [--orders 4096,8192] 
 import argparse
 import sys
 import time
+import warnings
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -111,6 +112,7 @@ def main() -> None:
     parser.add_argument("--orders", default="4096,8192")
     parser.add_argument("--dtypes", default="d", help="NumPy's letters, by commas")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", cusolve_cli.CusolveWarning)
     for part in arguments.parts or parts:
         for dtype in arguments.dtypes.split(","):
             for n in map(int, arguments.orders.split(",")):

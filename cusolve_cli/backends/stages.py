@@ -46,8 +46,9 @@ class Level:
 class Wall(NamedTuple):
     """Where the reflectors of the chase are kept.
 
-    A brick holds one step of `width` consecutive sweeps, and acts on two tiles of `width` rows. Bricks that
-    share no tile form a course. They are stored, and applied, course by course.
+    A brick holds two steps of 2·width consecutive sweeps, and acts on two tiles of 2·width rows. It is stored
+    as four quarters, each one step of `width` sweeps. Bricks that share no tile form a course, and the
+    courses follow each other.
     """
 
     tiles: int
@@ -57,15 +58,20 @@ class Wall(NamedTuple):
 
     @classmethod
     def of(cls, order: int, width: int) -> "Wall":
-        tiles = -(-(order - 1) // width)
+        tiles = -(-(order - 1) // (2 * width))
         courses = np.arange(2 * tiles - 1)
         first_steps = np.maximum(courses - tiles + 1, 0)
         return cls(tiles, first_steps, np.append(0, np.cumsum(courses // 2 + 1 - first_steps)))
 
     @property
     def first_bricks(self) -> Host:
-        """A step of a sweep is in brick first_bricks[tiles − 1 − sweep // width + step] + step."""
+        """Each course's first brick, less the pair of steps that it holds."""
         return np.asarray(self.starts[:-1] - self.first_steps, np.int64)
+
+    def quarter(self, group: int, step: int) -> int:
+        """Where a step of one of `width` sweeps is kept. `group` is the sweep over `width`."""
+        brick = self.first_bricks[self.tiles - 1 - group // 2 + step // 2] + step // 2
+        return int(4 * brick + 2 * (group % 2) + step % 2)
 
 
 class Stages(ABC):
@@ -85,7 +91,7 @@ class Stages(ABC):
     def chase(self, band: Array, order: int, wall: Wall, reflectors: Array) -> None:
         """Reduce a band to tridiagonal form. band[0, i, j] is entry [j + i, j], and has room for the bulges.
 
-        Each v goes to a column of its brick in `reflectors`, unless that is None.
+        Each v goes to a column of its quarter in `reflectors`, unless that is None.
         """
 
     @abstractmethod

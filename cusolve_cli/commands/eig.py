@@ -36,7 +36,7 @@ SYEVJ = Method(
 GEEV = Method("geev", "dense.general:geev", 9, 150, flags=("type",), needs="square")
 LANCZOS = Method("lanczos", "iterative.lanczos:eig", 3, 3, flags=("tol",), needs="square", partial=True)
 TWO_STAGE = Method(
-    "two-stage", "dense.hermitian:two_stage", 5.4, 17, flags=("type",), needs="hermitian", stacks=False
+    "two-stage", "dense.hermitian:two_stage", 5.6, 17, flags=("type",), needs="hermitian", stacks=False
 )
 METHODS = (SYEVD, TWO_STAGE, SYEVJ, GEEV, LANCZOS)
 
@@ -47,7 +47,8 @@ SHIFT_INVERT = LANCZOS.but(
     variant="shift-invert", arguments={"invert": True}, devices=CPU, sparse=True, holds="sparse factors"
 )
 
-_TWO_STAGE_FROM = 2500
+# Measured against cuSOLVER 12.0.4 and 12.4.2 by benchmarks/two_stage.py.
+_TWO_STAGE_FROM, _TWO_STAGE_VALUES_FROM = 3000, 2400
 _PRODUCTS_FROM = 50_000
 _DENSE_ON_GPU = 16_000
 _NUMBER = Values(
@@ -57,9 +58,10 @@ _NUMBER = Values(
 )
 
 
-def two_stage_wins(n: int, dtype: "np.dtype[Any]", fast_doubles: bool, all_vectors: bool) -> bool:
+def two_stage_wins(n: int, vectors: int, dtype: "np.dtype[Any]", fast_doubles: bool) -> bool:
     """On a GPU. Its vectors take twice the arithmetic of syevd's, which a card with slow doubles lacks."""
-    return n >= _TWO_STAGE_FROM and (fast_doubles or dtype.char in "fF" or not all_vectors)
+    is_large = n >= (_TWO_STAGE_FROM if vectors else _TWO_STAGE_VALUES_FROM)
+    return is_large and (fast_doubles or dtype.char in "fF" or 3 * vectors <= n)
 
 
 def _ladder(case: Case) -> list[Rung]:
@@ -82,8 +84,8 @@ def _ladder(case: Case) -> list[Rung]:
     if not structure.hermitian:
         return general + shifted * (not options.largest)
     shifted *= options.near is not None or options.by == "modulus"
-    all_vectors = not options.selected_count and (options.mass or not options.values_only)
-    wins = case.on_gpu and two_stage_wins(n, case.facts.dtype, case.facts.fast_doubles, all_vectors)
+    vectors = 0 if options.values_only and not options.mass else options.selected_count or n
+    wins = case.on_gpu and two_stage_wins(n, vectors, case.facts.dtype, case.facts.fast_doubles)
     fastest = [Rung(TWO_STAGE, "fastest for a Hermitian problem of this size")] * wins
     if options.mass:
         definite = [

@@ -1,5 +1,7 @@
 """The two-stage eigensolver: each kernel against its twin, and the whole on matrices that are hard for it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from dense import judges
@@ -8,13 +10,14 @@ from scipy import linalg
 
 from cusolve_cli.backends.cpu.stages import CpuStages
 from cusolve_cli.backends.stages import Wall
+from cusolve_cli.commands.eig import TWO_STAGE
 from cusolve_cli.methods.dense import two_stage
 from cusolve_cli.methods.dense.two_stage.tridiagonal import Tridiagonal, levels
 
 # A panel has 64 columns, a block 8 panels and a strip 4 blocks. On the CPU a panel has 2, to the same effect.
 EDGES = {
-    "gpu": [63, 64, 65, 66, 128, 129, 130, 511, 513, 575, 576, 577, 1089],
-    "cpu": [3, 4, 5, 16, 17, 18, 19, 35],
+    "gpu": [63, 64, 65, 66, 128, 129, 130, 257, 258, 511, 513, 575, 576, 577, 1089],
+    "cpu": [3, 4, 5, 6, 16, 17, 18, 19, 35],
 }
 PAST_A_STRIP = {"gpu": 2627, "cpu": 85}
 
@@ -206,13 +209,13 @@ def test_the_chase_kernel_agrees_with_its_twin(both, n, dtype):
     for backend in both:
         own, reflectors = (
             backend.copy(backend.upload(band)),
-            backend.zeros((wall.starts[-1], 64, 64), band.dtype),
+            backend.zeros((4 * wall.starts[-1], 64, 64), band.dtype),
         )
         backend.stages().chase(own, n, wall, reflectors)
         own, reflectors = wide(backend.download(own)[0]), backend.download(reflectors)
         assert not own[2:].any()
         values = linalg.eigvalsh_tridiagonal(own[0, :n].real, abs(own[1, : n - 1]))
-        first_sweep = wall.first_bricks[wall.tiles - 1 :] + np.arange(wall.tiles)
+        first_sweep = [wall.quarter(0, step) for step in range(2 * wall.tiles)]
         found.append([values, own[:2, :2], reflectors[first_sweep, :, 0], 1.0 * (reflectors[:, 0] == 1)])
     assert_twins(found, dtype)
 
@@ -241,6 +244,35 @@ def test_auto_takes_it_for_a_large_matrix_and_names_what_ran():
     assert "cusolve chase" in report["routines"] and "cusolverDnXsyevd" not in report["routines"]
     assert run_ok("eig", a, method="syevd", device="gpu").report["routines"] == ["cusolverDnXsyevd"]
     assert "cusolve chase" in run_ok("svd", a, device="gpu").report["routines"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float64", "complex64"])
+def test_it_runs_in_the_memory_that_it_declares(dtype):
+    import cupy
+
+    a, pool = hermitian(4099, dtype), cupy.cuda.MemoryPool()
+    pool.set_limit(int(TWO_STAGE.copies * a.nbytes))
+    with cupy.cuda.using_allocator(pool.malloc):
+        assert run_ok("eig", a, method="two-stage", device="gpu").arrays["V"].shape == a.shape
+
+
+@pytest.mark.gpu
+def test_it_ends_the_same_on_a_card_that_holds_one_block_or_that_is_busy(monkeypatch):
+    a = hermitian(700, "float64")
+    alone = run_ok("eig", a, method="two-stage", device="gpu").arrays
+
+    def on_its_own_stream(_):
+        import cupy
+
+        with cupy.cuda.Stream(non_blocking=True):
+            return run_ok("eig", a, method="two-stage", device="gpu").arrays
+
+    with ThreadPoolExecutor(6) as pool:
+        for arrays in pool.map(on_its_own_stream, range(12)):
+            np.testing.assert_array_equal(arrays["V"], alone["V"])
+    monkeypatch.setattr("cusolve_cli.backends.gpu.stages._multiprocessors", lambda index: 1)
+    judges.judge_hermitian(a, run_ok("eig", a, method="two-stage", device="gpu").arrays)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])

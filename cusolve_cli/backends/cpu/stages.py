@@ -24,7 +24,7 @@ class CpuStages(Stages):
         return np.asfortranarray(np.triu(products, 1) + np.diag(products.diagonal().real / 2))[None]
 
     def chase(self, band: Array, order: int, wall: Wall, reflectors: Array) -> None:
-        width, size, first_bricks = self.width, band.shape[2] - 1, wall.first_bricks
+        width, size = self.width, band.shape[2] - 1
         # With this leading dimension, the band is addressed as the whole matrix would be.
         a = np.lib.stride_tricks.as_strided(
             band, (size, size), (band.itemsize, band.strides[2] - band.itemsize)
@@ -43,8 +43,7 @@ class CpuStages(Stages):
                 tile -= np.outer(v, q.conj()) + np.outer(q, v.conj())
                 np.copyto(a[rows, rows], tile, where=np.tri(width, dtype=bool))
                 if reflectors is not None:
-                    brick = first_bricks[wall.tiles - 1 - sweep // width + step] + step
-                    reflectors[brick, :, sweep % width] = v
+                    reflectors[wall.quarter(sweep // width, step), :, sweep % width] = v
 
     def merge(self, level: Level, couplings: Array, spectra: Array) -> tuple[Array, Any]:
         merged, vectors = np.zeros_like(spectra), []

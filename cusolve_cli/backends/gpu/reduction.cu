@@ -88,31 +88,18 @@ INLINE Reflector reflector(Number head, Real tail_square) {
     return {1 + size / length, 1 / (size + length) * conj(phase), -length * phase};
 }
 
-// ---------------------------------------------------------------------------------------------------------
-// The panel. Each block owns some rows. For each column the blocks exchange WIDTH inner products, through slots
-// that start as all ones: a value is its own signal, so no fence is needed. The launch is cooperative, so every
-// block is running, and none waits for one that has not started.
-
-#define PANEL_WARPS 16
-#define PANEL_COLUMNS (WIDTH / PANEL_WARPS)
-#define READERS (32 * PANEL_WARPS / WIDTH)
-#define MOST_BLOCKS 64
+// Blocks pass numbers through slots whose bits start as all ones. A number is then its own signal, with no fence.
 #define PARTS (IS_COMPLEX ? 2 : 1)
 
-struct Panel {
-    Number *a, *copies[3], *inverse_t;
-    Real* slots;  // WIDTH × (blocks + 1) × WIDTH numbers. The last of the blocks + 1 is the pivot's row.
-    Index rows, rows_a_block, leading, leading_of_copies[3];
-};
-
-INLINE bool is_unset(float x) { return __float_as_int(x) == -1; }
-INLINE bool is_unset(double x) { return __double_as_longlong(x) == -1; }
+INLINE int bits_of(float x) { return __float_as_int(x); }
+INLINE long long bits_of(double x) { return __double_as_longlong(x); }
+typedef decltype(bits_of(Real())) Bits;
 
 INLINE void publish(Real* slots, Index at, Number x) {
     for (int part = 0; part < PARTS; part++) {
-        const Real value = ((Real*)&x)[part];
-        // Only a NaN can have those bits, and any other NaN serves as well.
-        ((volatile Real*)slots)[at * PARTS + part] = is_unset(value) ? Real(__int_as_float(0x7fc00000)) : value;
+        const Bits bits = bits_of(((Real*)&x)[part]);
+        // Only a NaN can be all ones, and another NaN serves as well.
+        ((volatile Bits*)slots)[at * PARTS + part] = bits == -1 ? -2 : bits;
     }
 }
 
@@ -121,10 +108,29 @@ INLINE bool try_to_read(const Real* slots, Index at, Number& x) {
     for (int part = 0; part < PARTS; part++) {
         const Real value = ((const volatile Real*)slots)[at * PARTS + part];
         ((Real*)&x)[part] = value;
-        is_there &= !is_unset(value);
+        is_there &= bits_of(value) != -1;
     }
     return is_there;
 }
+
+INLINE void unset(Real* slots, Index at) {
+    for (int part = 0; part < PARTS; part++) ((volatile Bits*)slots)[at * PARTS + part] = -1;
+}
+
+// ---------------------------------------------------------------------------------------------------------
+// The panel. Each block owns some rows, and for each column the blocks exchange WIDTH inner products. The launch
+// is cooperative, so every block is running, and none waits for one that has not started.
+
+#define PANEL_WARPS 16
+#define PANEL_COLUMNS (WIDTH / PANEL_WARPS)
+#define READERS (32 * PANEL_WARPS / WIDTH)
+#define MOST_BLOCKS 64
+
+struct Panel {
+    Number *a, *copies[3], *inverse_t;
+    Real* slots;  // WIDTH × (blocks + 1) × WIDTH numbers. The last of the blocks + 1 is the pivot's row.
+    Index rows, rows_a_block, leading, leading_of_copies[3];
+};
 
 extern "C" __global__ void __launch_bounds__(32 * PANEL_WARPS, 1) factor_panel(Panel p) {
     __shared__ Number partial[READERS][WIDTH], pivot_row[WIDTH], weights[WIDTH];
@@ -205,21 +211,29 @@ extern "C" __global__ void __launch_bounds__(32 * PANEL_WARPS, 1) factor_panel(P
 }
 
 // ---------------------------------------------------------------------------------------------------------
-// The chase. A block takes one sweep at a time, and stays two steps behind the sweep before it. Sweeps are
-// handed out in order to blocks that are running, so a block waits only for one that is running too.
+// The chase. A block takes one sweep at a time. Sweeps are handed out in order to blocks that are running, and
+// each waits only for the one before it, so none waits for a block that has not started.
+//
+// A step needs the same step of the sweep before, and one row from the step after that. The row comes through
+// slots as soon as it is known, and is never stored in the band. So the sweeps are less than two steps apart.
 
 #define CHASE_WARPS 8
 #define COLUMNS (WIDTH / CHASE_WARPS)
 #define FINISHED (1 << 30)
 // Counters are a cache line apart.
 #define APART 32
+#define ROW_SLOTS (2 * WIDTH)
 
 struct Chase {
     Number *band, *reflectors;
     const Index* first_bricks;
+    Real* slots;    // For each step, the last row of its bulge's last column and of its tile.
     int* counters;  // The next sweep to hand out, and then the steps that each has made.
     Index order, tiles;
 };
+
+INLINE void sync_workers() { asm volatile("bar.sync 1, %0;" ::"n"(32 * CHASE_WARPS) : "memory"); }
+INLINE void sync_all() { asm volatile("bar.sync 2, %0;" ::"n"(32 * (CHASE_WARPS + 1)) : "memory"); }
 
 INLINE void wait_for(const int* counter, int least) {
     int seen;
@@ -242,11 +256,27 @@ INLINE void announce(int* counter, int value) {
 #endif
 }
 
+// A fence takes as long as half a step, so one further warp does all the waiting and announcing.
+INLINE void keep_in_step(const Chase& p, int sweep) {
+    int* counter = p.counters + APART * (sweep + 1);
+    const bool acts = threadIdx.x % 32 == 0;
+    for (int step = 0, top = sweep + 1; top < p.order; step++, top += WIDTH) {
+        if (acts && sweep > 0) wait_for(counter - APART, step + 1);
+        __syncwarp();
+        sync_all();
+        if (acts && step > 0) announce(counter, step);
+    }
+    __syncwarp();
+    sync_all();
+    if (acts) announce(counter, FINISHED);
+    __syncwarp();
+}
+
 // A warp holds COLUMNS columns of the bulge and of the diagonal tile, and a lane holds two of their rows.
 #define EACH_COLUMN _Pragma("unroll") for (int c = 0, k = first_column; c < COLUMNS; c++, k++)
 #define BOTH_ROWS _Pragma("unroll") for (int r = 0, i = lane; r < 2; r++, i += 32)
 
-extern "C" __global__ void __launch_bounds__(32 * CHASE_WARPS, sizeof(Number) < 16 ? 2 : 1) chase(Chase p) {
+extern "C" __global__ void __launch_bounds__(32 * (CHASE_WARPS + 1), 1) chase(Chase p) {
     __shared__ Number of_bulge[CHASE_WARPS][WIDTH], of_tile[CHASE_WARPS + 1][WIDTH], first[WIDTH];
     __shared__ int ticket;
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, first_column = warp * COLUMNS;
@@ -257,14 +287,16 @@ extern "C" __global__ void __launch_bounds__(32 * CHASE_WARPS, sizeof(Number) < 
         __syncthreads();
         const int sweep = ticket;
         if (sweep >= order - 1) return;
-        int* counter = p.counters + APART * (sweep + 1);
+        if (warp == CHASE_WARPS) {
+            keep_in_step(p, sweep);
+            continue;
+        }
         Number across[COLUMNS];  // The entries of the last v for this warp's columns.
         EACH_COLUMN across[c] = ZERO;
         Reflector h = {0, ZERO, ZERO};
 
         for (int step = 0, top = sweep + 1; top < order; step++, top += WIDTH) {
-            if (threadIdx.x == 0 && sweep > 0) wait_for(counter - APART, step + 2);
-            __syncthreads();
+            sync_all();
             // A sweep starts with no bulge, only the column that it clears.
             const int bulge_columns = step ? WIDTH : 1;
             Number* bulge_at = p.band + (Index)(top - bulge_columns) * leading + top;
@@ -273,6 +305,17 @@ extern "C" __global__ void __launch_bounds__(32 * CHASE_WARPS, sizeof(Number) < 
             EACH_COLUMN BOTH_ROWS bulge[c][r] = k < bulge_columns ? load_uncached(bulge_at + k * leading + i) : ZERO;
             EACH_COLUMN BOTH_ROWS tile[c][r] = i >= k ? load_uncached(tile_at + k * leading + i) : ZERO;
 
+            const Index incoming = (Index)step * ROW_SLOTS, outgoing = incoming - ROW_SLOTS;
+            const bool receives = lane == 31 && sweep > 0 && top + WIDTH - 1 < order, sends = lane == 0 && step > 0;
+            if (receives && warp == (step ? CHASE_WARPS - 1 : 0)) {
+                Number corner;
+                while (!try_to_read(p.slots, incoming, corner)) {}
+                unset(p.slots, incoming);
+                if (step) bulge[COLUMNS - 1][1] = corner;
+                else bulge[0][1] = corner;
+            }
+            __syncwarp();
+
             // The last reflector, from the right, fills the bulge.
             BOTH_ROWS {
                 Number sum = ZERO;
@@ -280,7 +323,7 @@ extern "C" __global__ void __launch_bounds__(32 * CHASE_WARPS, sizeof(Number) < 
                 of_bulge[warp][i] = sum;
                 if (warp == 0) first[i] = bulge[0][r];
             }
-            __syncthreads();
+            sync_workers();
             Number v[2];
             BOTH_ROWS {
                 Number sum = ZERO;
@@ -292,34 +335,44 @@ extern "C" __global__ void __launch_bounds__(32 * CHASE_WARPS, sizeof(Number) < 
 
             // Each warp makes the next reflector, which clears the bulge's first column.
             h = reflector(from_lane(v[0], 0), warp_sum((lane ? square(v[0]) : 0) + square(v[1])));
+            if (sends && warp == 0) publish(p.slots, outgoing, h.beta);
             BOTH_ROWS v[r] = i ? product(h.scale, v[r]) : number(1);
             EACH_COLUMN across[c] = from_lane(k < 32 ? v[0] : v[1], k % 32);
 
+            // From the left, it leaves the bulge as the next sweep needs it.
+            Number sums[COLUMNS];
+            EACH_COLUMN sums[c] = plus_product(product(conj(v[0]), bulge[c][0]), conj(v[1]), bulge[c][1]);
+            const Number weights = h.tau * warp_sums(sums, lane);
+            EACH_COLUMN {
+                const Number weight = from_lane(weights, c * (32 / COLUMNS));
+                BOTH_ROWS {
+                    const Number entry = k ? minus_product(bulge[c][r], v[r], weight) : i ? ZERO : h.beta;
+                    if (sends && r == 0 && k > 0) publish(p.slots, outgoing + k, entry);
+                    if (k < bulge_columns && !(sends && r == 0)) store_uncached(bulge_at + k * leading + i, entry);
+                }
+            }
+
+            for (bool is_complete = !receives; !is_complete;) {
+                is_complete = true;
+                EACH_COLUMN is_complete &= try_to_read(p.slots, incoming + 1 + k, tile[c][1]);
+            }
+            if (receives) EACH_COLUMN unset(p.slots, incoming + 1 + k);
+            __syncwarp();
+
             // The tile times v. Only its lower triangle is stored, so that serves twice.
-            Number sums[2 * COLUMNS];
-            EACH_COLUMN sums[c] = sums[COLUMNS + c] = ZERO;
+            EACH_COLUMN sums[c] = ZERO;
             BOTH_ROWS {
                 Number sum = ZERO;
                 EACH_COLUMN {
                     if (i == k) tile[c][r] = number(real(tile[c][r]));
                     sum = plus_product(sum, tile[c][r], across[c]);
-                    sums[c] = plus_product(sums[c], conj(v[r]), bulge[c][r]);
-                    if (i > k) sums[COLUMNS + c] = plus_product(sums[COLUMNS + c], conj(tile[c][r]), v[r]);
+                    if (i > k) sums[c] = plus_product(sums[c], conj(tile[c][r]), v[r]);
                 }
                 of_tile[warp][i] = sum;
             }
             const Number down = warp_sums(sums, lane);
-            const int lanes_a_sum = 16 / COLUMNS;
-            if (lane >= 16 && lane % lanes_a_sum == 0)
-                of_tile[CHASE_WARPS][first_column + (lane - 16) / lanes_a_sum] = down;
-            EACH_COLUMN {
-                const Number weight = h.tau * from_lane(down, c * lanes_a_sum);
-                BOTH_ROWS {
-                    const Number entry = k ? minus_product(bulge[c][r], v[r], weight) : i ? ZERO : h.beta;
-                    if (k < bulge_columns) store_uncached(bulge_at + k * leading + i, entry);
-                }
-            }
-            __syncthreads();
+            if (lane % (32 / COLUMNS) == 0) of_tile[CHASE_WARPS][first_column + lane / (32 / COLUMNS)] = down;
+            sync_workers();
 
             // From both sides, it is an update of rank two.
             Number q[2];
@@ -335,15 +388,16 @@ extern "C" __global__ void __launch_bounds__(32 * CHASE_WARPS, sizeof(Number) < 
                 const Number own = conj(from_lane(k < 32 ? q[0] : q[1], k % 32));
                 BOTH_ROWS {
                     const Number entry = minus_product(minus_product(tile[c][r], v[r], own), q[r], conj(across[c]));
-                    if (i >= k) store_uncached(tile_at + k * leading + i, entry);
+                    if (sends && i == 0 && k == 0) publish(p.slots, outgoing + WIDTH, entry);
+                    else if (i >= k) store_uncached(tile_at + k * leading + i, entry);
                 }
             }
-            __syncthreads();
-            if (threadIdx.x == 0) announce(counter, top + WIDTH < order ? step + 1 : FINISHED);
-            if (warp == 1 && p.reflectors) {
-                const Index brick = p.first_bricks[p.tiles - 1 - sweep / WIDTH + step] + step;
-                BOTH_ROWS p.reflectors[(brick * WIDTH + sweep % WIDTH) * WIDTH + i] = v[r];
+            if (warp == 2 && p.reflectors) {
+                const Index brick = p.first_bricks[p.tiles - 1 - sweep / (2 * WIDTH) + step / 2] + step / 2;
+                const Index quarter = 4 * brick + 2 * (sweep / WIDTH % 2) + step % 2;
+                BOTH_ROWS p.reflectors[(quarter * WIDTH + sweep % WIDTH) * WIDTH + i] = v[r];
             }
         }
+        sync_all();
     }
 }

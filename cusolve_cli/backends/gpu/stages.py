@@ -11,15 +11,14 @@ from cusolve_cli.backends.stages import SECULAR, Level, Stages, Wall
 
 # These agree with the kernels' own.
 _PANEL_THREADS, _MOST_PANEL_BLOCKS = 512, 64
-_CHASE_THREADS, _COUNTERS_APART = 256, 32
+_CHASE_THREADS, _COUNTERS_APART = 288, 32
 _SECULAR_WARPS, _SECULAR_ARRAYS = 8, 9
 
 
 class GpuStages(Stages):
     def __init__(self, arrays: GpuArrays) -> None:
         self._arrays = arrays
-        processors = cupy.cuda.runtime.cudaDevAttrMultiProcessorCount
-        self._multiprocessors = cupy.cuda.runtime.deviceGetAttribute(processors, arrays.index)
+        self._multiprocessors = _multiprocessors(arrays.index)
 
     def factor_panel(self, panel: Array, copies: tuple[Array, Array, Array]) -> Array:
         rows, width = panel.shape[1], self.width
@@ -28,8 +27,7 @@ class GpuStages(Stages):
         rows_a_block = max(width, -(-rows // (32 * most)) * 32)
         blocks = -(-rows // rows_a_block)
         inverse_t = self._arrays.empty((1, width, width), panel.dtype)
-        slots = cupy.empty(width * (blocks + 1) * width, panel.dtype)
-        slots.data.memset_async(0xFF, slots.nbytes)
+        slots = _unset(width * (blocks + 1) * width, panel.dtype)
         sizes = rows, rows_a_block, *map(leading, (panel, *copies))
         fields = struct(*addresses(panel, *copies, inverse_t, slots), *sizes)
         self._note("factor_panel")
@@ -41,9 +39,11 @@ class GpuStages(Stages):
     def chase(self, band: Array, order: int, wall: Wall, reflectors: Array) -> None:
         first_bricks = self._arrays.upload(wall.first_bricks)
         counters = cupy.zeros(_COUNTERS_APART * order, np.int32)
-        # Sweeps are two tiles apart, so no more than this can work at once.
-        blocks = min(wall.tiles // 2 + 4, 2 * self._multiprocessors)
-        fields = struct(*addresses(band, reflectors, first_bricks, counters), order, wall.tiles)
+        steps = 2 * wall.tiles
+        slots = _unset(steps * 2 * self.width, band.dtype)
+        # Sweeps are more than a step apart, so no more than this can work at once.
+        blocks = min(steps, self._multiprocessors)
+        fields = struct(*addresses(band, reflectors, first_bricks, slots, counters), order, wall.tiles)
         self._note("chase")
         self._reduction(band.dtype)["chase"]((blocks,), (_CHASE_THREADS,), (fields,))
 
@@ -77,3 +77,15 @@ class GpuStages(Stages):
     def _launch(self, kernel: str, warps: int, fields: tuple[int, ...]) -> None:
         function = kernels("secular", self._arrays.name, **SECULAR)[kernel]
         function((-(-warps // _SECULAR_WARPS),), (32 * _SECULAR_WARPS,), (struct(*fields),))
+
+
+def _multiprocessors(index: int) -> int:
+    runtime = cupy.cuda.runtime
+    return int(runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, index))
+
+
+def _unset(count: int, dtype: DType) -> Any:
+    """Slots through which the blocks of a kernel pass numbers."""
+    slots = cupy.empty(count, dtype)
+    slots.data.memset_async(0xFF, slots.nbytes)
+    return slots

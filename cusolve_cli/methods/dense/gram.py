@@ -91,7 +91,8 @@ def _in_one_round(backend: Backend, a: Array, vectors: bool, full: bool) -> Trip
 
 def _eigenpairs(backend: Backend, z: Array, vectors: bool = True) -> tuple[Host, Array, Host]:
     """Values, vectors and info, from the lower triangle, which may be overwritten."""
-    if not (backend.is_gpu and two_stage_wins(z.shape[1], z.dtype, backend.has_fast_doubles, vectors)):
+    n = z.shape[1]
+    if not (backend.is_gpu and two_stage_wins(n, n * vectors, z.dtype, backend.has_fast_doubles)):
         values, info = backend.syevd(z, vectors)
         return values, z, info
     from cusolve_cli.methods.dense.two_stage import eigenpairs, every_vector

@@ -30,15 +30,15 @@ class TwoStage:
 
     def vectors(self, chosen: Host | None = None) -> Array:
         """Those of the values in these places, or all. Each stage is freed as soon as it has been undone."""
-        backend, n, tiles, width = self._backend, self._order, self._chase.wall.tiles, self._chase.width
+        backend, n, tiles, tile = self._backend, self._order, self._chase.wall.tiles, self._chase.tile
         z = self._tridiagonal.vectors(chosen, real_type(self._dtype))
         count = z.shape[2]
         # The work is done on Vᴴ, where a tile of V's rows is one run of memory. Row 1 starts a tile.
-        room = backend.zeros((1, -(-count // _ALIGNMENT) * _ALIGNMENT, (tiles + 2) * width), self._dtype)
-        vh = room[:, :, width - 1 :]
+        room = backend.zeros((1, -(-count // _ALIGNMENT) * _ALIGNMENT, (tiles + 2) * tile), self._dtype)
+        vh = room[:, :, tile - 1 :]
         backend.copy(transposed(z), into=vh[:, :count, :n], column_scale=self._tridiagonal.phases.conj())
         del z, self._tridiagonal
-        self._chase.transform_back(room[:, :, width:])
+        self._chase.transform_back(room[:, :, tile:])
         del self._chase
         self._band.transform_back(vh)
         del self._band

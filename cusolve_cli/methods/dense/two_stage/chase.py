@@ -8,19 +8,19 @@ from cusolve_cli.backends.layout import Array, Host, transposed
 from cusolve_cli.backends.stages import Wall
 from cusolve_cli.methods.dense.two_stage.band import inverse_of_t
 
-# Bricks are made in about so many lots of whole courses. A lot takes a third of the matrix's memory.
-_LOTS = 16
+# Bricks are made in about so many lots of whole courses. A lot takes as much memory as the matrix.
+_LOTS = 8
 
 
 class BulgeChase:
     def __init__(self, backend: Backend, band: Array, order: int, vectors: bool) -> None:
         stages = backend.stages()
-        self._backend, self.width = backend, stages.width
-        self.wall = Wall.of(max(order, 2), self.width)
+        self._backend, width = backend, stages.width
+        self.wall, self.tile = Wall.of(max(order, 2), width), 2 * width
         self._reflectors = None
         if vectors:
             # A step past the end is never made. Its v is (1, 0, ...), which only flips a row of padding.
-            self._reflectors = backend.zeros((int(self.wall.starts[-1]), self.width, self.width), band.dtype)
+            self._reflectors = backend.zeros((4 * int(self.wall.starts[-1]), width, width), band.dtype)
             heads = self._reflectors[:, :1]
             backend.copy(backend.ones(heads.shape), into=heads)
         stages.chase(band, order, self.wall, self._reflectors)
@@ -35,14 +35,14 @@ class BulgeChase:
         """
         backend, tiles = self._backend, self.wall.tiles
         buffers = vh, backend.zeros(vh.shape, vh.dtype)
-        as_tiles = [_cut(buffer, self.width) for buffer in buffers]
+        as_tiles = [_cut(buffer, self.tile) for buffer in buffers]
         # Tile t is first read by course tiles − 1 − t, and last written by course tiles − 1 + t.
         entering, leaving = slice(tiles % 2, tiles, 2), slice(1 - tiles % 2, tiles, 2)
         backend.copy(as_tiles[0][entering], into=as_tiles[1][entering])
         for course, bricks in enumerate(self._courses()):
-            start = abs(tiles - 1 - course) * self.width
+            start = abs(tiles - 1 - course) * self.tile
             source, target = (
-                _cut(buffers[side % 2][:, :, start : start + 2 * self.width * len(bricks)], 2 * self.width)
+                _cut(buffers[side % 2][:, :, start : start + 2 * self.tile * len(bricks)], 2 * self.tile)
                 for side in (course, course + 1)
             )
             backend.matmul(source, bricks, into=target)
@@ -55,10 +55,22 @@ class BulgeChase:
         for start, stop in itertools.pairwise(starts):
             if stop > made:
                 first, made = start, min(max(stop, start + starts[-1] // _LOTS), starts[-1])
-                bricks = self._bricks(self._reflectors[first:made])
+                bricks = self._bricks(self._quarters(self._reflectors[4 * first : 4 * made]))
             yield bricks[start - first : stop - first]
 
-    def _bricks(self, reflectors: Array) -> Array:
+    def _bricks(self, quarters: Array) -> Array:
+        """Four times the size costs no more arithmetic to apply, and passes over V half as often."""
+        backend, tile = self._backend, self.tile
+        top, last, first, bottom = (quarters[index::4] for index in range(4))
+        bricks = backend.zeros((len(top), 2 * tile, 2 * tile), quarters.dtype)
+        backend.copy(top, into=bricks[:, :tile, :tile])
+        backend.copy(bottom, into=bricks[:, tile:, tile:])
+        middle = slice(tile // 2, tile // 2 + tile)
+        backend.copy(backend.matmul(first, bricks[:, middle]), into=bricks[:, middle])
+        backend.copy(backend.matmul(bricks[:, :, middle], last), into=bricks[:, :, middle])
+        return bricks
+
+    def _quarters(self, reflectors: Array) -> Array:
         """I − Y·Tᴴ·Yᴴ for each. Column k of Y starts in row k, since each sweep starts a row lower."""
         backend, (count, width, _) = self._backend, reflectors.shape
         room = backend.zeros((count, 2 * width + 1, width), reflectors.dtype)
