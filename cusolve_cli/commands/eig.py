@@ -36,7 +36,7 @@ SYEVJ = Method(
 GEEV = Method("geev", "dense.general:geev", 9, 150, flags=("type",), needs="square")
 LANCZOS = Method("lanczos", "iterative.lanczos:eig", 3, 3, flags=("tol",), needs="square", partial=True)
 TWO_STAGE = Method(
-    "two-stage", "dense.hermitian:two_stage", 5.6, 17, flags=("type",), needs="hermitian", stacks=False
+    "two-stage", "dense.hermitian:two_stage", 6, 17, flags=("type",), needs="hermitian", stacks=False
 )
 METHODS = (SYEVD, TWO_STAGE, SYEVJ, GEEV, LANCZOS)
 

@@ -61,6 +61,27 @@ def test_a_large_svd_takes_gram_and_then_gesvd_on_the_gpu():
     assert ladder(facts(8192, 8192), "svd", Machine(gpu_bytes=0)) == ["gesdd cpu", "gesvd cpu"]
 
 
+@pytest.mark.parametrize(
+    ("n", "dtype", "rates", "flags", "first"),
+    [
+        (8192, "float64", H100, {}, "two-stage"),
+        (8192, "complex64", H100, {"mass": True}, "two-stage"),
+        (2500, "float64", H100, {}, "syevd"),
+        (2500, "float64", H100, {"values_only": True}, "two-stage"),
+        (8192, "float64", RTX_4090, {}, "syevd"),
+        (8192, "float64", RTX_4090, {"smallest": 100}, "two-stage"),
+        (8192, "float32", RTX_4090, {}, "two-stage"),
+        (8192, "float64", H100, {"device": "cpu"}, "syevd"),
+    ],
+)
+def test_two_stages_go_before_syevd_where_they_win(n, dtype, rates, flags, first):
+    known = facts(n, n, dtype=dtype, structure=HERMITIAN)
+    rungs = [
+        rung.split()[0] for rung in ladder(known, "eig", Machine(rates=rates), **{"device": "gpu", **flags})
+    ]
+    assert (rungs[0], rungs[first == "two-stage"]) == (first, "syevd")
+
+
 def test_a_small_job_does_not_even_ask_for_a_gpu():
     machine = Machine()
     assert ladder(facts(100, 100), "svd", machine)[0] == "gesdd cpu"

@@ -232,8 +232,8 @@ struct Chase {
     Index order, tiles;
 };
 
-INLINE void sync_workers() { asm volatile("bar.sync 1, %0;" ::"n"(32 * CHASE_WARPS) : "memory"); }
-INLINE void sync_all() { asm volatile("bar.sync 2, %0;" ::"n"(32 * (CHASE_WARPS + 1)) : "memory"); }
+INLINE void sync_workers() { asm volatile("barrier.sync 1, %0;" ::"n"(32 * CHASE_WARPS) : "memory"); }
+INLINE void sync_all() { asm volatile("barrier.sync 2, %0;" ::"n"(32 * (CHASE_WARPS + 1)) : "memory"); }
 
 INLINE void wait_for(const int* counter, int least) {
     int seen;
@@ -286,6 +286,7 @@ extern "C" __global__ void __launch_bounds__(32 * (CHASE_WARPS + 1), 1) chase(Ch
         if (threadIdx.x == 0) ticket = atomicAdd(p.counters, 1);
         __syncthreads();
         const int sweep = ticket;
+        __syncthreads();
         if (sweep >= order - 1) return;
         if (warp == CHASE_WARPS) {
             keep_in_step(p, sweep);

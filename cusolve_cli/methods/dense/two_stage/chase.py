@@ -8,8 +8,8 @@ from cusolve_cli.backends.layout import Array, Host, transposed
 from cusolve_cli.backends.stages import Wall
 from cusolve_cli.methods.dense.two_stage.band import inverse_of_t
 
-# Bricks are made in about so many lots of whole courses. A lot takes as much memory as the matrix.
-_LOTS = 8
+# Bricks are made in about so many lots of whole courses. A lot takes nearly the matrix's memory.
+_LOTS = 10
 
 
 class BulgeChase:
