@@ -216,7 +216,10 @@ COMMAND = Command(
     ),
     arrays=_arrays,
     spectrum=Spectrum("W", "eigenvalue"),
-    benchmark=Benchmark(dict.fromkeys(("auto", "syevd", "syevj"), "symmetric") | {"geev": "gaussian"}),
+    benchmark=Benchmark(
+        dict.fromkeys(("auto", "syevd", "two-stage", "syevj"), "symmetric") | {"geev": "gaussian"},
+        against_cpu_auto=True,
+    ),
     check="eig:check_eig",
     select="select_eigenpairs",
     empty="dense.empty:eig",

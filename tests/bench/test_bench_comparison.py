@@ -52,6 +52,7 @@ def test_the_plot_gains_a_panel_of_speedups(tmp_path):
         ("svd:gesvd", "auto", "gesvd"),
         ("svd:gesdd", "auto", "auto"),
         ("eig:syevj", "auto", "syevj"),
+        ("eig:two-stage", "auto", "two-stage"),
         ("solve:geqrf", "qr", "qr"),
     ],
 )

@@ -232,8 +232,9 @@ struct Chase {
     Index order, tiles;
 };
 
-INLINE void sync_workers() { asm volatile("barrier.sync 1, %0;" ::"n"(32 * CHASE_WARPS) : "memory"); }
-INLINE void sync_all() { asm volatile("barrier.sync 2, %0;" ::"n"(32 * (CHASE_WARPS + 1)) : "memory"); }
+// A fence takes as long as half a step, so a further warp does all the waiting and announcing. This barrier
+// leaves it out.
+INLINE void sync_workers() { asm volatile("bar.sync 1, %0;" ::"n"(32 * CHASE_WARPS) : "memory"); }
 
 INLINE void wait_for(const int* counter, int least) {
     int seen;
@@ -256,22 +257,6 @@ INLINE void announce(int* counter, int value) {
 #endif
 }
 
-// A fence takes as long as half a step, so one further warp does all the waiting and announcing.
-INLINE void keep_in_step(const Chase& p, int sweep) {
-    int* counter = p.counters + APART * (sweep + 1);
-    const bool acts = threadIdx.x % 32 == 0;
-    for (int step = 0, top = sweep + 1; top < p.order; step++, top += WIDTH) {
-        if (acts && sweep > 0) wait_for(counter - APART, step + 1);
-        __syncwarp();
-        sync_all();
-        if (acts && step > 0) announce(counter, step);
-    }
-    __syncwarp();
-    sync_all();
-    if (acts) announce(counter, FINISHED);
-    __syncwarp();
-}
-
 // A warp holds COLUMNS columns of the bulge and of the diagonal tile, and a lane holds two of their rows.
 #define EACH_COLUMN _Pragma("unroll") for (int c = 0, k = first_column; c < COLUMNS; c++, k++)
 #define BOTH_ROWS _Pragma("unroll") for (int r = 0, i = lane; r < 2; r++, i += 32)
@@ -282,22 +267,23 @@ extern "C" __global__ void __launch_bounds__(32 * (CHASE_WARPS + 1), 1) chase(Ch
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, first_column = warp * COLUMNS;
     // With this leading dimension, the band is addressed as the whole matrix would be.
     const int leading = 2 * WIDTH - 1, order = p.order;
+    const bool signals = threadIdx.x == 32 * CHASE_WARPS;
     while (true) {
-        if (threadIdx.x == 0) ticket = atomicAdd(p.counters, 1);
+        if (signals) ticket = atomicAdd(p.counters, 1);
         __syncthreads();
         const int sweep = ticket;
-        __syncthreads();
         if (sweep >= order - 1) return;
-        if (warp == CHASE_WARPS) {
-            keep_in_step(p, sweep);
-            continue;
-        }
+        int* counter = p.counters + APART * (sweep + 1);
         Number across[COLUMNS];  // The entries of the last v for this warp's columns.
         EACH_COLUMN across[c] = ZERO;
         Reflector h = {0, ZERO, ZERO};
 
         for (int step = 0, top = sweep + 1; top < order; step++, top += WIDTH) {
-            sync_all();
+            if (signals && sweep > 0) wait_for(counter - APART, step + 1);
+            __syncthreads();
+            if (signals && step > 0) announce(counter, step);
+            if (warp == CHASE_WARPS) continue;
+
             // A sweep starts with no bulge, only the column that it clears.
             const int bulge_columns = step ? WIDTH : 1;
             Number* bulge_at = p.band + (Index)(top - bulge_columns) * leading + top;
@@ -399,6 +385,7 @@ extern "C" __global__ void __launch_bounds__(32 * (CHASE_WARPS + 1), 1) chase(Ch
                 BOTH_ROWS p.reflectors[(quarter * WIDTH + sweep % WIDTH) * WIDTH + i] = v[r];
             }
         }
-        sync_all();
+        __syncthreads();
+        if (signals) announce(counter, FINISHED);
     }
 }
