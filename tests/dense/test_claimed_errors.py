@@ -89,7 +89,7 @@ def test_values_of_a_definite_pair(device, trait, mass, dtype, seed):
     assert_within_claim(whole, "W", values)
 
 
-@pytest.mark.parametrize("method", ["syevd", "lanczos"])
+@pytest.mark.parametrize("method", ["syevd", "two-stage", "lanczos"])
 @pytest.mark.parametrize("trait", ["graded", "penalties"])
 def test_a_named_method_is_right_or_says_that_it_is_not(device, trait, method, dtype, seed):
     a = with_trait(trait, "definite", dtype, seed)
