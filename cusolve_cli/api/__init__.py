@@ -231,7 +231,7 @@ def eig(
         a: The matrix, or a stack of them. It is never changed.
         mass: The B of a generalized problem.
         type: 1 is A v = w B v (the default), 2 is A B v = w v, and 3 is B A v = w v.
-        method: auto, syevd, syevj, geev or lanczos.
+        method: auto, syevd, two-stage, syevj, geev or lanczos.
         values_only: `W` alone.
         largest: Keep this many of the largest: algebraically if Hermitian, else by modulus.
         smallest: Keep this many of the smallest, likewise.

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -15,6 +16,8 @@ from cusolve_cli.krylov.effort import Effort
 _LEAST_BASIS = 32
 _LEAST_RESTARTS, _MOST_RESTARTS = 200, 3000
 _WIDER = 4
+# After a breakdown ARPACK draws a new vector. From SciPy 1.17 that differs in each run, unless it is seeded.
+_SEEDED = {"rng": 0} if "rng" in inspect.signature(linalg.eigs).parameters else {}
 # As shares of a typical eigenvalue: a shift's first distance from a zero mode, and its least from any value.
 _BELOW_ZERO, _CLOSEST = 1e-10, 1e-13
 _ROUGH = 1e-2
@@ -95,7 +98,9 @@ class Operator(ABC):
         # A narrow basis is the cheapest, but stalls where many values are about equally wanted.
         for basis, most in ((width, restarts), (min(_WIDER * width, len(start) - 1), restarts // _WIDER)):
             with contextlib.suppress(linalg.ArpackError):  # The next basis is tried, and then it fails below.
-                thetas, vectors = iterate(operator, count, v0=start, ncv=basis, tol=tolerance, maxiter=most)
+                thetas, vectors = iterate(
+                    operator, count, v0=start, ncv=basis, tol=tolerance, maxiter=most, **_SEEDED
+                )
                 if np.isfinite(thetas).all() and np.isfinite(vectors).all():
                     return thetas, vectors
         raise NoConvergenceError(f"ARPACK had not converged after {self.products} products")
