@@ -139,7 +139,7 @@ class Bench:
 def measure_row(bench: Bench, row: Row, libraries: list[Library], arguments: argparse.Namespace) -> dict:
     shape = small_shape(row.shape) if arguments.small else row.shape
     result = {"row": row.name, "operation": row.operation, "kind": row.kind, "shape": shape}
-    result |= {"group": row.group, "target": row.target, "times": {}}
+    result |= {"group": row.group, "dtype": row.dtype, "target": row.target, "times": {}}
     say(f"\n{row.name}: {row.kind}, {' × '.join(map(str, shape))}")
     operands = make_operands(bench.xp, row, shape)
 

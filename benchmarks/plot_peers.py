@@ -24,6 +24,7 @@ def label_of(row: dict) -> str:
     *stack, m, n = row["shape"]
     size = f"{m}²" if m == n else f"{m:,} × {n}"
     kind = row["kind"].replace("gaussian", "Gaussian")
+    kind += ", single" * (row.get("dtype") == "float32")
     return f"{stack[0]:,} of {size}\n{kind}" if stack else f"{size}\n{kind}"
 
 

@@ -27,8 +27,8 @@ def test_peers_measures_every_row_and_its_figures_can_be_drawn(tmp_path):
     rows = json.loads(path.read_text())["rows"]
     assert [row["row"] for row in rows] == [row.name for row in ROWS["ROWS"]]
     for row in rows:
-        times = row["times"]
-        assert all(entry["residual"] < 1e-12 for entry in times.values())
+        times, limit = row["times"], 1e-5 if row["row"] == "svd-single" else 1e-12
+        assert all(entry["residual"] < limit for entry in times.values())
         if row["group"] == "main":
             assert row["ratio"] == times[row["fastest_peer"]]["seconds"] / times["cusolve"]["seconds"]
     pytest.importorskip("matplotlib")

@@ -98,7 +98,8 @@ def test_singular_triplets_rebuild_the_matrix(method, form, kind, shapes, device
 
 @cases("eig", lambda method: method.needs == "hermitian")
 def test_hermitian_eigenpairs_rebuild_the_matrix(method, form, kind, shapes, device, dtype):
-    for shape in shapes:
+    # The NumPy twins of its kernels are slow, and test_two_stage.py has their edges.
+    for shape in [(1, 1), (2, 2), (9, 9)] if (method, device) == ("two-stage", "cpu") else shapes:
         a = matrix(kind, *shape, dtype, form)
         for options in ({}, {"values_only": True}, {"fill": "upper"}):
             judges.judge_hermitian(a, run_ok("eig", a, method=method, device=device, **options).arrays)

@@ -148,7 +148,7 @@ def test_a_job_too_large_for_the_gpu_goes_to_the_cpu_only_under_auto():
 
 
 def test_the_largest_jobs_of_an_80_gb_card_are_planned_on_it():
-    assert ladder(facts(32768, 32768), "eig")[0] == "syevd gpu:0"
+    assert ladder(facts(32768, 32768), "eig")[:2] == ["two-stage gpu:0", "syevd gpu:0"]
     assert ladder(facts(32768, 32768, second_columns=1), "solve")[0] == "lu gpu:0"
 
 

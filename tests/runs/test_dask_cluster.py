@@ -31,16 +31,16 @@ asyncio.run(serve())
 # The doomed worker is killed halfway through writing its third result.
 WORKER = """
 import asyncio, os, signal, sys, distributed
-from pathlib import Path
-write_bytes, reports = Path.write_bytes, []
+from cusolve_cli.results import saved
+write_bytes, reports = saved._write_bytes, []
 def planted(path, content):
-    if path.name == "report.json":
+    if path.endswith("report.json"):
         reports.append(path)
         if len(reports) == 3:
             os.kill(os.getpid(), signal.SIGKILL)
     return write_bytes(path, content)
 if sys.argv[2] == "doomed":
-    Path.write_bytes = planted
+    saved._write_bytes = planted
 async def serve():
     async with distributed.Worker(
         sys.argv[1], host="127.0.0.1", nthreads=1, dashboard=False, dashboard_address="127.0.0.1:0",
