@@ -23,7 +23,7 @@ def symmetric(shape, shift=0.0):
 
 
 def eigenpairs(a, mass=None):
-    result = cusolve_cli.eig(a, mass=mass, device="gpu")
+    result = cusolve_cli.eig(a, mass=mass, method="syevd", device="gpu")
     w, v = result.arrays["W"][..., None, ::1000], result.arrays["V"][..., ::1000]
     image = a @ v
     return result, image - (v if mass is None else mass @ v) * w, image

@@ -24,7 +24,7 @@ def label_of(row: dict) -> str:
     *stack, m, n = row["shape"]
     size = f"{m}²" if m == n else f"{m:,} × {n}"
     kind = row["kind"].replace("gaussian", "Gaussian")
-    kind += ", single" * (row.get("dtype") == "float32")
+    kind += "\nin single" * (row.get("dtype") == "float32")
     return f"{stack[0]:,} of {size}\n{kind}" if stack else f"{size}\n{kind}"
 
 
@@ -47,7 +47,9 @@ def draw(run: dict) -> Figure:
     axes.set(yscale="log", ylabel="seconds (less is better)")
     axes.spines[["top", "right"]].set_visible(False)
     device = run["machine"]["gpu"] or "the CPU"
-    axes.set_title(f"SVD in double precision on {device}\n(×: cusolve's speed over the fastest default)")
+    axes.set_title(
+        f"SVD, in double precision unless marked, on {device}\n(×: cusolve's speed over the fastest default)"
+    )
     figure.legend(loc="outside lower center", ncols=len(names), frameon=False)
     return figure
 
