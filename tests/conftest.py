@@ -10,6 +10,8 @@ from hypothesis import settings
 # Tests run side by side on small matrices, where BLAS threads only get in each other's way.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.pop("CUSOLVE_DEVICE", None)
+# Hundreds of tests start the program, and each would otherwise compile it again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
