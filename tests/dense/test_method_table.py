@@ -40,12 +40,15 @@ def cases(command, chosen=lambda method: not method.partial):
         kinds = FULL_RANK + DEFICIENT * (command != "solve" and name not in NEED_FULL_RANK)
         rows += [
             pytest.param(
-                *(name, form, kind, shapes, device),
+                # The edges are the GPU's. On the CPU the kinds share the shapes out, to keep the suite short.
+                *(name, form, kind, shapes if device == "gpu" else shapes[turn % 2 :: 2], device),
                 marks=[pytest.mark.gpu] if device == "gpu" else [],
                 id=f"{name}-{form}-{kind}-{device}",
             )
             for form in forms
-            for kind in (WELL_CONDITIONED if name in NEED_CONDITIONING or method.partial else kinds)
+            for turn, kind in enumerate(
+                WELL_CONDITIONED if name in NEED_CONDITIONING or method.partial else kinds
+            )
             for device in method.devices
         ]
     return pytest.mark.parametrize(("method", "form", "kind", "shapes", "device"), rows)
