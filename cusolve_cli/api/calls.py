@@ -1,0 +1,216 @@
+"""How a Python function runs its command: arrays in, a `Result` out."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+
+from cusolve_cli.commands.declaration import Command, Options
+from cusolve_cli.core import Computed, Inputs, Session, compute
+from cusolve_cli.errors import CusolveError, InaccurateError, InvalidInputError, UnavailableError, UsageError
+from cusolve_cli.report.record import Record, ended_by, json_value, new_record
+from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors, is_sparse
+
+Matrix = Any
+"""A NumPy, CuPy, SciPy sparse or cupyx sparse array, or anything that `numpy.asarray` takes."""
+
+_threads = threading.local()
+
+
+class CusolveWarning(UserWarning):
+    """One of the warnings in a result's report."""
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A checked result."""
+
+    arrays: dict[str, Any]
+    """By the names that the command writes, such as U, S and Vh."""
+    report: dict[str, Any]
+    """The record that `--json` prints."""
+    factors: SavedFactors | None = field(default=None, repr=False)
+    """What `solve` needs to take a result of `factor` as its matrix."""
+
+    def __repr__(self) -> str:
+        report = self.report
+        arrays = ", ".join(f"{name} {array.shape}" for name, array in self.arrays.items())
+        return f"<{report['command']} {report['status']}, {report['method']} on {report['device']}: {arrays}>"
+
+
+class CommonOptions(TypedDict, total=False):
+    """The keywords that all four functions take. Each is the command line's flag of the same name."""
+
+    device: str
+    """auto, cpu, gpu or gpu:N. The default is $CUSOLVE_DEVICE, or else auto."""
+    precision: Literal["single", "double", "mixed", "fp32", "fp64", "float32", "float64"] | None
+    fill: Literal["lower", "upper"] | None
+    no_conjugate: bool
+    symmetrize: bool
+    transpose: bool
+    dense: bool
+    check: Literal["auto", "full", "none"]
+
+
+def run(command: Command, arguments: dict[str, Any]) -> Result:
+    """`arguments` are a function's own, by name, with its further keywords under `common`."""
+    started = time.perf_counter()
+    flags = {**arguments, **arguments["common"]}
+    a, second, declared = flags.pop("a"), None, command.second
+    del flags["common"]
+    if declared and declared.required:
+        second = flags.pop(declared.keyword)
+        if second is None:
+            raise UsageError(f'{declared.keyword} is None. Give an array, or the word "ones".')
+        second = None if isinstance(second, str) and second == "ones" else second
+    elif declared:
+        second = flags.get(declared.keyword)
+        flags[declared.keyword] = second is not None
+    options = Options(command, **flags)
+    matrix = _factors_of(a, command) if isinstance(a, Result) else _as_source(a, "a")
+    inputs = Inputs(matrix, _as_source(second, declared.keyword) if declared and second is not None else None)
+    given = [*(a.arrays.values() if isinstance(a, Result) else [a]), second]
+    gpu = next((_gpu_of(value) for value in given if _is_on_gpu(value)), None)
+    try:
+        computed = compute(inputs, options, _session())
+        arrays, factors = _handed_over(computed, matrix, options, gpu)
+    except CusolveError as error:
+        error.report = json_value(ended_by(error, new_record(command.name, None)))
+        raise
+    computed.record["seconds"]["total"] = time.perf_counter() - started
+    result = Result(arrays, dict(computed.record), factors)
+    warn_of(result.report["warnings"], stacklevel=4)
+    if result.report["status"] == "inaccurate":
+        inaccurate = InaccurateError(result.report["error"])
+        inaccurate.result, inaccurate.report = result, result.report
+        raise inaccurate
+    return result
+
+
+def warn_of(messages: Iterable[str], stacklevel: int) -> None:
+    for message in messages:
+        warnings.warn(message, CusolveWarning, stacklevel=stacklevel)
+
+
+def _session() -> Session:
+    """One a thread, since a session is not shared. A forked child cannot use its parent's GPU context."""
+    if getattr(_threads, "process", None) != os.getpid():
+        _threads.process, _threads.session = os.getpid(), Session()
+    session: Session = _threads.session
+    return session
+
+
+def _factors_of(result: Result, command: Command) -> SavedFactors:
+    if not command.from_factors or result.factors is None:
+        raise UsageError(
+            f"a is a result of {result.report['command']}. Only solve takes a result, and only "
+            "one of factor. Give one of its .arrays."
+        )
+    return result.factors
+
+
+def _handed_over(
+    computed: Computed, matrix: ArraySource | SavedFactors, options: Options, gpu: Any
+) -> tuple[dict[str, Any], SavedFactors | None]:
+    try:
+        arrays = {name: _delivered(array, gpu) for name, array in computed.arrays.items()}
+        if not options.command.makes_factors or isinstance(matrix, SavedFactors):
+            return arrays, None
+        return arrays, _saved(arrays, computed.record, options, matrix)
+    except MemoryError as error:  # CuPy's is one too.
+        raise UnavailableError(f"There is no room for the result: {str(error).rstrip('.')}.") from error
+
+
+def _saved(arrays: dict[str, Any], record: Record, options: Options, matrix: ArraySource) -> SavedFactors:
+    """Holds a copy of A: the caller may change theirs, and X must be refined against what was factored."""
+    sources = {name: _as_source(array, name) for name, array in arrays.items()}
+    with _on_device_of(matrix.array):
+        original = ArraySource(matrix.array.copy())
+    shape, details = matrix.header.shape, dict(record["details"])
+    return SavedFactors(None, str(record["method"]), options.as_dict(), shape, sources, original, details)
+
+
+def _gpu_of(value: Any) -> Any:
+    """The CuPy device of a dense or sparse CuPy array."""
+    return (value.data if is_sparse(value) else value).device
+
+
+def _on_device_of(array: Any) -> Any:
+    return _gpu_of(array) if _is_on_gpu(array) else contextlib.nullcontext()
+
+
+def _delivered(array: Any, gpu: Any) -> Any:
+    """The array where the caller's own arrays are: on that GPU, or on the host if it is None."""
+    if isinstance(array, DeviceArray):
+        return array.to_numpy() if gpu is None else array.to_cupy()
+    if gpu is None:
+        return array
+    import cupy
+    import cupyx.scipy.sparse
+
+    with gpu:
+        return cupyx.scipy.sparse.csr_matrix(array.tocsr()) if is_sparse(array) else cupy.asarray(array)
+
+
+def _is_on_gpu(value: Any) -> bool:
+    """A caller who holds a CuPy array has imported CuPy, so nothing is imported here."""
+    cupy = sys.modules.get("cupy")
+    return _is_sparse(value, "cupyx.scipy.sparse") or (cupy is not None and isinstance(value, cupy.ndarray))
+
+
+def _as_source(value: Any, name: str) -> ArraySource:
+    if _is_sparse(value, "cupyx.scipy.sparse"):
+        value = value.get()
+    if _is_sparse(value, "scipy.sparse"):
+        return ArraySource(_sparse_array(value, name))
+    if not _is_on_gpu(value):
+        value = _host_array(value, name)
+    if value.dtype.kind not in "biufc":
+        raise InvalidInputError(f"{name} holds {value.dtype} values. Give an array of numbers.")
+    if value.ndim == 0:
+        raise InvalidInputError(f"{name} is a single number. Give an array, such as [[{value}]].")
+    return ArraySource(value)
+
+
+def _is_sparse(value: Any, module: str) -> bool:
+    return module in sys.modules and bool(sys.modules[module].issparse(value))
+
+
+def _sparse_array(value: Any, name: str) -> Any:
+    from scipy.sparse import csr_array
+
+    if value.ndim == 1:
+        return value.toarray()
+    if value.ndim > 2:
+        raise InvalidInputError(f"{name} is sparse with shape {value.shape}. A stack must be dense.")
+    # A copy, since SciPy sorts and sums in place.
+    matrix = csr_array(value.copy())
+    matrix.sum_duplicates()
+    return matrix
+
+
+def _host_array(value: Any, name: str) -> np.ndarray[Any, Any]:
+    if isinstance(value, str | bytes) or hasattr(value, "__fspath__"):
+        raise InvalidInputError(f"{name} is the text {value!r}, not an array. Read a file with load(path).")
+    if "numpy.ma" in sys.modules and np.ma.is_masked(value):
+        raise InvalidInputError(f"{name} has masked entries. Give them values, as {name}.filled(0) does.")
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:
+            array = _from_objects(array)
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise InvalidInputError(f"{name} is not an array of numbers: {error}") from error
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_objects(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Fractions and huge integers are numbers. NumPy would also turn None and "1" into numbers."""
+    numbers = np.vectorize(lambda item: complex(+item), otypes=[complex])(array)
+    return np.asarray(numbers if numbers.imag.any() else numbers.real)
