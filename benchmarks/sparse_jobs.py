@@ -2,10 +2,11 @@
 
 python benchmarks/sparse_jobs.py                      every part at full size
 python benchmarks/sparse_jobs.py cg --cg-side 40      one part, smaller
+python benchmarks/sparse_jobs.py large --rows 'modes*'   3-D problems for a GPU, beside cuDSS and PARDISO too
+python benchmarks/sparse_jobs.py cpu                  3-D problems on one core
 """
 
 import argparse
-import functools
 import json
 import os
 import statistics
@@ -17,6 +18,8 @@ import traceback
 from pathlib import Path
 
 import numpy as np
+import sparse_problems as problems
+import sparse_rows
 from scipy import io, sparse
 from scipy.sparse import linalg
 
@@ -37,10 +40,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
 
 
 def laplacian(side, dimensions):
-    line = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side), format="csr")
-    matrix = sparse.csr_array(functools.reduce(sparse.kronsum, [line] * dimensions))
-    matrix.eliminate_zeros()
-    return matrix
+    return problems.tidy(problems.laplacian(side, dimensions))
 
 
 def cusolve(*words, device):
@@ -60,7 +60,7 @@ def cusolve(*words, device):
 
 
 def described(record):
-    shown = ("iterations", "refinements", "refactored", "attempts")
+    shown = ("engine", "iterations", "refinements", "refactored", "attempts")
     details = " ".join(f"{name} {record['details'][name]}" for name in shown if name in record["details"])
     phases = " ".join(f"{phase} {seconds:.3f}" for phase, seconds in record["seconds"].items())
     head = f"{record['status']} by {record['method']} on {record['device']}"
@@ -117,6 +117,10 @@ def sequence(folder, settings):
     good = sum(record["status"] == "ok" for record in records)
     print(f"  {seconds:.2f} s in all; {good} of {len(records)} ok; {reused} of {len(later)} refactored")
 
+    words = "solve", folder / "steps", "--rhs", folder / "rhs" / "{stem}.npy", "-o", folder / "auto"
+    automatic, seconds, _ = cusolve(*words, device=settings.device)
+    print(f"  under auto: {seconds:.2f} s in all; the last regular step: {described(automatic[-2])}")
+
     a, b = steps[1][0].tocsc(), steps[1][1]
     times = {
         name: timed(lambda chosen: linalg.splu(a, **chosen).solve(b), options)[1]
@@ -149,7 +153,13 @@ def spectrum(folder, settings):
         print(f"  scipy eigsh, {label}: {seconds:.2f} s, off by {abs(np.sort(values) - exact).max():.1e}")
 
 
-PARTS = {"cg": conjugate_gradients, "sequence": sequence, "spectrum": spectrum}
+PARTS = {
+    "cg": conjugate_gradients,
+    "sequence": sequence,
+    "spectrum": spectrum,
+    "large": sparse_rows.large,
+    "cpu": sparse_rows.on_one_core,
+}
 
 
 def main():
@@ -158,6 +168,10 @@ def main():
     parser.add_argument("--device", default="auto")
     for name, default in (("cg-side", 100), ("sequence-side", 500), ("steps", 20), ("spectrum-side", 20)):
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
+    parser.add_argument("--rows", default="*", help="of large and cpu: patterns, separated by commas")
+    parser.add_argument("--peers", default="*", help="likewise, for the scripts that those rows run")
+    parser.add_argument("--shrink", type=float, default=1, help="divide the order of those rows by this")
+    parser.add_argument("--limit", type=float, default=60, help="seconds for each of their processes")
     settings = parser.parse_args()
     if unknown := set(settings.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")

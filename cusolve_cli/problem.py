@@ -14,8 +14,6 @@ from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.commands.declaration import Method, Options, Structure, flag_name
 from cusolve_cli.products import Factor
 
-_SVD_UP_TO = 8_000
-
 
 @dataclass(frozen=True)
 class Fault:
@@ -41,10 +39,13 @@ class Saved(NamedTuple):
 
 @dataclass
 class Series:
-    """What a session keeps of the last sparse matrix that `refactor` factored afresh."""
+    """What a session keeps of its last sparse matrices."""
 
     pattern: Any = None
     pivots: Any = None
+    """Those of the last matrix that `refactor` factored afresh, which has that pattern."""
+    last_factored: Any = None
+    """The pattern of the last matrix that any other method factored."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Problem:
     saved: Saved | None = None
     value_exponents: Host | None = None
     """Set where the inputs were scaled: each member's eigenvalues are the user's times 2 to this power."""
+    on_progress: Callable[[str], None] = lambda step: None
+    """Hears what a long method is doing, in a few words."""
 
     @property
     def backend(self) -> Backend:
@@ -114,10 +117,16 @@ class Problem:
     @property
     def near(self) -> Host | None:
         """--near, for each member's scaled eigenvalues."""
-        if self.options.near is None:
-            return None
-        near = np.full((self.a.shape[0], 1), self.options.near, complex)
-        return near if self.value_exponents is None else np.nan_to_num(ldexp(near, self.value_exponents))
+        return None if self.options.near is None else self._scaled_values([complex(self.options.near)])
+
+    @property
+    def band(self) -> Host:
+        """The two ends of --between, likewise."""
+        return self._scaled_values(self.options.between)
+
+    def _scaled_values(self, given: Any) -> Host:
+        values = np.tile(given, (self.a.shape[0], 1))
+        return values if self.value_exponents is None else np.nan_to_num(ldexp(values, self.value_exponents))
 
     def member(self, index: int) -> "Problem":
         """One member of the stack."""
@@ -143,28 +152,34 @@ class Problem:
 
     def singular(self, fact: str) -> Fault:
         """For a matrix that is exactly singular."""
-        return Fault(f"The matrix is singular: {fact}. {self._singular_advice()}.", final=True)
+        return Fault(f"The matrix is singular: {fact}. {self.singular_advice}.", final=True)
 
     def singular_to_rounding(self, rcond: float, final: bool = True) -> Fault:
         retry = ", or try --precision double" if self.dtype.char in "fF" else ""
         return Fault(
             f"The matrix is singular to working precision: its equilibrated rcond is {rcond:.1e}, "
-            f"below ε = {self.epsilon:.1e}. {self._singular_advice()}{retry}.",
+            f"below ε = {self.epsilon:.1e}. {self.singular_advice}{retry}.",
             status="inaccurate",
             final=final,
         )
 
-    def _singular_advice(self) -> str:
+    @property
+    def singular_advice(self) -> str:
         options = self.options
         if options.command.if_singular:
             return options.command.if_singular
-        # The SVD needs the dense form.
-        if not isinstance(self.a, DenseOperand) and self.a.shape[1] > _SVD_UP_TO:
-            return "Look for unknowns with no support or ground, and for repeated constraints"
-        how = "solve with the matrix itself and" if self.saved else "use"
-        unfit = [flag_name(name) for name in ("tol", "mixed", "unit_diagonal") if options.given(name)]
+        how = "solve with the matrix itself and" if self.saved else "give"
+        unfit = [
+            flag_name(name)
+            for name in ("tol", "precondition", "mixed", "unit_diagonal")
+            if options.given(name)
+        ]
+        unfit += ["--method"] * (options.method != "auto")
         without = f", without {' or '.join(unfit)}" if unfit else ""
-        return f"For a least-squares answer of minimum norm, {how} --method svd{without}"
+        advice = f"a least-squares answer of minimum norm, {how} --min-norm{without}"
+        if isinstance(self.a, DenseOperand):
+            return f"For {advice}"
+        return f"Look for unknowns with no support or ground, and for repeated constraints. Or, for {advice}"
 
     def phases(self, **devices: str) -> dict[str, Any]:
         """The details that say where each phase of a sparse method ran."""
@@ -227,6 +242,8 @@ class Answer:
     directions of a mass."""
     shift: Host | None = field(default=None, kw_only=True)
     """For part of a spectrum, where each member was inverted. It spares the check a search for a shift."""
+    preconditioner: str | None = field(default=None, kw_only=True)
+    """For part of a spectrum, the one with which it was found. The check then searches with it too."""
 
 
 class Solver(ABC):

@@ -4,6 +4,7 @@ import numpy as np
 
 from cusolve_cli.backends.grading import is_semidefinite
 from cusolve_cli.backends.layout import Host, transposed
+from cusolve_cli.backends.operand import typical_values
 from cusolve_cli.problem import Outcome, Problem
 
 BY_MODULUS = (
@@ -40,7 +41,9 @@ def are_real(problem: Problem, w: Host) -> Host:
 
 def distances(problem: Problem, w: Host, algebraic: Host | None = None) -> Host:
     """A selection keeps the values for which this is least. Infinite ones come last."""
-    if problem.near is not None:
+    if problem.options.between:
+        found = np.maximum(problem.band[:, :1] - w.real, w.real - problem.band[:, 1:])
+    elif problem.near is not None:
         found = np.abs(w - problem.near)
     else:
         algebraic = is_algebraic(problem, w.dtype.kind != "c") if algebraic is None else algebraic
@@ -55,6 +58,8 @@ def best(problem: Problem, w: Host, count: int, algebraic: Host | None = None) -
 
 def kept(problem: Problem, w: Host) -> Host:
     """A mask of the finite values that the result will hold."""
+    if problem.options.between:
+        return np.asarray(distances(problem, w) <= _band_slack(problem, w))
     count = problem.options.selected_count
     mask = np.full(w.shape, count is None)
     if count is not None:
@@ -62,12 +67,34 @@ def kept(problem: Problem, w: Host) -> Host:
     return np.asarray(mask & np.isfinite(w))
 
 
+def reach(problem: Problem, w: Host) -> Host:
+    """(batch, 1): the distance below which a value would be kept."""
+    if problem.options.between:
+        return np.zeros((len(w), 1))
+    return np.asarray(np.where(kept(problem, w), distances(problem, w), -np.inf).max(axis=1, keepdims=True))
+
+
+def edge_rounding(problem: Problem) -> float:
+    """A value counts as on an end of --between if it is within this share of the spectrum's scale."""
+    return max(8 * problem.epsilon, 32 * 2.0**-52)
+
+
+def _band_slack(problem: Problem, w: Host) -> Host:
+    """So a zero mode that comes out as −1e-16 lies in a band from 0. A few penalty rows do not widen it."""
+    a, b = problem.a, problem.second
+    scale = typical_values(a, b)[:, None] * (b.scale if b else 1) / a.scale
+    if w.shape[1] == a.shape[1]:
+        largest = np.abs(w).max(axis=1, keepdims=True, where=np.isfinite(w), initial=0)
+        scale = np.minimum(scale, largest) if problem.options.type in (None, 1) else largest
+    return np.asarray(edge_rounding(problem) * (scale + np.nan_to_num(np.abs(w), posinf=0)))
+
+
 def needs_vectors(problem: Problem) -> bool:
     """Even under --values-only, only the vectors show if a general or a badly scaled value is right."""
     options = problem.options
     if problem.wants_vectors or options.check == "none":
         return problem.wants_vectors
-    return not problem.structure.hermitian or bool(options.selected_count and problem.a.is_graded().any())
+    return not problem.structure.hermitian or bool(options.selects and problem.a.is_graded().any())
 
 
 def truncate_svd(problem: Problem, outcome: Outcome) -> None:
@@ -96,7 +123,23 @@ def truncate_svd(problem: Problem, outcome: Outcome) -> None:
         arrays["Vh"] = transposed(backend.copy(transposed(arrays["Vh"])[:, :, :width], column_scale=mask))
 
 
+def _select_band(problem: Problem, outcome: Outcome) -> None:
+    """A member of a stack that keeps fewer values than another is padded with zeros."""
+    arrays, mask = outcome.arrays, kept(problem, outcome.arrays["W"])
+    mask[[member for member, fault in outcome.faults.items() if fault.status == "failed"]] = False
+    chosen = np.argsort(~mask, axis=1, kind="stable")[:, : mask.sum(axis=1).max()]
+    is_kept = np.take_along_axis(mask, chosen, 1)
+    if "V" in arrays:
+        columns = chosen if arrays["V"].shape[2] == mask.shape[1] else np.arange(chosen.shape[1])[None]
+        arrays["V"] = problem.backend.copy(arrays["V"], columns=columns, column_scale=is_kept)
+    arrays["W"] = np.where(is_kept, np.take_along_axis(arrays["W"], chosen, 1), 0)
+    outcome.details["kept"] = is_kept.sum(axis=1)
+
+
 def select_eigenpairs(problem: Problem, outcome: Outcome) -> None:
+    if problem.options.between:
+        _select_band(problem, outcome)
+        return
     values, options, asked = outcome.arrays["W"], problem.options, problem.options.selected_count or 0
     finite = (~np.isinf(values)).sum(axis=1)
     count = int(min(asked, finite.max()))

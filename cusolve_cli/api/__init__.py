@@ -9,6 +9,8 @@ from cusolve_cli.commands import COMMANDS
 __all__ = ["CusolveWarning", "Result", "eig", "factor", "load", "solve", "svd"]
 
 UnitDiagonal = Literal["stored-l", "stored-u", "assumed-l", "assumed-u"]
+Engine = Literal["auto", "cudss", "pardiso", "superlu"]
+Preconditioner = Literal["jacobi", "amg", "none"]
 
 
 def factor(
@@ -19,6 +21,7 @@ def factor(
     packed: bool = False,
     unit_diagonal: UnitDiagonal | None = None,
     apply: Matrix | None = None,
+    engine: Engine | None = None,
     **common: Unpack[CommonOptions],
 ) -> Result:
     """Factor a matrix, or each matrix of a stack, and check the factors.
@@ -30,6 +33,7 @@ def factor(
         packed: `LU` and `piv`, as `scipy.linalg.lu_solve` takes them.
         unit_diagonal: Which LU factor has the unit diagonal, and whether its ones are stored.
         apply: A matrix C. The result then holds `QhC` in place of `Q`.
+        engine: Who factors a sparse matrix. Only superlu gives out its factors.
         **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.
 
     Returns:
@@ -50,6 +54,9 @@ def solve(
     unit_diagonal: UnitDiagonal | None = None,
     tol: float | None = None,
     rcond: float | None = None,
+    min_norm: bool = False,
+    engine: Engine | None = None,
+    precondition: Preconditioner | None = None,
     **common: Unpack[CommonOptions],
 ) -> Result:
     """Solve A X = B: by least squares for a tall A, with the least norm for a wide or rank-deficient one.
@@ -57,11 +64,14 @@ def solve(
     Args:
         a: The matrix, or a result of `factor`. It is never changed.
         b: A vector, a matrix of right-hand sides, or the word "ones".
-        method: auto, cholesky, lu, qr, ldl, svd, triangular, refactor or cg.
+        method: auto, cholesky, lu, qr, ldl, svd, triangular, cg, minres, bicgstab or refactor.
         adjoint: Solve Aᴴ X = B.
         unit_diagonal: With method triangular, an assumed- mode takes A's diagonal as ones.
-        tol: The residual at which cg stops.
+        tol: The residual at which an iteration stops.
         rcond: The rank cutoff, on scaled columns. The default is max(m, n)·ε.
+        min_norm: Accept a singular A, and give the least-squares answer of least norm.
+        engine: Who factors a sparse matrix.
+        precondition: For an iteration. The default is jacobi.
         **common: device, precision (also "mixed"), fill, no_conjugate, symmetrize, transpose, dense, check.
 
     Returns:
@@ -123,6 +133,9 @@ def eig(
     near: complex | None = None,
     count: int | None = None,
     by: Literal["real", "modulus"] | None = None,
+    between: tuple[float, float] | None = None,
+    engine: Engine | None = None,
+    precondition: Preconditioner | None = None,
     rcond: float | None = None,
     tol: float | None = None,
     max_sweeps: int | None = None,
@@ -135,15 +148,18 @@ def eig(
         a: The matrix, or a stack of them. It is never changed.
         mass: The B of a generalized problem.
         type: 1 is A v = w B v (the default), 2 is A B v = w v, and 3 is B A v = w v.
-        method: auto, syevd, two-stage, syevj, geev or lanczos.
+        method: auto, syevd, two-stage, syevj, geev, lanczos or lobpcg.
         values_only: `W` alone.
         largest: Keep this many of the largest: algebraically if Hermitian, else by modulus.
         smallest: Keep this many of the smallest, likewise.
         near: Keep the eigenvalues nearest this real or complex number.
         count: How many `near` keeps. The default is 6.
         by: What `largest` and `smallest` order by.
+        between: Keep every eigenvalue of a Hermitian problem from the first number to the second.
+        engine: Who factors a sparse matrix.
+        precondition: For lobpcg. The default suits the matrix.
         rcond: Drop the directions in which the scaled mass is below this share of its largest eigenvalue.
-        tol: Where the Jacobi or Lanczos iteration stops.
+        tol: Where the Jacobi, Lanczos or LOBPCG iteration stops.
         max_sweeps: The most Jacobi sweeps.
         no_sort: Leave Jacobi's values unsorted.
         **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.

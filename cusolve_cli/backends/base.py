@@ -26,6 +26,13 @@ class TooLargeError(UnavailableError):
     """The matrix is past a limit of the library, or of the device's memory."""
 
 
+class FactorsTooLargeError(TooLargeError):
+    """Sparse factors do not fit in memory, so those of another method or engine would not either."""
+
+    def __init__(self, order: int, needs: str) -> None:
+        super().__init__(f"The sparse factors of this {order}×{order} matrix need {needs}.")
+
+
 @dataclass
 class Jacobi:
     """The controls of a Jacobi method, and what it reports. Batched calls report nothing."""
@@ -96,6 +103,10 @@ class Backend(Arrays):
     @abstractmethod
     def recurrence(self, a: Any, weights: Host, r: Array, rho: float) -> Any:
         """This device's `Recurrence`."""
+
+    @abstractmethod
+    def iterations(self) -> Any:
+        """The module with `minres`, `bicgstab`, `cg` and `LinearOperator` for this device's arrays."""
 
     @abstractmethod
     def stages(self) -> Stages: ...

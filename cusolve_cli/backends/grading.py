@@ -56,5 +56,7 @@ def is_semidefinite(a: Operand) -> Host:
     from cusolve_cli.backends.sparse import SparseOperand, scaled
 
     assert isinstance(a, SparseOperand)
+    if a.is_clearly_definite:
+        return np.ones(1, bool)
     pencil = Pencil(a.with_values(scaled(a.matrix, scale, scale).data), None)
     return np.array([pencil.negatives(-margin.item() / pencil.unit) == 0])

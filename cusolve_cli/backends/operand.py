@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -27,6 +28,18 @@ _POWER_STEPS = 3
 _BALANCING_STEPS = 12
 # A rate of 0.03 shrinks a Gaussian vector to this length with a chance of about 1 in 10,000.
 _CLEARLY_INVERTED = 3e-6
+SLOWEST_RATE = 0.5
+"""With a `refinement_rate` below this, the inverse of the factors is within a factor of about 2 of A's."""
+
+
+class Multiplies(Protocol):
+    """The part of an `Operand` that a matrix has if it is known only by its products."""
+
+    backend: Backend
+    shape: tuple[int, int, int]
+    dtype: DType
+
+    def quick_times(self, x: Array) -> Array: ...
 
 
 class Operand(ABC):
@@ -222,7 +235,7 @@ def digits_within(errors: Host) -> Host:
     return np.asarray(np.nan_to_num(np.floor(-np.log10(errors))).clip(0, 15).astype(int))
 
 
-def refinement_rate(a: Operand, solve: Callable[[Array], Array], columns: Host | None = None) -> Host:
+def refinement_rate(a: Multiplies, solve: Callable[[Array], Array], columns: Host | None = None) -> Host:
     """The largest eigenvalue of I − solve·A, by power iteration: near 0 if `solve` inverts A.
 
     It is at least 1 if A is singular. No scaling changes it, but that of A's columns helps to find it.
@@ -248,3 +261,17 @@ def hermitian_copy(
     flipped = not is_column_major(a.array)
     array = transposed(a.array) if flipped else a.array
     return a.backend.copy(array, dtype, conjugate=flipped, part=part, row_scale=rows, column_scale=columns)
+
+
+def row_sums(a: Operand) -> Host:
+    """Of scale·|A|. The largest bounds every eigenvalue."""
+    return a.magnitudes("sum", "row", a.scale)
+
+
+def typical_values(a: Operand, b: Operand | None) -> Host:
+    """The size of an ordinary eigenvalue of each scaled member. A few penalty rows do not change it."""
+
+    def medians(operand: Operand) -> Host:
+        return np.array([np.median(sums[sums > 0]) if sums.any() else 1 for sums in row_sums(operand)])
+
+    return np.asarray(medians(a) / (medians(b) if b else 1))

@@ -1,16 +1,22 @@
-"""One pair (A, B) as ARPACK needs it: scaled to unit size, applied to vectors on the host, and shifted."""
+"""The pair (A, B) of an eigenproblem as iterations see it: scaled to about 1, with products and factors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from cusolve_cli.backends import direct
+from cusolve_cli.backends.direct.engines import engine_of
 from cusolve_cli.backends.layout import Array, DType, Host, double_type, epsilon, unit_scale
-from cusolve_cli.backends.operand import DenseOperand, Operand
-from cusolve_cli.backends.sparse import SparseOperand, canonical, scaled
+from cusolve_cli.backends.operand import (
+    SLOWEST_RATE,
+    DenseOperand,
+    Operand,
+    refinement_rate,
+    row_sums,
+    typical_values,
+)
+from cusolve_cli.backends.sparse import Csr, Pattern, SparseOperand, scaled, united
 
 # How many times the typical eigenvalue, and the stiffest row over its mass, a finite one may be.
 _BEYOND_TYPICAL, _BEYOND_ROWS = 1e10, 1e4
@@ -22,7 +28,8 @@ class Shifted:
     """The factors of A − shift·B."""
 
     shift: complex
-    solve: Callable[[Host], Host]
+    solve: Callable[[Array], Array]
+    """For a stack of one on the device, which it leaves as it is."""
     negatives: int | None = None
     """How many negative eigenvalues it has, where the factors show that."""
 
@@ -31,20 +38,6 @@ def host_product(a: Operand, x: Host, adjoint: bool = False) -> Host:
     """scale·A·x for the columns of a 2-D array."""
     product = a.times(a.backend.upload((x * a.scale.item())[None]), adjoint)
     return np.asarray(a.backend.download(product)[0])
-
-
-def row_sums(a: Operand) -> Host:
-    """Of scale·|A|. The largest bounds every eigenvalue."""
-    return a.magnitudes("sum", "row", a.scale)
-
-
-def typical_values(a: Operand, b: Operand | None) -> Host:
-    """The size of an ordinary eigenvalue of each scaled member. A few penalty rows do not change it."""
-
-    def medians(operand: Operand) -> Host:
-        return np.array([np.median(sums[sums > 0]) if sums.any() else 1 for sums in row_sums(operand)])
-
-    return np.asarray(medians(a) / (medians(b) if b else 1))
 
 
 def value_scales(a: Operand, b: Operand | None, w: Host, v: Array) -> Host:
@@ -65,24 +58,31 @@ def value_scales(a: Operand, b: Operand | None, w: Host, v: Array) -> Host:
     return np.asarray(floor + (size / backend.lengths(b.times(v)) if w.dtype.kind == "c" else size))
 
 
+def _combined(a: SparseOperand, b: Operand | None, of_a: float, of_b: complex) -> tuple[Csr, Pattern]:
+    """of_a·A + of_b·B on the host. Its pattern is the same for all factors, so that one ordering serves."""
+    key, values = (b.pattern, b.matrix.data) if isinstance(b, SparseOperand) else (None, np.ones(1))
+    if key not in a.unions:
+        a.unions[key] = united(a.pattern, key)
+    return a.unions[key].sum(of_a * a.matrix.data, of_b * values), a.unions[key].pattern
+
+
 def sparse_solver(
     a: Operand, b: Operand | None, shift: complex, scales: tuple[Host, Host]
 ) -> Callable[[Array, bool], Array]:
-    """Solves with the scaled A − shift·B or its adjoint. If that is exactly singular, it gives Inf."""
+    """Solves with the scaled A − shift·B or its adjoint. If that is singular to rounding, it may give Inf."""
     assert isinstance(a, SparseOperand)
-    mass = b.matrix if isinstance(b, SparseOperand) else sparse.eye_array(a.shape[1])
-    matrix = scaled(canonical(a.matrix - shift * mass), *scales)
-    factors = direct.engine(a.backend).factor(matrix)
-    if factors is None:
-        return lambda x, adjoint: x * np.inf
-    return lambda x, adjoint: factors.solve(x[0].astype(matrix.dtype), adjoint)[None]
+    matrix, pattern = _combined(a, b, 1, -shift)
+    factors = engine_of(a).factor(scaled(matrix, *scales), pattern=pattern)
+    if factors is None or factors.perturbed:
+        return lambda x, adjoint: a.backend.copy(x, row_scale=np.inf)
+    return lambda x, adjoint: factors.solve(a.backend.copy(x, matrix.dtype), adjoint)
 
 
 class Pencil:
     """With `negated` it is (−A, B), whose smallest eigenvalues are A's largest."""
 
     def __init__(self, a: Operand, b: Operand | None, negated: bool = False) -> None:
-        self.a, self.b, self.size = a, b, a.shape[2]
+        self.a, self.b, self.size, self.backend = a, b, a.shape[2], a.backend
         self.dtype = double_type(a.dtype, (b or a).dtype)
         self._sign = -1 if negated else 1
         self.unit: float = self._sign * (b.scale.item() if b else 1) / a.scale.item()
@@ -94,6 +94,18 @@ class Pencil:
 
     def b_times(self, x: Host) -> Host:
         return x if self.b is None else host_product(self.b, x)
+
+    def a_block(self, x: Array) -> Array:
+        """As `a_times`, for a stack of one on the device."""
+        product = self.a.quick_times(x)
+        return self.backend.copy(product, into=product, row_scale=self._sign * self.a.scale)
+
+    def b_block(self, x: Array) -> Array:
+        """With no mass it is x itself, and no copy."""
+        if self.b is None:
+            return x
+        product = self.b.quick_times(x)
+        return self.backend.copy(product, into=product, row_scale=self.b.scale)
 
     @cached_property
     def ceiling(self) -> float:
@@ -130,7 +142,7 @@ class Pencil:
         return float(scales.max() / abs(self.unit))
 
     def factored(self, shift: complex, counting: bool = False, dtype: DType | None = None) -> Shifted | None:
-        """None if it is exactly singular. `counting` keeps the pivots on the diagonal, for their signs."""
+        """None if it is singular, or a pivot was perturbed. `counting` is for a Hermitian pair's inertia."""
         shift = shift if shift.imag else shift.real
         dtype = np.result_type(dtype or self.dtype, shift)
         if isinstance(self.a, SparseOperand):
@@ -139,8 +151,11 @@ class Pencil:
 
     def negatives(self, shift: float) -> int | None:
         """By Sylvester's law, it goes up by one at each eigenvalue that the shift passes."""
-        factors = self.factored(shift, counting=True)
-        return factors.negatives if factors else None
+        known, key = self.a.inertias if isinstance(self.a, SparseOperand) else {}, (self.b, self._sign, shift)
+        if key not in known:
+            factors = self.factored(shift, counting=True)
+            known[key] = factors.negatives if factors else None
+        return known[key]
 
     @cached_property
     def negatives_below_all(self) -> int | None:
@@ -150,16 +165,31 @@ class Pencil:
     def _sparse_factors(
         self, a: SparseOperand, shift: complex, counting: bool, dtype: DType
     ) -> Shifted | None:
-        b = self.b
-        mass = b.matrix * b.scale.item() if isinstance(b, SparseOperand) else sparse.eye_array(self.size)
-        matrix = canonical(a.matrix * (self._sign * a.scale.item()) - shift * mass)
-        weights = unit_scale(np.sqrt(abs(matrix).max(axis=1).toarray().reshape(-1, 1)))
+        b, backend = self.b, self.backend
+        of_a, of_b = self._sign * a.scale.item(), -shift * (b.scale.item() if b else 1)
+        matrix, pattern = _combined(a, b, of_a, of_b)
+        # These are the sizes that the entries were rounded at, whatever has cancelled in them.
+        weights = unit_scale(
+            np.sqrt(np.maximum(abs(of_a) * a.row_peaks, abs(of_b) * (b.row_peaks if b else 1)))
+        )
         matrix = scaled(matrix, weights, weights).astype(dtype, copy=False)
-        factors = direct.engine(a.backend).factor(matrix, "diagonal" if counting else "threshold")
-        if factors is None:
+        if counting:
+            factors = engine_of(a).factor(matrix, "hermitian", "diagonal", pattern)
+        else:
+            factors = engine_of(a).factor(matrix, "general", "threshold", pattern)
+        if factors is None or factors.perturbed:
             return None
+
+        def solve(x: Array) -> Array:
+            y = factors.solve(backend.copy(x, dtype, row_scale=weights))
+            return backend.copy(y, into=y, row_scale=weights)
+
         negatives = factors.negatives() if counting else None
-        return Shifted(shift, lambda x: weights * factors.solve(weights * x), negatives)
+        # Factors that are not definite can grow. If refinement still converges, no singular matrix lies
+        # between their product and A − σB, and so the two have the same inertia.
+        if negatives and not refinement_rate(_ShiftedProduct(self, shift), solve, weights) < SLOWEST_RATE:
+            negatives = None
+        return Shifted(shift, solve, negatives)
 
     def _dense_factors(self, shift: complex, counting: bool, dtype: DType) -> Shifted | None:
         """Cholesky shows only that there is no negative eigenvalue, and that is enough to place a shift."""
@@ -172,12 +202,24 @@ class Pencil:
             backend.set_diagonal(matrix, np.array(-shift), add=True)
         pivots, info = (None, backend.potrf(matrix)) if counting else backend.getrf(matrix)
 
-        def solve(x: Host) -> Host:
-            y = backend.copy(backend.upload(x[None]), matrix.dtype)
+        def solve(x: Array) -> Array:
+            y = backend.copy(x, matrix.dtype)
             if counting:
                 backend.potrs(matrix, y)
             else:
                 backend.getrs(matrix, pivots, y, False)
-            return np.asarray(backend.download(y)[0])
+            return y
 
         return None if info.any() else Shifted(shift, solve, 0 if counting else None)
+
+
+class _ShiftedProduct:
+    """A − shift·B, as far as `refinement_rate` needs it."""
+
+    def __init__(self, pencil: Pencil, shift: complex) -> None:
+        self._pencil, self._shift = pencil, shift
+        self.backend, self.shape, self.dtype = pencil.backend, pencil.a.shape, pencil.dtype
+
+    def quick_times(self, x: Array) -> Array:
+        pencil = self._pencil
+        return self.backend.copy(pencil.b_block(x), into=pencil.a_block(x), row_scale=-self._shift, add=True)

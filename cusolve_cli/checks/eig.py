@@ -62,14 +62,14 @@ def _check_hermitian(problem: Problem, w: Host, v: Array) -> Findings:
         error, how = distance(problem, [Input(a), Matrix(v)], [Matrix(v), Band(own)], v.shape[1:], a.scale)
         residuals = relative(error, a.scaled_norm)
         found.checks = [Check("eigen-residual", residuals, limit, how), orthogonality(problem, "V", v)]
-        if problem.options.selected_count and a.is_graded().any():
+        if problem.options.selects and a.is_graded().any():
             return found + judge_pairs(Pairs(problem, own, v), limit)
         bound = value_bound(problem, largest, residuals)
     if count < w.shape[1]:  # These show that no value is missing.
         found.checks += _invariants(problem, w)
         bound = np.maximum(bound, value_bound(problem, largest, None))
     found.details["error_bound"] = bound
-    kept = np.where(selection.kept(problem, w), w, np.inf) if problem.options.selected_count else w
+    kept = np.where(selection.kept(problem, w), w, np.inf) if problem.options.selects else w
     found.warnings = lost_to_scaling(problem, kept, problem.epsilon * largest[:, None])
     return found
 

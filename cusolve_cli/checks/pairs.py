@@ -172,10 +172,9 @@ def judge_pairs(pairs: Pairs, limit: float) -> Findings:
     worst = np.where(kept, errors, 0).max(axis=1)
     hermitian, mass = problem.structure.hermitian, problem.second
     is_uneven = problem.a.is_graded(hermitian) | bool(mass and mass.is_graded(hermitian).any())
-    if problem.options.selected_count and not pairs.is_product and is_uneven.any():
+    if problem.options.selects and not pairs.is_product and is_uneven.any():
         # A value that was left out counts too, if its error could bring it among the kept ones.
-        distances = selection.distances(problem, w)
-        judged = kept | (distances - errors < np.where(kept, distances, -np.inf).max(axis=1, keepdims=True))
+        judged = kept | (selection.distances(problem, w) - errors < selection.reach(problem, w))
         worst = np.where(judged, errors, 0).max(axis=1)
         residuals = np.where(judged & is_uneven[:, None], pairs.scaled_residuals, 0).max(axis=1)
         advice = "Take" if problem.options.method == "auto" else "Leave --method at auto, or take"

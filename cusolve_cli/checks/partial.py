@@ -6,21 +6,22 @@ import numpy as np
 from scipy import sparse
 
 from cusolve_cli import selection
-from cusolve_cli.backends import direct
+from cusolve_cli.backends.direct.engines import engine_of
 from cusolve_cli.backends.grading import is_semidefinite
 from cusolve_cli.backends.layout import Array, Host, double_type, relative
-from cusolve_cli.backends.operand import Operand
-from cusolve_cli.backends.pencil import Pencil, row_sums, value_scales
+from cusolve_cli.backends.operand import Operand, row_sums
+from cusolve_cli.backends.pencil import Pencil, value_scales
 from cusolve_cli.backends.recurrence import threads_for_iterating
-from cusolve_cli.backends.sparse import SparseOperand, canonical, sparse_operand
+from cusolve_cli.backends.sparse import SparseOperand, canonical
 from cusolve_cli.checks.measure import PARTIAL_LIMIT, orthogonality
 from cusolve_cli.checks.pairs import Pairs, judge_mass, judge_pairs, mass_orthogonality
 from cusolve_cli.checks.sensitivity import judge_sensitivity
+from cusolve_cli.krylov.blocks import error_goal
+from cusolve_cli.krylov.lobpcg import extreme_search
 from cusolve_cli.krylov.searches import SEARCH_FAILURES, eigenvalue_search, singular_value_search
+from cusolve_cli.krylov.slicing import COUNTING_MARGIN, edges_of_band
 from cusolve_cli.problem import Answer, Check, Findings, Problem
 
-# Factors with no pivoting grow, so a count is trusted only this far from a value, relative to its scale.
-_COUNTING_MARGIN = 1e5 * 2.0**-52
 _SECONDS_FOR_A_WARNING = 2
 _SEED = 2**31
 _GRAM_ROUNDING = 100 * 2.0**-52
@@ -28,6 +29,8 @@ _GRAM_ROUNDING = 100 * 2.0**-52
 
 def check_partial(problem: Problem, answer: Answer) -> Findings:
     v, options = answer.arrays["V"], problem.options
+    if options.between and not v.shape[2]:
+        return Findings([_band_count(problem, answer.arrays["W"])])
     pairs = Pairs(problem, answer.arrays["W"], v, _largest_row_sum)
     w, limit = pairs.w, max(PARTIAL_LIMIT * problem.epsilon, options.tol or 0)
     found = Findings([Check("pair residual", pairs.residuals.max(axis=1), limit)])
@@ -40,6 +43,33 @@ def check_partial(problem: Problem, answer: Answer) -> Findings:
     if problem.second is not None and problem.structure.nearly_hermitian:
         found += judge_mass(pairs)
 
+    found.checks.append(
+        _band_count(problem, w) if options.between else _none_missed(problem, answer, pairs, limit)
+    )
+    if not pairs.are_real and options.by is None and options.near is None:
+        members = _real_order_may_differ(problem, answer, w)
+        found.warnings += [(member, selection.BY_MODULUS) for member in members]
+    # The method behind this one is dense, and is not worth its cost for a few digits.
+    return found + judge_pairs(pairs, max(limit, problem.epsilon ** (2 / 3)))
+
+
+def _band_count(problem: Problem, w: Host) -> Check:
+    """Orthogonality shows that none is doubled. So if as many lie in the band as inertia counts, all do."""
+    pencil = Pencil(problem.a, problem.second)
+    try:
+        first, last = edges_of_band(problem, pencil)
+    except SEARCH_FAILURES:
+        return Check("none missed (inertia)", np.array([np.nan]), 0.5)
+    # A value in single precision may have been rounded across an edge, and is then beyond the band anyway.
+    rounding, values = problem.epsilon * np.abs(w[0] / pencil.unit), w[0] / pencil.unit
+    given = np.count_nonzero((first.shift < values + rounding) & (values - rounding <= last.shift))
+    return Check(
+        "none missed (inertia)", np.array([abs(last.negatives - first.negatives - given)], float), 0.5
+    )
+
+
+def _none_missed(problem: Problem, answer: Answer, pairs: Pairs, limit: float) -> Check:
+    w, v, options = pairs.w, pairs.v, problem.options
     distances = selection.distances(problem, w)
     furthest = distances.argmax(axis=1, keepdims=True)
     scales = np.take_along_axis(value_scales(problem.a, problem.second, w, v), furthest, 1)
@@ -47,17 +77,11 @@ def check_partial(problem: Problem, answer: Answer) -> Findings:
     is_inverted = answer.shift is not None and isinstance(problem.a, SparseOperand)
     countable = pairs.are_real and is_inverted and w.size == options.selected_count
     missed = _missed_by_inertia(problem, w[0], scales.item()) if countable else None
-    if missed is None:
-        left_out = [_best_left_out(problem, answer, member) for member in range(len(w))]
-        excess = relative(np.maximum(distances.max(axis=1) - left_out, 0), scales[:, 0])
-        found.checks.append(Check("none missed (deflated restart)", excess, limit, "probes"))
-    else:
-        found.checks.append(Check("none missed (inertia)", np.array([float(missed)]), 0.5))
-    if not pairs.are_real and options.by is None and options.near is None:
-        members = _real_order_may_differ(problem, answer, w)
-        found.warnings += [(member, selection.BY_MODULUS) for member in members]
-    # The method behind this one is dense, and is not worth its cost for a few digits.
-    return found + judge_pairs(pairs, max(limit, problem.epsilon ** (2 / 3)))
+    if missed is not None:
+        return Check("none missed (inertia)", np.array([float(missed)]), 0.5)
+    left_out = [_best_left_out(problem, answer, member) for member in range(len(w))]
+    excess = relative(np.maximum(distances.max(axis=1) - left_out, 0), scales[:, 0])
+    return Check("none missed (deflated restart)", excess, limit, "probes")
 
 
 def _real_order_may_differ(problem: Problem, answer: Answer, w: Host) -> list[int]:
@@ -71,7 +95,7 @@ def _real_order_may_differ(problem: Problem, answer: Answer, w: Host) -> list[in
     # No real part lies below the spectrum of the Hermitian part.
     mass = b.matrix if isinstance(b, SparseOperand) else sparse.eye_array(a.shape[1])
     shifted = a.matrix - min(lowest.item(), 0) * mass
-    is_above = is_semidefinite(sparse_operand(a.backend, canonical(shifted + shifted.conj().T)))
+    is_above = is_semidefinite(a.beside(canonical(shifted + shifted.conj().T)))
     return [] if is_above.all() else members
 
 
@@ -85,10 +109,8 @@ def _can_afford_factors(problem: Problem, answer: Answer) -> bool:
     a = problem.a
     if answer.shift is not None or problem.second or not isinstance(a, SparseOperand):
         return True
-    if a.backend.is_gpu:
-        return False
-    sizes = abs(a.matrix)
-    return direct.engine(a.backend).seconds(canonical(sizes + sizes.T)) <= _SECONDS_FOR_A_WARNING
+    engine = engine_of(a)
+    return engine.device == a.backend.name and engine.seconds(a.pattern) <= _SECONDS_FOR_A_WARNING
 
 
 def _best_left_out(problem: Problem, answer: Answer, member: int) -> float:
@@ -103,11 +125,20 @@ def _best_left_out(problem: Problem, answer: Answer, member: int) -> float:
     shift = None if answer.shift is None else complex(answer.shift[member])
     try:
         with threads_for_iterating(problem.a):
+            if answer.preconditioner:
+                return _left_out_by_lobpcg(problem.member(member), answer.preconditioner, w, v)
             search = eigenvalue_search(problem.member(member), len(w), shift=shift)
             unit = search.operator.pencil.unit
             return search.best_left_out(w.astype(double_type(w.dtype)) / unit, v, _SEED) * abs(unit)
     except SEARCH_FAILURES:
         return np.nan
+
+
+def _left_out_by_lobpcg(problem: Problem, preconditioner: str, w: Host, v: Host) -> float:
+    pencil = Pencil(problem.a, problem.second, negated=bool(problem.options.largest))
+    search, vectors = extreme_search(pencil, preconditioner), problem.backend.upload(v[None])
+    lowest = search.best_left_out(vectors, float((w / pencil.unit).max()), error_goal(problem), _SEED)
+    return lowest * abs(pencil.unit)
 
 
 def largest_left_out(problem: Problem, scaled: Host, shorter: Array) -> Host:
@@ -133,8 +164,9 @@ def _missed_by_inertia(problem: Problem, w: Host, scale: float) -> int | None:
     center = 0.0 if options.by == "modulus" else None
     center = center if problem.near is None else problem.near.item().real / pencil.unit
     distances = w / pencil.unit if center is None else np.abs(w / pencil.unit - center)
-    margin = scale / abs(pencil.unit) * max(_COUNTING_MARGIN, 16 * problem.epsilon, options.tol or 0)
-    edge = distances.max() - (margin or _COUNTING_MARGIN * pencil.typical)
+    margin = scale / abs(pencil.unit) * max(COUNTING_MARGIN, 16 * problem.epsilon, options.tol or 0)
+    margin = max(margin, 4 * 2.0**-52 * abs(distances.max()))  # A smaller one would not move the edge.
+    edge = distances.max() - (margin or COUNTING_MARGIN * pencil.typical)
     while (np.abs(distances - edge) < margin / 2).any():
         edge -= margin
     given = int((distances < edge).sum())

@@ -97,6 +97,8 @@ def _option_of(flag: Flag) -> Option:
     if flag.name == "device":  # It may be a list, and its default comes from the environment.
         complete = completing(("auto", "cpu", "gpu", "gpu:0", "gpu:1"))
         return Option(*described, flag.metavar, shell_complete=complete)
+    if values.type is tuple:
+        return Option(*described, flag.metavar, (float, float))
     types = {os.PathLike: PATH, complex: _number, str: click.Choice([*values.choices, *values.aliases])}
     return Option(
         *described, flag.metavar or "VALUE", types.get(values.type, values.type), default=flag.default

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from cusolve_cli.errors import UsageError
 
@@ -19,7 +19,7 @@ Needs = Literal["square", "triangular", "symmetric", "hermitian"]
 
 @dataclass(frozen=True)
 class Values:
-    """What a flag takes. `str` is a word, and `os.PathLike` a file."""
+    """What a flag takes. `str` is a word, `os.PathLike` a file, and `tuple` two numbers."""
 
     type: type
     advice: str = ""
@@ -28,6 +28,8 @@ class Values:
     """With none, a value must be one of `choices`."""
     choices: tuple[Any, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
+    convert: Callable[[Any], Any] = lambda value: value
+    """Brings an allowed value into the one form that the code knows. None leaves the flag unset."""
 
     def allows(self, value: Any) -> bool:
         if self.test is None:
@@ -50,16 +52,20 @@ class Flag:
     """It needs one of these flags."""
     stacks: bool = False
     """Small inputs may still run as one stack, since each gets the result that it would get alone."""
+    matrix: Needs | None = None
+    """What A must be, whatever the method."""
+    on_cpu: tuple[str, ...] = ()
+    """The values that keep the job on the CPU."""
 
     def checked(self, value: Any) -> Any:
         if self.values is None or self.values.type is os.PathLike:
             return bool(value)
+        value = self.values.aliases.get(value, value) if isinstance(value, str) else value
         if value is None and self.default is None:
             return None
-        value = self.values.aliases.get(value, value) if isinstance(value, str) else value
         if not self.values.allows(value):
             raise UsageError(f"{flag_name(self.name)} is {value!r}. {self.values.advice}.")
-        return value
+        return self.values.convert(value)
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,17 @@ class Method:
     """It is given a sparse matrix. Its cost then follows from `products` and `holds`."""
     products: int = 10
     """About how many products with A it takes for each right-hand side."""
+    products_a_level: int = 0
+    """About how many an iteration takes for each level of A's graph, once that is measured."""
+    vector_passes: int = 5
+    """The work on vectors that comes with each product."""
     holds: Literal["saved factors", "sparse factors"] | None = None
+    factorizations: int = 1
+    engine: str | None = None
+    """Who makes its sparse factors."""
+    takes_any_engine: bool = False
+    last_resort: bool = False
+    """It runs only if an earlier method could not run at all."""
     in_order: bool = False
     """When it is named, the inputs run in order on one worker, since each builds on the last."""
 
@@ -131,6 +147,18 @@ class Structure:
 DEFINITE = Structure(hermitian=True, symmetric=True, positive_diagonal=True)
 
 
+class Graph(Protocol):
+    """What can be measured of a sparse matrix that has been read. Each takes a pass over it, so ask late."""
+
+    @property
+    def front(self) -> float:
+        """About how many rows its widest separator has."""
+
+    @property
+    def is_dominant(self) -> bool:
+        """No row outweighs its diagonal entry."""
+
+
 @dataclass(frozen=True)
 class Facts:
     """What a plan knows of the input."""
@@ -155,7 +183,12 @@ class Facts:
     """The method of saved factors that can be solved with."""
     continues_sequence: bool = False
     """A has the pattern of the sparse matrix that `refactor` last factored afresh."""
-
+    repeats_pattern: bool = False
+    """A has the pattern of an earlier input of the run, which had to be factored."""
+    graph: Graph | None = None
+    engines: tuple[str, str] = ("superlu", "superlu")
+    """The fastest that are there, without a GPU and with one."""
+    cores: int = 1
     fast_doubles: bool = True
     """The GPU is not many times slower in double precision than in single."""
 
@@ -179,6 +212,19 @@ class Case(NamedTuple):
     on_gpu: bool
     allowed: set[str]
     """The names of the methods that take the flags and the matrix."""
+    engine: str = "superlu"
+    iterating_wins: Callable[[Method], bool] = lambda method: False
+    """Whether this iteration should beat that engine."""
+
+    def by_engine(self, method: Method) -> Method:
+        return method.but(
+            engine=self.engine, takes_any_engine=True, devices=GPU if self.engine == "cudss" else CPU
+        )
+
+    @property
+    def may_use_superlu(self) -> bool:
+        """Only SuperLU's pivots are free, so it stands behind the other engines unless one is named."""
+        return self.options.engine in (None, "superlu")
 
 
 class Second(NamedTuple):
@@ -210,6 +256,8 @@ class Sparse(NamedTuple):
     backup: Callable[[Case, list[Rung]], list[Rung]] | None = None
     """What follows the ladder under `auto`, given the dense rungs that would end in reasonable time."""
     from_factors: Method | None = None
+    without_factors: str = ""
+    """Advice for a matrix whose factors do not fit."""
 
 
 class Benchmark(NamedTuple):
@@ -289,6 +337,9 @@ class Options:
     smallest: int | None = None
     near: complex | None = None
     type: int | None = None
+    between: tuple[float, float] | None = None
+    engine: str | None = None
+    precondition: str | None = None
 
     if TYPE_CHECKING:
 
@@ -318,13 +369,22 @@ class Options:
         given = {flag.name: getattr(self, flag.name) for flag in self.command.flags if self.given(flag.name)}
         if self.near is not None:
             given["near"] = [complex(self.near).real, complex(self.near).imag]
+        if self.between:
+            given["between"] = list(self.between)
         plain = {name: value.item() if hasattr(value, "item") else value for name, value in given.items()}
         return {"command": self.command.name, **plain}
 
     @property
     def device_kind(self) -> str:
         """auto, cpu or gpu."""
-        return self.device.partition(":")[0]
+        return "cpu" if self._flag_for_the_cpu else self.device.partition(":")[0]
+
+    @cached_property
+    def _flag_for_the_cpu(self) -> str | None:
+        flags = [
+            flag for flag in self.command.flags if flag.on_cpu and getattr(self, flag.name) in flag.on_cpu
+        ]
+        return next((f"{flag_name(flag.name)} {getattr(self, flag.name)}" for flag in flags), None)
 
     @property
     def gpu_index(self) -> int | None:
@@ -337,6 +397,11 @@ class Options:
         if self.near is not None:
             return int(self.count or DEFAULT_NEAR_COUNT)
         return self.largest or self.smallest
+
+    @property
+    def selects(self) -> bool:
+        """Whether only part of a spectrum is kept."""
+        return self.selected_count is not None or self.between is not None
 
     @property
     def is_in_order(self) -> bool:
@@ -382,6 +447,8 @@ class Options:
                 raise UsageError(f"{name} and {flag_name(other)} exclude each other. Give one of them.")
             if flag.needs and not any(map(self.given, flag.needs)):
                 raise UsageError(f"{name} needs {' or '.join(map(flag_name, flag.needs))}.")
+        if self._flag_for_the_cpu and self.device.startswith("gpu"):
+            raise UsageError(f"{self._flag_for_the_cpu} runs only on the CPU. Use --device cpu or auto.")
         if message := command.conflict(self):
             raise UsageError(message)
 
@@ -389,7 +456,7 @@ class Options:
         everything = self.command.methods
         methods = [method for method in everything if self.method in ("auto", method.name)]
         limits = [] if self.method == "auto" else [f"--method {self.method}"]
-        if self.selected_count is None:
+        if not self.selects:
             methods = [method for method in methods if not method.partial]
             if not methods:
                 wanted = "--largest K" + ", --smallest K or --near X" * self.command.takes("near")

@@ -29,7 +29,9 @@ METHODS = (
     Method("tridiagonal", "dense.householder:tridiagonal", 4, 14, flags=("apply",), needs="hermitian"),
     Method("bidiagonal", "dense.householder:bidiagonal", 5, 45, flags=("full",)),
 )
-SPARSE_LU = Method("lu", "sparse.lu:factor", devices=CPU, sparse=True, holds="sparse factors")
+SPARSE_LU = Method(
+    "lu", "sparse.direct:factor", devices=CPU, sparse=True, holds="sparse factors", engine="superlu"
+)
 
 
 def square_rungs(case: Case, cholesky: Method, lu: Method) -> list[Rung]:
@@ -39,7 +41,7 @@ def square_rungs(case: Case, cholesky: Method, lu: Method) -> list[Rung]:
 
 
 def with_pivoting(method: Method) -> Method:
-    return method.but(variant="pivoting", arguments={"pivoting": True})
+    return method.but(variant="pivoting", arguments={"pivoting": "partial"}, engine="superlu")
 
 
 def sparse_lu_rungs(lu: Method) -> list[Rung]:
@@ -67,7 +69,11 @@ def _arrays(options: Options, method: str) -> Mapping[str, Degrees]:
 def _conflict(options: Options) -> str | None:
     if options.packed and options.unit_diagonal not in (None, "assumed-l"):
         return f"--packed always holds the assumed-l form, not --unit-diagonal {options.unit_diagonal}."
-    return None
+    if options.engine not in (None, "superlu"):
+        return (
+            f"--engine {options.engine} cannot write out its factors. solve takes it, with the matrix itself."
+        )
+    return flags.engine_conflict(options, {"lu"})
 
 
 COMMAND = Command(
@@ -94,6 +100,7 @@ COMMAND = Command(
         switch("full", METHOD, "Write the square Q, not the thin one."),
         switch("packed", METHOD, "Write LU and piv, as scipy.linalg.lu_solve takes them."),
         flags.unit_diagonal_flag(),
+        flags.engine_flag("auto or superlu, since no other gives out its factors."),
         Flag(
             "apply",
             METHOD,
@@ -112,6 +119,7 @@ COMMAND = Command(
         lambda case: sparse_lu_rungs(SPARSE_LU),
         takes=lambda options, names: "square" if "lu" in names and not options.packed else None,
         small=200,
+        without_factors="solve needs less memory, and its iterations need no factors.",
     ),
     arrays=_arrays,
     benchmark=Benchmark(operations=("cholesky", "lu", "qr", "ldl")),

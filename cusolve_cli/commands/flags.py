@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from cusolve_cli.commands.declaration import Flag, Method, Values
+from cusolve_cli.commands.declaration import Flag, Method, Options, Values
 
 METHOD, KEEP = "Method", "What to keep"
 READING, _COMPUTING, _ITERATING = "Reading", "Device and accuracy", "Iterative methods"
@@ -75,7 +75,7 @@ def iteration_flags(iteration: str) -> tuple[Flag, ...]:
             "no_sort",
             _ITERATING,
             "Leave Jacobi's values unsorted. Excludes any selection of values.",
-            excludes=("largest", "smallest", "near", "energy"),
+            excludes=("largest", "smallest", "near", "between", "energy"),
         ),
     )
 
@@ -87,6 +87,29 @@ def unit_diagonal_flag(more: str = "") -> Flag:
     )
     modes = one_of("stored-l", "stored-u", "assumed-l", "assumed-u")
     return Flag("unit_diagonal", METHOD, text, "MODE", modes, stacks=True)
+
+
+def engine_flag(help: str) -> Flag:
+    names = one_of("auto", "cudss", "pardiso", "superlu")
+    values = dataclasses.replace(names, convert=lambda name: None if name == "auto" else name)
+    return Flag("engine", METHOD, f"Who factors a sparse matrix: {help}", "NAME", values, excludes=("dense",))
+
+
+def engine_conflict(options: Options, factoring: set[str]) -> str | None:
+    """`factoring` names the command's methods that factor a sparse matrix."""
+    if options.engine and options.method not in {"auto", *factoring}:
+        return f"--engine does not go with --method {options.method}, which makes no sparse factors."
+    needed = "gpu" if options.engine == "cudss" else "cpu"
+    if options.engine and options.device_kind not in ("auto", needed) and options.method != "refactor":
+        return f"--engine {options.engine} runs only on the {needed.upper()}. Use --device {needed} or auto."
+    return None
+
+
+def precondition_flag(help: str, heading: str = _ITERATING) -> Flag:
+    values = one_of("jacobi", "amg", "none")
+    return Flag(
+        "precondition", heading, help, "jacobi|amg|none", values, excludes=("engine",), on_cpu=("amg",)
+    )
 
 
 FILLS = ("lower", "upper")

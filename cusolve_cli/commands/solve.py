@@ -20,6 +20,7 @@ from cusolve_cli.commands.declaration import (
 )
 from cusolve_cli.commands.factor import sparse_lu_rungs, square_rungs, with_pivoting
 from cusolve_cli.commands.flags import METHOD
+from cusolve_cli.errors import UsageError
 
 TRIANGULAR = Method(
     "triangular", "substitution:with_triangle", 2.2, 0.1, flags=("unit_diagonal",), needs="triangular"
@@ -27,9 +28,14 @@ TRIANGULAR = Method(
 CHOLESKY = Method("cholesky", "dense.cholesky:solve", 2.2, 0.6, flags=("mixed",), needs="hermitian")
 LU = Method("lu", "dense.lu:solve", 2.2, 2, flags=("mixed",), needs="square")
 LDL = Method("ldl", "dense.ldl:solve", 3, 3, flags=("mixed",), needs="symmetric")
-QR = Method("qr", "dense.least_squares:by_qr", 3, 4, flags=("rcond",))
-SVD = Method("svd", "dense.least_squares:by_svd", 8, 60, flags=("rcond",))
-CG = Method("cg", "iterative.cg:solve", 2, 1, flags=("tol",), needs="hermitian", stacks=False, products=400)
+QR = Method("qr", "dense.least_squares:by_qr", 3, 4, flags=("rcond", "min_norm"))
+SVD = Method("svd", "dense.least_squares:by_svd", 8, 60, flags=("rcond", "min_norm"))
+_ITERATION = Method(
+    "", "iterative.general:solve", 2, 1, flags=("tol", "precondition"), stacks=False, products=400
+)
+CG = _ITERATION.but(name="cg", run="iterative.cg:solve", needs="hermitian")
+MINRES = _ITERATION.but(name="minres", needs="hermitian")
+BICGSTAB = _ITERATION.but(name="bicgstab", needs="square", products_a_level=5, vector_passes=30)
 REFACTOR = Method(
     "refactor",
     "sparse.refactor:afresh",
@@ -39,19 +45,26 @@ REFACTOR = Method(
     in_order=True,
     sparse=True,
     holds="sparse factors",
+    engine="superlu",
 )
-METHODS = (TRIANGULAR, CHOLESKY, LU, LDL, QR, SVD, CG, REFACTOR)
+METHODS = (TRIANGULAR, CHOLESKY, LU, LDL, QR, SVD, CG, MINRES, BICGSTAB, REFACTOR)
 
 SPARSE_TRIANGULAR = Method("triangular", "substitution:with_sparse_triangles", sparse=True)
-SPARSE_LU = Method("lu", "sparse.lu:solve", devices=CPU, sparse=True, holds="sparse factors")
+SPARSE_LU = Method(
+    "lu", "sparse.direct:solve", devices=CPU, sparse=True, holds="sparse factors", engine="superlu"
+)
+SPARSE_CHOLESKY = SPARSE_LU.but(name="cholesky", arguments={"form": "cholesky"})
+SPARSE_LDL = SPARSE_LU.but(name="ldl", arguments={"form": "ldl"})
 SPARSE_CG = CG.but(sparse=True)
 AUGMENTED = SPARSE_LU.but(run="sparse.least_squares:by_factors", variant="augmented")
+GROUNDED = SPARSE_LU.but(run="sparse.min_norm:by_factors", variant="grounded", factorizations=2)
+GROUNDED_CG = SPARSE_CG.but(run="sparse.min_norm:by_cg", variant="grounded")
 LSMR = SPARSE_CG.but(run="sparse.least_squares:by_lsmr", variant="lsmr", devices=CPU)
 REUSING = REFACTOR.but(run="sparse.refactor:reusing", variant="reusing")
 SAVED = Method("saved", "substitution:with_saved", 4.2, variant="saved", holds="saved factors")
 SPARSE_SAVED = SPARSE_TRIANGULAR.but(name="lu", variant="saved", holds="saved factors")
 
-_CG_FROM = 20_000
+_ITERATING_FROM = 20_000
 # Up to this order the GPU's dense LU can take over from conjugate gradients.
 _DENSE_ON_GPU = 50_000
 # cusolverRf ties with SuperLU at an order of 10,000, and its set-up costs about two factorizations.
@@ -61,7 +74,7 @@ _SVD_BEFORE_LSMR = 2_000**3
 
 
 def _is_least_squares(case: Case) -> bool:
-    return not case.facts.is_square or case.options.rcond is not None
+    return not case.facts.is_square or case.options.rcond is not None or case.options.min_norm
 
 
 def _ladder(case: Case) -> list[Rung]:
@@ -79,29 +92,96 @@ def _ladder(case: Case) -> list[Rung]:
 def _sparse_shapes(options: Options, names: set[str]) -> Literal["any", "square"] | None:
     if options.method == "auto" and "qr" in names:
         return "any"
-    return "square" if names & {"lu", "cg", "refactor", "triangular"} else None
+    return "square" if names & {method.name for method in METHODS} - {"qr", "svd"} else None
 
 
 def _sparse_ladder(case: Case) -> list[Rung]:
-    facts, options, structure, _, allowed = case
-    n, is_named = facts.shape[1], len(allowed) == 1
+    facts, options, structure, allowed = case.facts, case.options, case.structure, case.allowed
+    if options.min_norm and facts.is_square:
+        return _min_norm_rungs(case)
     if _is_least_squares(case):
+        if not case.may_use_superlu:
+            raise UsageError(
+                f"Least squares needs SuperLU's free pivots. Leave out --engine {options.engine}."
+            )
         return [Rung(AUGMENTED, "least squares by SuperLU on the augmented system")]
-    if "triangular" in allowed and (is_named or structure.lower or structure.upper):
+    if "triangular" in allowed and (len(allowed) == 1 or structure.lower or structure.upper):
         return [Rung(SPARSE_TRIANGULAR, "the matrix is triangular")]
-    ladder = []
-    if "cg" in allowed and is_named:
-        ladder = [Rung(SPARSE_CG, "Jacobi-preconditioned")]
-    elif "cg" in allowed and structure.hermitian and structure.positive_diagonal and n >= _CG_FROM:
-        has_backup = options.device_kind != "gpu" or n <= _DENSE_ON_GPU
-        method = SPARSE_CG.but(variant="bounded", arguments={"bounded": True}) if has_backup else SPARSE_CG
-        ladder = [Rung(method, "large, sparse and Hermitian with a positive diagonal")]
-    pays = n >= _REFACTOR_FROM and facts.count >= _REFACTOR_INPUTS and options.device_kind != "cpu"
+    if allowed <= {"cg", "minres", "bicgstab"}:
+        return _iterations(case, "an iteration needs no factors")
+    first = _quick_iteration(case)
+    has_inputs = facts.shape[1] >= _REFACTOR_FROM and facts.count >= _REFACTOR_INPUTS
+    # The other engines keep their analysis along a sequence, and are then faster than cusolverRf.
+    pays = has_inputs and options.device_kind != "cpu" and case.engine == "superlu" and not options.engine
     if "refactor" in allowed and ("lu" not in allowed or (pays and facts.dtype.kind != "c")):
-        return _sequence(case, ladder)
-    if "lu" in allowed and options.precision == "mixed":
-        ladder.append(Rung(SPARSE_LU.but(variant="mixed", mixed=True), "SuperLU in single precision"))
-    return ladder + (sparse_lu_rungs(SPARSE_LU) if "lu" in allowed else [])
+        return _sequence(case, first)
+    spare = [] if options.engine else _iterations(case, "its factors do not fit")
+    return first + _factorizations(case) + [Rung(one.but(last_resort=True), why) for one, why in spare]
+
+
+def _iterations(case: Case, reason: str) -> list[Rung]:
+    """Those that suit the matrix, the cheapest first."""
+    suitable = [CG] * (case.structure.positive_diagonal or case.allowed == {"cg"}) + [MINRES, BICGSTAB]
+    methods = [method for method in suitable if method.name in case.allowed]
+    methods = methods[:-1] if MINRES in methods and BICGSTAB in methods else methods
+    return [Rung(method.but(sparse=True), reason) for method in methods]
+
+
+def _quick_iteration(case: Case) -> list[Rung]:
+    """One that should beat a factorization. It gives way once it has taken as long."""
+    facts, options, structure = case.facts, case.options, case.structure
+    if facts.shape[1] < _ITERATING_FROM or options.engine or facts.repeats_pattern:
+        return []
+    if "cg" in case.allowed and structure.hermitian and structure.positive_diagonal:
+        return [Rung(_bounded(case, SPARSE_CG), "large, sparse and Hermitian with a positive diagonal")]
+    is_general = "bicgstab" in case.allowed and not (structure.hermitian or structure.symmetric)
+    if is_general and facts.graph and facts.graph.is_dominant and case.iterating_wins(BICGSTAB):
+        return [Rung(_bounded(case, BICGSTAB.but(sparse=True)), "large, sparse and diagonally dominant")]
+    return []
+
+
+def _bounded(case: Case, method: Method) -> Method:
+    has_backup = (
+        case.options.device_kind != "gpu" or case.engine == "cudss" or case.facts.shape[1] <= _DENSE_ON_GPU
+    )
+    return (
+        method.but(variant=method.variant or "bounded", arguments={"bounded": True}) if has_backup else method
+    )
+
+
+def _factorizations(case: Case) -> list[Rung]:
+    """SuperLU has only LU, so `auto` asks it for nothing else."""
+    structure, is_named = case.structure, case.options.method != "auto"
+    offered = case.allowed & (
+        {"lu"} if case.engine == "superlu" and not is_named else {"cholesky", "ldl", "lu"}
+    )
+    rungs = []
+    if "cholesky" in offered and (is_named or structure.positive_diagonal):
+        rungs.append(Rung(case.by_engine(SPARSE_CHOLESKY), "sparse and Hermitian with a positive diagonal"))
+    if "ldl" in offered:
+        rungs.append(Rung(case.by_engine(SPARSE_LDL), "sparse and symmetric"))
+    elif "lu" in offered:
+        rungs.append(Rung(case.by_engine(SPARSE_LU), "the factors stay sparse"))
+    if case.options.precision == "mixed":
+        rungs.insert(
+            0, Rung(rungs[0].method.but(variant="mixed", mixed=True), "factored in single precision")
+        )
+    if case.may_use_superlu and offered != {"cholesky"}:
+        pivoting = with_pivoting(SPARSE_LU if "lu" in offered else SPARSE_LDL)
+        rungs.append(Rung(pivoting, "SuperLU with partial pivoting"))
+    return rungs
+
+
+def _min_norm_rungs(case: Case) -> list[Rung]:
+    rungs = [Rung(case.by_engine(GROUNDED), "its null space is found and grounded")]
+    if case.engine != "superlu" and case.may_use_superlu:
+        rungs.append(Rung(GROUNDED.but(variant="SuperLU's grounded"), "SuperLU's pivots are free"))
+    is_large = case.facts.shape[1] >= _ITERATING_FROM and not case.options.engine
+    if is_large and case.structure.hermitian and case.options.rcond is None:
+        rungs.insert(
+            0, Rung(_bounded(case, GROUNDED_CG), "large and Hermitian, with the constants taken out")
+        )
+    return rungs
 
 
 def _sequence(case: Case, before: list[Rung]) -> list[Rung]:
@@ -133,7 +213,11 @@ def _conflict(options: Options) -> str | None:
             return f"{flag_name(name)} does not go with a triangular solve, which has no mirror."
     if options.dense and options.method == "refactor":
         return "--dense does not go with --method refactor, which is for sparse matrices."
-    return None
+    if options.engine not in (None, "superlu") and (options.method == "refactor" or options.unit_diagonal):
+        return f"--engine {options.engine} keeps its ordering by itself. Leave out refactor's flags."
+    if options.engine and options.tol:
+        return "--engine does not go with --tol, which belongs to the iterations."
+    return flags.engine_conflict(options, {"cholesky", "ldl", "lu", "refactor"})
 
 
 COMMAND = Command(
@@ -157,7 +241,12 @@ COMMAND = Command(
         flags.method_flag(METHODS, "auto picks by shape and structure."),
         flags.switch("adjoint", METHOD, "Solve A^H X = B."),
         flags.unit_diagonal_flag("With --method triangular, an assumed- mode takes A's diagonal as ones."),
-        flags.tol_flag("The residual at which cg stops.", METHOD),
+        flags.switch(
+            "min_norm", METHOD, "Accept a singular A, and give the least-squares answer of least norm."
+        ),
+        flags.engine_flag("auto (the default), cudss, pardiso or superlu."),
+        flags.tol_flag("The residual at which cg, minres or bicgstab stops.", METHOD),
+        flags.precondition_flag("For those three. The default is jacobi. amg needs pyamg.", METHOD),
         Flag(
             "rcond",
             METHOD,
@@ -173,7 +262,14 @@ COMMAND = Command(
     methods=METHODS,
     ladder=_ladder,
     from_factors=SAVED,
-    sparse=Sparse(_sparse_ladder, _sparse_shapes, small=200, backup=_backup, from_factors=SPARSE_SAVED),
+    sparse=Sparse(
+        _sparse_ladder,
+        _sparse_shapes,
+        small=200,
+        backup=_backup,
+        from_factors=SPARSE_SAVED,
+        without_factors="--method cg, minres and bicgstab need no factors.",
+    ),
     arrays=lambda options, method: {"X": (-1, 1)},
     benchmark=Benchmark({"auto": "well-conditioned", "ldl": "indefinite"}),
     check="solve:check_solution",

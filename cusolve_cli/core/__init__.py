@@ -14,6 +14,11 @@ from cusolve_cli.report.record import Record, ended_by
 
 __all__ = ["Computed", "Inputs", "Session", "can_gather", "compute", "compute_together", "preview"]
 
+_UNKNOWN_FILL = (
+    "The memory of sparse factors cannot be known from a header. The figure is for a 2-D mesh, and a 3-D one "
+    "can need 10 to 100 times as much."
+)
+
 
 def compute(
     inputs: Inputs, options: Options, session: Session, on_phase: Callable[[str], None] | None = None
@@ -22,7 +27,10 @@ def compute(
     record = start_record(inputs, options)
     with _reported_in(record):
         job = Job(inputs, options, session, record, on_phase)
-        arrays = summarize(job, run_stack(job))
+        try:
+            arrays = summarize(job, run_stack(job))
+        finally:
+            session.end_job()
     if record["error"]:
         record["error"] = _naming_the_file(record, record["error"])
     return Computed(arrays, record)
@@ -52,6 +60,8 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
         note = "The method may change once the matrix is read and its symmetry is measured."
         record["details"]["notes"] = [note]
         record["reason"] = record["details"]["plan"][0]["reason"] = f"a guess: {record['reason']}"
+    if any(attempt.method.holds == "sparse factors" for attempt in attempts):
+        record["details"].setdefault("notes", []).append(_UNKNOWN_FILL)
     return record
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from cusolve_cli.backends import discovery
 from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.direct import catalog
 from cusolve_cli.backends.layout import complex_type
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import plan, saved
@@ -37,6 +38,8 @@ class Session:
         self.series = Series()
         self._backends: dict[str, Backend] = {}
         self._broken: dict[str, str] = {}
+        self._engines: dict[tuple[str, str], Any] = {}
+        self.has_advised_an_engine = False
         self._starting = threading.Lock()
 
     def expect(self, count: int) -> None:
@@ -58,6 +61,20 @@ class Session:
             if device in self._broken:
                 raise UnavailableError(f"{self._broken[device]}. {plan.NO_GPU_ADVICE}")
             return self._backends[device]
+
+    def has_engine(self, name: str) -> bool:
+        return catalog.is_installed(name)
+
+    def engine(self, name: str, backend: Backend) -> Any:
+        from cusolve_cli.backends.direct.engines import started  # It loads SciPy.
+
+        if (name, backend.name) not in self._engines:
+            self._engines[name, backend.name] = started(name, backend)
+        return self._engines[name, backend.name]
+
+    def end_job(self) -> None:
+        for engine in self._engines.values():
+            engine.release(more_to_come=self.expected_inputs > 1)
 
     def gpu(self, index: int | None) -> str | None:
         name = f"gpu:{index or 0}"
@@ -185,12 +202,20 @@ class Job:
         for header in (self.header, mass):
             if header and options.no_conjugate and header.symmetry == "hermitian":
                 self.warn(f"--no-conjugate is not used: {header.path} declares its matrix Hermitian.")
+        if options.engine and (self.saved or not plan.stays_sparse(self.facts, options)):
+            self.warn("--engine is not used, since this job makes no sparse factors.")
+        if made_dense := plan.warning_if_made_dense(self.facts, self.options_of_a):
+            self.warn(made_dense)
         is_complex = self.second is not None and self.second.header.dtype.kind == "c"
         record["dtype"] = (complex_type(facts.dtype) if is_complex else facts.dtype).name
 
     def warn(self, message: str) -> None:
         if message not in self.record["warnings"]:
             self.record["warnings"].append(message)
+
+    def show_progress(self, step: str) -> None:
+        if self._on_phase:
+            self._on_phase(step)
 
     def backend(self, device: str) -> Backend:
         with self.phase("startup"):
@@ -199,8 +224,7 @@ class Job:
     @contextmanager
     def phase(self, name: str, backend: Backend | None = None) -> Iterator[None]:
         """Adds the time inside to a phase, waiting for the device to finish what it was given."""
-        if self._on_phase:
-            self._on_phase(name)
+        self.show_progress(name)
         start = time.perf_counter()
         try:
             yield

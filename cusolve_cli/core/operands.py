@@ -1,6 +1,7 @@
 """A job's operands: read as the flags say, measured once, and moved to where an attempt runs."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Generic, TypeVar
 
@@ -102,6 +103,7 @@ class Operands(ABC, Generic[Matrix]):
     def _problem(self, attempt: Attempt, members: Host, a: Operand, second: Operand | None) -> Problem:
         job, structure, series = self._job, self.structure(members), self._job.session.series
         problem = Problem(job.options, job.facts.dtype, a, second, structure, attempt.method, series)
+        problem = replace(problem, on_progress=job.show_progress)
         return saved.with_factors(problem, job.saved, members) if job.saved else problem
 
     def _note_symmetrizing(self, gaps: Host, name: str) -> None:

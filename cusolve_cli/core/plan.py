@@ -1,17 +1,19 @@
 """The plan: the command's ladder, narrowed by the flags and the storage, with a device for each rung.
 
-Nothing here reads or computes. docs/performance.md says how the constants of the estimates were measured.
+Nothing here reads or computes.
 """
 
-import math
+import functools
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cusolve_cli.backends.discovery import has_fast_doubles
 from cusolve_cli.backends.layout import double_type, single_type
 from cusolve_cli.commands.declaration import DEFINITE, Case, Facts, Method, Needs, Options, Rung, Structure
+from cusolve_cli.core import estimates
+from cusolve_cli.core.estimates import Machine
 from cusolve_cli.errors import CusolveError, DoesNotFitError, InvalidInputError, UnavailableError, UsageError
 from cusolve_cli.memory import format_bytes
 from cusolve_cli.report.record import Record
@@ -21,6 +23,8 @@ from cusolve_cli.sources import Header, stored_type
 _FULL_SHARE = 1 / 5
 # A dense method backs a sparse one up to this order: beyond it, it would run for hours.
 _DENSE_BACKUP_ON_CPU, _DENSE_BACKUP_ON_GPU = 8_000, 50_000
+_LARGE_DENSE_BYTES = 30_000_000
+_NO_METHOD = "made dense, since no sparse method takes these flags"
 NEEDS = {
     "square": "a square matrix",
     "triangular": "a triangular matrix",
@@ -31,22 +35,6 @@ NO_GPU_ADVICE = "Use --device cpu, or run cusolve doctor."
 # A job this small is not worth asking how much memory is free.
 _SURELY_FITS = 64 << 20
 _USABLE_SHARE = 0.8
-GPU_START_SECONDS = 0.25
-"""Starting and stopping CUDA and its libraries, less the import of SciPy that a CPU job needs instead."""
-_GPU_JOB_SECONDS = 0.002
-_GPU_SPEEDUP = 10
-_FLOPS_A_CORE = 2.3e10
-_COLUMNS_A_CORE = 128
-# Reading, scaling, checking and writing pass over the matrix about this fast, whatever the method.
-_PASSES_BYTES_A_SECOND = 4e8
-# A rectangular matrix is held this many times at most. The rest of a method's memory is min(m, n)².
-_RECTANGULAR_COPIES = 4.5
-# A value, and its index in the matrix and in the transposed pattern.
-_INDEX_BYTES = 16
-_VECTORS = 12
-_VECTORS_A_VALUE = 8
-_SECONDS_AN_ENTRY = 1.1e-9
-_SECONDS_A_FACTOR_ENTRY = 9e-8
 
 
 class StructureError(InvalidInputError):
@@ -98,23 +86,46 @@ def stays_sparse(facts: Facts, options: Options) -> bool:
     return facts.entries is not None and not options.dense and not _why_dense(facts, options)
 
 
+def warning_if_made_dense(facts: Facts, options: Options) -> str | None:
+    """For a large sparse matrix that the flags make dense, which the user may not have known."""
+    size = facts.shape[1] * facts.shape[2] * facts.dtype.itemsize
+    if (
+        facts.entries is None
+        or options.dense
+        or size < _LARGE_DENSE_BYTES
+        or _why_dense(facts, options) != _NO_METHOD
+    ):
+        return None
+    return (
+        f"The sparse matrix is made dense, which takes {format_bytes(size)} a copy, because "
+        f"{options.limited_by} has no sparse form. Leave that out to keep it sparse, or give --dense."
+    )
+
+
 def _why_dense(facts: Facts, options: Options) -> str:
     (_, m, n), sparse = facts.shape, options.command.sparse
     if facts.saved:
         return ""
-    if options.command.spectrum and options.selected_count is None:
+    if options.command.spectrum and not options.selects:
         return "made dense for the whole spectrum"
     shapes = sparse and sparse.takes(options, {method.name for method in options.candidates})
     if not (sparse and shapes):
-        return "made dense, since no sparse method takes these flags"
+        return _NO_METHOD
     if 0 in (m, n) or (m != n and shapes == "square"):
         return "made dense, since the sparse methods need a square matrix"
-    if options.method != "auto" or options.unit_diagonal or options.tol:
+    if _is_narrowed(options):
         return ""
     is_full = (facts.entries or 0) >= _FULL_SHARE * m * n
     if is_full or facts.work <= sparse.small**3 or (options.selected_count or 0) >= _FULL_SHARE * min(m, n):
         return "made dense, which is faster at this size"
     return ""
+
+
+def _is_narrowed(options: Options) -> bool:
+    """Whether the flags ask for a certain sparse method, which no dense one may then replace."""
+    return options.method != "auto" or any(
+        map(options.given, ("tol", "unit_diagonal", "engine", "precondition"))
+    )
 
 
 def _dense_ladder(facts: Facts, options: Options, on_gpu: bool, note: str) -> list[Rung]:
@@ -148,13 +159,15 @@ def _sparse_ladder(facts: Facts, options: Options, on_gpu: bool) -> list[Rung]:
         return [Rung(sparse.from_factors, "saved factors")]
     allowed = {method.name for method in _fitting(list(options.candidates), facts, options)}
     # Until A is read, plan for the case with the most ways open.
-    case = Case(facts, options, facts.structure or DEFINITE, on_gpu, allowed)
+    engine = facts.engines[on_gpu]
+    wins = functools.partial(estimates.iterating_wins, facts, options, engine, on_gpu)
+    case = Case(facts, options, facts.structure or DEFINITE, on_gpu, allowed, engine, wins)
     rungs = sparse.ladder(case)
     if options.method != "auto":
         rungs = [Rung(method, f"asked for; {reason}") for method, reason in rungs]
     if options.device_kind == "gpu":
         return _only_on_gpu(case, rungs)
-    if options.method != "auto" or options.tol or options.unit_diagonal or sparse.backup is None:
+    if _is_narrowed(options) or sparse.backup is None:
         return rungs
     is_feasible = facts.work <= (_DENSE_BACKUP_ON_GPU if on_gpu else _DENSE_BACKUP_ON_CPU) ** 3
     return rungs + sparse.backup(
@@ -163,12 +176,12 @@ def _sparse_ladder(facts: Facts, options: Options, on_gpu: bool) -> list[Rung]:
 
 
 def _only_on_gpu(case: Case, rungs: list[Rung]) -> list[Rung]:
-    """--device gpu never falls back to the CPU, so a dense method takes the place of SuperLU."""
+    """--device gpu never falls back to the CPU, so a dense method takes the place of its engines."""
     options, own = case.options, [rung for rung in rungs if "gpu" in rung.method.devices]
-    if "lu" in case.allowed or (options.method == "auto" and not (options.tol or options.unit_diagonal)):
+    if not options.engine and (case.allowed & {"cholesky", "ldl", "lu"} or not _is_narrowed(options)):
         return own + _dense_ladder(case.facts, options, True, "made dense for the GPU")
     if not own:
-        what = "cusolverRf is for real matrices" if rungs[-1].method.in_order else "It needs SuperLU"
+        what = "cusolverRf is for real matrices" if rungs[-1].method.in_order else "It needs cuDSS or SuperLU"
         raise UnavailableError(f"{what}, so this sparse job has no GPU method. Use --device auto or cpu.")
     return own
 
@@ -176,6 +189,9 @@ def _only_on_gpu(case: Case, rungs: list[Rung]) -> list[Rung]:
 def _fitting(methods: list[Method], facts: Facts, options: Options) -> list[Method]:
     """Those that take the matrix, as far as it is known. Raises if none does."""
     structure, command = facts.structure, options.command
+    for flag in command.flags if structure and facts.is_square else ():
+        if structure and flag.matrix and options.given(flag.name) and not structure.fits(flag.matrix):
+            raise StructureError(f"--{flag.name} needs {NEEDS[flag.matrix]}", flag.matrix)
     usable = [
         method
         for method in methods
@@ -189,29 +205,6 @@ def _fitting(methods: list[Method], facts: Facts, options: Options) -> list[Meth
         raise InvalidInputError(f"{asker} needs a square matrix, and this one is {size}. {command.any_shape}")
     needs = methods[-1].needs or "square"
     raise StructureError(f"{options.limited_by} needs {NEEDS[needs]}", needs)
-
-
-class Machine(Protocol):
-    """Asking about the GPU starts its driver, so a plan asks only when the answer matters."""
-
-    @property
-    def cores(self) -> int: ...
-
-    @property
-    def has_cupy(self) -> bool: ...
-
-    def gpu(self, index: int | None) -> str | None:
-        """The name of that GPU, or of the first, if it can be used."""
-
-    def why_no_gpu(self, index: int | None) -> str:
-        """As a clause, with no full stop."""
-
-    def has_started_gpu(self) -> bool: ...
-
-    def peak_flops(self, gpu: str, double: bool) -> float:
-        """That card's arithmetic rate, in double or in single precision."""
-
-    def free_bytes(self, device: str) -> int: ...
 
 
 class Attempt(NamedTuple):
@@ -238,7 +231,7 @@ def attempts(facts: Facts, options: Options, machine: Machine) -> list[Attempt]:
     """Never empty: raises `UnavailableError` or `InvalidInputError` if nothing can run."""
     planned, fitting = _planned(facts, options, machine)
     if fitting:
-        return fitting
+        return [one._replace(standby=False) if fitting[0].method.last_resort else one for one in fitting]
     if planned:
         raise _does_not_fit(planned, facts, options, machine)
     method = ladder(facts, options, True)[0].method
@@ -267,6 +260,8 @@ def members_at_once(attempt: Attempt, facts: Facts, machine: Machine) -> int:
 
 def _planned(facts: Facts, options: Options, machine: Machine) -> tuple[list[Attempt], list[Attempt]]:
     """All the attempts, and those that have the memory."""
+    if stays_sparse(facts, options):
+        facts = _with_engines(facts, options, machine)
     gpu, note = _gpu_to_use(facts, options, machine)
     if gpu and not has_fast_doubles(machine.peak_flops(gpu, True), machine.peak_flops(gpu, False)):
         facts = replace(facts, fast_doubles=False)
@@ -279,7 +274,23 @@ def _planned(facts: Facts, options: Options, machine: Machine) -> tuple[list[Att
         spare = [one for one in _placed(facts, options, None, note, not too_large) if one not in planned]
         planned += spare
         fitting += [attempt for attempt in spare if members_at_once(attempt, facts, machine)]
-    return planned, fitting
+    return planned, _in_order_of_need(fitting)
+
+
+def _in_order_of_need(fitting: list[Attempt]) -> list[Attempt]:
+    """If cuDSS cannot run, the CPU's engine takes its place, ahead of the slow rungs that stand behind both."""
+    by_engine = [at for at, one in enumerate(fitting) if one.method.takes_any_engine and not one.standby]
+    head, tail = (fitting[: by_engine[-1] + 1], fitting[by_engine[-1] + 1 :]) if by_engine else (fitting, [])
+    tail.sort(key=lambda one: not one.method.takes_any_engine)
+    return sorted(head + tail, key=lambda one: one.method.last_resort)
+
+
+def _with_engines(facts: Facts, options: Options, machine: Machine) -> Facts:
+    facts = replace(facts, cores=machine.cores)
+    if facts.saved:
+        return facts
+    times = 3 if options.command.spectrum else 1
+    return replace(facts, engines=estimates.fastest_engines(facts, options, machine, times))
 
 
 def _gpu_to_use(facts: Facts, options: Options, machine: Machine) -> tuple[str | None, str]:
@@ -302,10 +313,10 @@ def _gpu_to_use(facts: Facts, options: Options, machine: Machine) -> tuple[str |
     if facts.resident:
         return facts.resident, ""
     first = next((method for method, _ in ladder(facts, options, False) if "cpu" in method.devices), None)
-    if first is None or options.is_in_order:
+    if first is None or options.is_in_order or _uses_cudss(facts, options):
         return machine.gpu(None), ""
-    seconds = _cpu_seconds(facts, options, first, machine.cores)
-    if not _gpu_repays(seconds, machine.has_started_gpu()):
+    seconds = estimates.cpu_seconds(facts, options, first, machine.cores)
+    if not estimates.gpu_repays(seconds, machine.has_started_gpu()):
         return None, "too small for a GPU" if machine.has_cupy else ""
     if all("gpu" not in method.devices for method, _ in ladder(facts, options, True)):
         return None, ""
@@ -313,10 +324,16 @@ def _gpu_to_use(facts: Facts, options: Options, machine: Machine) -> tuple[str |
     if gpu is None:
         return None, "no GPU is usable"
     double = facts.dtype.char in "dD" and options.precision != "mixed"
-    arithmetic = _gpu_flops(facts, options, first) / machine.peak_flops(gpu, double)
-    if not _gpu_repays(seconds, machine.has_started_gpu(), arithmetic):
+    arithmetic = estimates.gpu_flops(facts, options, first) / machine.peak_flops(gpu, double)
+    if not estimates.gpu_repays(seconds, machine.has_started_gpu(), arithmetic):
         return None, f"{gpu} is too slow in {'double' if double else 'single'} precision to gain"
     return gpu, ""
+
+
+def _uses_cudss(facts: Facts, options: Options) -> bool:
+    return facts.engines[1] == "cudss" and any(
+        one.engine == "cudss" for one, _ in ladder(facts, options, True)
+    )
 
 
 def _placed(
@@ -329,7 +346,10 @@ def _placed(
             continue
         if note and ("gpu" in method.devices or not method.sparse):
             reason = f"{reason}; {note}"
-        placed.append(Attempt(method, device, reason, _member_bytes(facts, options, method), standby))
+        if method.sparse and not method.engine:  # An iteration is weighed against it, and a check may use it.
+            method = method.but(engine=facts.engines[device != "cpu"])
+        size = estimates.member_bytes(facts, options, method)
+        placed.append(Attempt(method, device, reason, size, standby or method.last_resort))
     return placed
 
 
@@ -367,76 +387,8 @@ def _lighter_flags(options: Options) -> dict[str, dict[str, Any]]:
         f"leaving out --{name}": {name: False} for name in ("dense", "packed", "full") if options.given(name)
     }
     for name, usage, value in (("largest", "K", 1), ("smallest", "K", 1), ("near", "X", 0)):
-        if options.command.takes(name) and options.selected_count is None:
+        if options.command.takes(name) and not options.selects:
             ways[f"--{name} {usage}"] = {name: value}
         elif options.given(name):
             ways["fewer values"] = {"count" if name == "near" else name: 1}
     return ways | {f"--{name} auto": {name: "auto"} for name in ("method", "device")}
-
-
-def _member_bytes(facts: Facts, options: Options, method: Method) -> int:
-    if method.sparse:
-        return _sparse_bytes(facts, options, method)
-    _, m, n = facts.shape
-    size = min(m, n)
-    whole = min(method.copies, _RECTANGULAR_COPIES)
-    entries = whole * m * n + (method.copies - whole) * size * size
-    entries += 2 * max(m, n) ** 2 * options.full + 5 * max(m, n) * facts.second_columns * (not options.mass)
-    entries += 2 * n * n * options.mass
-    wider_input = max(facts.input_dtype.itemsize - facts.dtype.itemsize, 0) * m * n
-    centered = options.center * m * n * (16 if facts.dtype.kind == "c" else 8)
-    return int(entries * facts.dtype.itemsize + wider_input + centered)
-
-
-def _cpu_seconds(facts: Facts, options: Options, method: Method, cores: int) -> float:
-    """For the whole run, if it has many inputs like this one."""
-    if method.sparse:
-        return _sparse_seconds(facts, options, method)
-    batch, m, n = facts.shape
-    size, matrices = min(m, n), batch * facts.count
-    flops = _member_flops(facts, options, method) * (0.5 if facts.dtype.char in "fF" else 1)
-    busy_cores = min(cores, matrices * max(1, size / _COLUMNS_A_CORE))
-    passes = m * n * facts.dtype.itemsize / _PASSES_BYTES_A_SECOND / min(cores, facts.count)
-    return matrices * (flops / (_FLOPS_A_CORE * max(busy_cores, 1)) + passes)
-
-
-def _gpu_flops(facts: Facts, options: Options, method: Method) -> float:
-    """The whole run's work at a card's peak rate. Sparse work waits for memory, so it counts as none."""
-    return 0 if method.sparse else facts.shape[0] * facts.count * _member_flops(facts, options, method)
-
-
-def _gpu_repays(seconds_on_cpu: float, started: bool, arithmetic_seconds: float = 0) -> bool:
-    """Without the time that a known card needs for the arithmetic, this answers for a fast card."""
-    overhead = _GPU_JOB_SECONDS + (0 if started else GPU_START_SECONDS)
-    return overhead + max(seconds_on_cpu / _GPU_SPEEDUP, arithmetic_seconds) < seconds_on_cpu
-
-
-def _member_flops(facts: Facts, options: Options, method: Method) -> float:
-    """The size of a matrix product that takes as long as the method does on one dense matrix."""
-    _, m, n = facts.shape
-    work = method.cpu_work
-    if options.values_only and options.check != "full" and not options.mass:
-        work /= 2
-    return (work * min(m, n) + 6 * facts.second_columns) * m * n * (3 if facts.dtype.kind == "c" else 1)
-
-
-def _factor_entries(facts: Facts, method: Method) -> float:
-    """A header does not show the fill, so this assumes a 2-D mesh."""
-    fill = {None: 0, "saved factors": 1, "sparse factors": 0.75 * math.log2(max(facts.shape))}[method.holds]
-    return min((facts.entries or 0) * fill, (facts.shape[1] + facts.shape[2]) ** 2)
-
-
-def _sparse_bytes(facts: Facts, options: Options, method: Method) -> int:
-    value = 16 if facts.dtype.kind == "c" else 8
-    columns = 0 if options.mass else facts.second_columns
-    vectors = _VECTORS + _VECTORS_A_VALUE * (columns + (options.selected_count or 0))
-    vectors += 100 * (options.selected_count is not None)
-    matrices = 2 * (facts.entries or 0) * (value + _INDEX_BYTES) * (1 + options.mass)
-    return int(matrices + _factor_entries(facts, method) * (value + 4) + vectors * max(facts.shape) * value)
-
-
-def _sparse_seconds(facts: Facts, options: Options, method: Method) -> float:
-    product = _SECONDS_AN_ENTRY * ((facts.entries or 0) + 5 * max(facts.shape))
-    products = method.products * (1 if options.mass else max(facts.second_columns, 1))
-    factoring = _SECONDS_A_FACTOR_ENTRY * _factor_entries(facts, method) * (method.holds == "sparse factors")
-    return facts.count * (products * product + factoring)

@@ -124,7 +124,7 @@ def _rescaled(operand: Operand, target: Host) -> tuple[Operand, Host]:
     if isinstance(operand, DenseOperand):
         array = operand.array
     else:
-        from cusolve_cli.backends.sparse import SparseOperand, sparse_operand
+        from cusolve_cli.backends.sparse import SparseOperand
 
         if not isinstance(operand, SparseOperand):
             return operand, 0 * exponents
@@ -134,7 +134,7 @@ def _rescaled(operand: Operand, target: Host) -> tuple[Operand, Host]:
     array = _times_power(backend, array, exponents)
     if isinstance(operand, DenseOperand):
         return DenseOperand(backend, array), exponents
-    return sparse_operand(backend, array, operand.pattern), exponents
+    return operand.beside(array, operand.pattern), exponents
 
 
 def _times_power(backend: Backend, array: Any, exponents: Host, upper_only: bool = False) -> Any:

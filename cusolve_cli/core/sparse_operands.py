@@ -1,6 +1,7 @@
 """The operands of a sparse input: read as the flags say and measured on the host, then sent to a device."""
 
 import dataclasses
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from cusolve_cli.backends.sparse import (
     Pattern,
     SparseOperand,
     canonical,
+    is_dominant,
     joined,
     off_diagonal,
     offsets,
@@ -42,6 +44,19 @@ class _Matrix(NamedTuple):
     pattern: Pattern
 
 
+class _Graph:
+    def __init__(self, values: Csr, pattern: Pattern) -> None:
+        self._values, self._pattern = values, pattern
+
+    @property
+    def front(self) -> float:
+        return self._pattern.front
+
+    @cached_property
+    def is_dominant(self) -> bool:
+        return is_dominant(self._values)
+
+
 class SparseOperands(Operands[_Matrix]):
     """A stack of one. An input that cannot be used raises."""
 
@@ -54,8 +69,13 @@ class SparseOperands(Operands[_Matrix]):
             if job.options.mass and job.second:
                 self._mass = self._measure(self._load(job.second, job.options, job.second_name), "The mass")
             self.means = sparse_means(self._a.values) if job.options.center else None
-        is_known = self._a.pattern is job.session.series.pattern
-        job.facts = dataclasses.replace(job.facts, continues_sequence=is_known)
+        pattern, series = self._a.pattern, job.session.series
+        job.facts = dataclasses.replace(
+            job.facts,
+            continues_sequence=pattern is series.pattern,
+            repeats_pattern=pattern is series.last_factored and job.facts.count > 1,
+            graph=_Graph(*self._a) if job.facts.is_square else None,
+        )
 
     def problem(self, attempt: Attempt, backend: Backend, members: Host) -> Problem:
         if not attempt.method.sparse:
@@ -65,6 +85,11 @@ class SparseOperands(Operands[_Matrix]):
         with self._job.phase("read", backend):
             if backend.name not in self._placed:
                 self._placed[backend.name] = self._place_a(backend), self._place_second(backend)
+            engine = self._job.session.engine(attempt.method.engine or "superlu", backend)
+            engine.on_progress = self._job.show_progress
+            for operand in self._placed[backend.name]:
+                if isinstance(operand, SparseOperand):
+                    operand.engine = engine
             return self._problem(attempt, members, *self._placed[backend.name])
 
     def _asymmetry(self, matrix: _Matrix, lenient: bool) -> Host:
@@ -118,8 +143,9 @@ class SparseOperands(Operands[_Matrix]):
         return canonical((left @ right)[rows.order[0]][:, np.argsort(columns.order[0])])
 
     def _measure(self, values: Csr, name: str) -> _Matrix:
-        known = self._job.session.series.pattern
-        matrix = _Matrix(values, known if known and known.matches(values) else Pattern(values))
+        series = self._job.session.series
+        known = (one for one in (series.pattern, series.last_factored) if one and one.matches(values))
+        matrix = _Matrix(values, next(known, None) or Pattern(values))
         self._note_structure(matrix, _measure_structure(*matrix, self._job.facts.dtype), name)
         return matrix
 

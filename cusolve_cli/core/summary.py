@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.backends.base import Backend, TooLargeError
+from cusolve_cli.backends.direct import catalog
 from cusolve_cli.backends.layout import Array, DType, Host
 from cusolve_cli.core.job import Job
 from cusolve_cli.core.trials import Tally, Trial
@@ -16,6 +17,7 @@ from cusolve_cli.sources import is_sparse
 
 LEADING = 6
 _MEMBERS_NAMED = 3
+_SLOW_SECONDS = 5
 # For a stack, these details are its worst value. The others are a list with an entry for each member.
 _WORST: dict[str, Callable[[Host], Any]] = {
     **dict.fromkeys(("rcond", "digits", "energy"), np.min),
@@ -38,6 +40,7 @@ def summarize(job: Job, tally: Tally) -> dict[str, Any]:
         main = max(answering or trials[-1:], key=lambda trial: trial.answers.sum())
         _describe_method(job, main, trials)
     _add_warnings(job, tally, answering)
+    _advise_an_engine(job, trials)
     failures = dict(sorted((tally.defects | faults).items()))
     if not answering:
         raise (FailedError if faults else InvalidInputError)(_failures_in_words(job, failures))
@@ -95,6 +98,21 @@ def _add_warnings(job: Job, tally: Tally, answering: list[Trial]) -> None:
         job.warn(f"There are {len(warnings) - _MEMBERS_NAMED} more warnings about single matrices.")
 
 
+def _advise_an_engine(job: Job, trials: list[Trial]) -> None:
+    """Once in a session, after a slow job that one which is not installed would have sped up."""
+    session, seconds = job.session, job.record["seconds"]["compute"] + job.record["seconds"]["check"]
+    used = [trial.attempt.method for trial in trials if trial.attempt.method.holds == "sparse factors"]
+    if session.has_advised_an_engine or seconds < _SLOW_SECONDS or job.options.engine or not used:
+        return
+    has_gpu = job.options.device_kind == "auto" and session.gpu(None)
+    wanted = ["cudss"] * bool(has_gpu) + ["pardiso"] * (used[0].engine == "superlu")
+    missing = [name for name in wanted if catalog.can_install(name) and not session.has_engine(name)]
+    if missing and used[0].takes_any_engine:
+        session.has_advised_an_engine = True
+        title, command = catalog.ENGINES[missing[0]].title, catalog.install_command(missing[0])
+        job.warn(f"{title} would factor this matrix several times faster. To install it, run: {command}")
+
+
 def _failures_in_words(job: Job, failures: dict[int, str]) -> str:
     member, message = next(iter(failures.items()))
     if not job.stack_shape:
@@ -142,7 +160,9 @@ def _details(job: Job, answering: list[Trial]) -> dict[str, Any]:
     first_trial = min(answering, key=lambda trial: trial.members[trial.answers][0])
     if spectrum := job.options.command.spectrum:
         values = first_trial.outcome.arrays[spectrum.array]
-        details["leading"] = leading_values(values[first_trial.answers.argmax()])
+        member = first_trial.answers.argmax()
+        count = first_trial.outcome.details["kept"][member] if job.options.between else None
+        details["leading"] = leading_values(values[member, :count])
     return dict(json_value(details))
 
 
@@ -154,12 +174,26 @@ def _result_arrays(job: Job, answering: list[Trial]) -> dict[str, Any]:
         if first.answers.sum() < batch:
             with job.phase("compute"):
                 backend, array = _merged(answering, name, batch)
+        if job.options.between and job.stack_shape:
+            array = _padded_with_nan(job, backend, array)
         shape = (*job.stack_shape, *member_shape(job, name, array.shape))
         if isinstance(array, np.ndarray):
             arrays[name] = array.reshape(shape)
         else:
             arrays[name] = array if is_sparse(array) else backend.deliver(array, shape)
     return arrays
+
+
+def _padded_with_nan(job: Job, backend: Backend, array: Array) -> Array:
+    """Past the values that each member has in the band."""
+    counts = np.array([count or 0 for count in job.record["details"]["kept"]])
+    scale = np.where(np.arange(array.shape[-1]) < counts[:, None], 1, np.nan)
+    if isinstance(array, np.ndarray):
+        return (array * scale.reshape(len(scale), *[1] * (array.ndim - 2), scale.shape[1])).astype(
+            array.dtype
+        )
+    with backend.active():
+        return backend.copy(array, into=array, column_scale=scale)
 
 
 def member_shape(job: Job, name: str, shape: tuple[int, ...]) -> tuple[int, ...]:

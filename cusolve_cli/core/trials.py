@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.base import Backend, FactorsTooLargeError
 from cusolve_cli.backends.layout import Host
 from cusolve_cli.commands.declaration import Structure
 from cusolve_cli.core import plan
@@ -177,25 +177,29 @@ def _climb(job: Job, operands: Operands[Any], attempts: list[Attempt], members: 
     """Raises `UnavailableError` if there is no result and the last attempt could not run."""
     trials: list[Trial] = []
     refusal: UnavailableError | None = None
-    refused, last_ran = "", False
+    refused, last_ran, out_of_room = "", False, set[str | None]()
     for attempt in attempts:
-        if attempt.standby and refusal is None:
+        method = attempt.method
+        if (attempt.standby and refusal is None) or (method.holds and method.engine in out_of_room):
             continue
         try:
             trial = _try(job, operands, attempt, members)
         except UnavailableError as error:
             # The traceback would keep the attempt's memory alive through the next one.
-            refusal, refused, last_ran = UnavailableError(str(error)), attempt.method.name, False
+            refusal, refused, last_ran = UnavailableError(str(error)), method.name, False
             _note_attempt(job, attempt, str(error))
+            if isinstance(error, FactorsTooLargeError) and (sparse := job.options.command.sparse):
+                out_of_room |= {method.engine, "superlu"}  # No engine needs more than SuperLU.
+                refusal = UnavailableError(f"{error} {sparse.without_factors}".strip())
             continue
-        if attempt.standby:
+        if attempt.standby and not method.last_resort:
             job.warn(f"It ran on the CPU, because: {refusal}")
         elif refusal is not None and not last_ran:
             # Another method may write other arrays.
-            job.warn(f"It ran by {attempt.method.name}, because {refused} could not: {refusal}")
+            job.warn(f"It ran by {method.name}, because {refused} could not: {refusal}")
         _supersede(trials, trial)
         trials.append(trial)
-        last_ran = True
+        last_ran = not method.last_resort
         retry = sorted(local for local, fault in trial.outcome.faults.items() if not fault.final)
         if not retry:
             return trials
@@ -315,7 +319,7 @@ def _select(problem: Problem, outcome: Outcome) -> None:
     options, command = problem.options, problem.options.command
     written = command.arrays(options, problem.method.name)
     outcome.arrays = {name: array for name, array in outcome.arrays.items() if name in written}
-    if command.select and (options.selected_count or options.given("energy")):
+    if command.select and (options.selects or options.given("energy")):
         pkgutil.resolve_name(f"cusolve_cli.selection:{command.select}")(problem, outcome)
 
 

@@ -1,1 +1,1 @@
-"""ARPACK's searches for a few eigenpairs. Methods run them, and checks run fresh ones for what was missed."""
+"""Searches for a few eigenpairs. Methods run them, and checks run fresh ones for what was missed."""

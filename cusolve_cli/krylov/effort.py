@@ -5,15 +5,11 @@ Both times are modelled and not measured, so the same input always takes the sam
 
 from functools import cached_property
 
-from cusolve_cli.backends import direct
+from cusolve_cli.backends.direct.catalog import ENGINES, step_seconds
+from cusolve_cli.backends.direct.engines import engine_of
 from cusolve_cli.backends.operand import Operand
 from cusolve_cli.backends.sparse import SparseOperand
 
-# Seconds for one step: a fixed part, and a part for each entry of A or of a vector.
-_ON_CPU = 2e-5, 1.1e-9
-_ON_GPU = 4e-5, 8e-12
-# No factorization takes less than this for each entry, so until then there is no need to estimate one.
-_LEAST_SECONDS_AN_ENTRY = 4e-7
 # The estimate is far too high for a graph that is wide but easy to cut, such as a tree.
 _MOST_STEPS = 30_000
 
@@ -21,16 +17,17 @@ _MOST_STEPS = 30_000
 class Effort:
     def __init__(self, a: Operand, vector_passes: float, on_gpu: bool, factorizations: float = 1) -> None:
         assert isinstance(a, SparseOperand)
-        self._matrix, self._backend = a.matrix, a.backend
-        fixed, each = _ON_GPU if on_gpu else _ON_CPU
-        self._step_seconds = (fixed + each * (a.matrix.nnz + vector_passes * a.shape[1])) / factorizations
+        self._pattern, self._engine, self._factorizations = a.pattern, engine_of(a), factorizations
+        self._step_seconds = step_seconds(a.shape[1], a.matrix.nnz, vector_passes, on_gpu)
+        # No factorization takes less, so until then there is no need to measure the front.
+        self._least_seconds = ENGINES[self._engine.name].seconds(
+            a.shape[1], a.matrix.nnz, 0, self._engine.threads
+        )
 
     def is_spent(self, steps: int) -> bool:
         seconds = steps * self._step_seconds
-        if seconds <= _LEAST_SECONDS_AN_ENTRY * self._matrix.nnz:
-            return False
-        return steps >= _MOST_STEPS or seconds > self._direct_seconds
+        return seconds > self._least_seconds and (steps >= _MOST_STEPS or seconds > self._direct_seconds)
 
     @cached_property
     def _direct_seconds(self) -> float:
-        return direct.engine(self._backend).seconds(self._matrix)
+        return self._engine.seconds(self._pattern, self._factorizations)

@@ -11,6 +11,7 @@ from scipy.sparse import linalg
 
 from cusolve_cli.backends.layout import DType, Host
 from cusolve_cli.backends.pencil import Pencil, Shifted
+from cusolve_cli.backends.sparse import SparseOperand
 from cusolve_cli.krylov.effort import Effort
 
 _LEAST_BASIS = 32
@@ -20,6 +21,7 @@ _WIDER = 4
 _SEEDED = {"rng": 0} if "rng" in inspect.signature(linalg.eigs).parameters else {}
 # As shares of a typical eigenvalue: a shift's first distance from a zero mode, and its least from any value.
 _BELOW_ZERO, _CLOSEST = 1e-10, 1e-13
+_NEGLIGIBLE = 1e-100
 _ROUGH = 1e-2
 _MOST_MOVES = 6
 # A shift is moved up while it is this many times further from the lowest values than they are spread.
@@ -105,6 +107,10 @@ class Operator(ABC):
                     return thetas, vectors
         raise NoConvergenceError(f"ARPACK had not converged after {self.products} products")
 
+    def _solved(self, factors: Shifted, x: Host) -> Host:
+        backend = self.pencil.backend
+        return np.asarray(backend.download(factors.solve(backend.upload(x[None])))[0])
+
     def random_vector(self, seed: int) -> Host:
         return np.random.default_rng(seed).standard_normal(self.pencil.size).astype(self.dtype)
 
@@ -136,7 +142,7 @@ class Plain(Operator):
                 raise NoConvergenceError("The mass is singular, so Arnoldi cannot find the largest values")
 
     def apply(self, x: Host) -> Host:
-        return self._mass.solve(self.pencil.a_times(x)) if self._mass else self.pencil.a_times(x)
+        return self._solved(self._mass, self.pencil.a_times(x)) if self._mass else self.pencil.a_times(x)
 
     def eigenvalues(self, thetas: Host) -> Host:
         return thetas
@@ -154,13 +160,13 @@ class Inverted(Operator):
         self.is_aside = target is not None and self.shift != (target.real if hermitian else target)
 
     def apply(self, x: Host) -> Host:
-        return self._factors.solve(self.pencil.b_times(x))
+        return self._solved(self._factors, self.pencil.b_times(x))
 
     def polish(self, x: Host) -> Host:
         """One refined step of inverse iteration. It also clears what the mass cannot see."""
         y = self.apply(x)
         residual = self.pencil.b_times(x + self.shift * y) - self.pencil.a_times(y)
-        return np.asarray(y + self._factors.solve(residual))
+        return np.asarray(y + self._solved(self._factors, residual))
 
     def eigenvalues(self, thetas: Host) -> Host:
         return np.asarray(self.shift + 1 / thetas)
@@ -178,34 +184,42 @@ class Inverted(Operator):
         return np.asarray(1 / np.abs(self.dominant(self.random_vector(0), count, _ROUGH)[0]))
 
 
+def target_of(pencil: Pencil, given: Host | None) -> complex:
+    """--near in the pencil's units, or else zero."""
+    target = 0j if given is None else complex(given.item() / pencil.unit)
+    if abs(target) * _CLOSEST > (pencil.horizon if pencil.b else pencil.ceiling):
+        raise NoConvergenceError("--near is so far beyond the spectrum that every value is as near to it")
+    # At a zero mode, so small a shift would give a θ that overflows.
+    return 0j if abs(target) < _NEGLIGIBLE * pencil.typical else target
+
+
 def near(pencil: Pencil, hermitian: bool, target: complex, count: int) -> Inverted:
     """Deflation copes with a shift at a Hermitian eigenvalue. At a general one, it has to step aside."""
     center = target.real if hermitian else target
-    size, step = pencil.typical + abs(center), 0.0
-    if abs(target) * _CLOSEST > (pencil.horizon if pencil.b else pencil.ceiling):
-        raise NoConvergenceError("--near is so far beyond the spectrum that every value is as near to it")
-    operator = None
-    for _ in range(_MOST_MOVES):
-        factors = pencil.factored(center + step)
-        if factors is None:
-            step = 100 * step or size * _CLOSEST / 10
-            continue
-        operator = Inverted(pencil, hermitian, factors, target)
-        if hermitian or count == 1:
-            break
+    operator = Inverted(pencil, hermitian, factored_near(pencil, center), target)
+    for _ in range(0 if hermitian or count == 1 else _MOST_MOVES):
         distances = operator.rough_distances(count)
         if not _WIDEST_RANGE * distances[0] < distances[-1] < pencil.horizon:
             break
         # The other distances are only noise while the nearest is at the level of rounding.
-        step += 1e-8 * size if distances[0] < 1e-11 * size else 3 * distances[-1] / _WIDEST_RANGE
-    if operator is None:
-        raise NoConvergenceError("A − σB is singular for every shift σ: A and the mass share a null vector")
+        size = pencil.typical + abs(center)
+        step = 1e-8 * size if distances[0] < 1e-11 * size else 3 * distances[-1] / _WIDEST_RANGE
+        operator = Inverted(pencil, hermitian, factored_near(pencil, operator.shift + step), target)
     return operator
+
+
+def factored_near(pencil: Pencil, shift: complex, counting: bool = False) -> Shifted:
+    """At the shift, or just above it if that is an eigenvalue."""
+    size = pencil.typical + abs(shift)
+    for step in (0, *(size * _CLOSEST / 10 * 100.0 ** np.arange(_MOST_MOVES - 1))):
+        if factors := pencil.factored(shift + step, counting):
+            return factors
+    raise NoConvergenceError("A − σB is singular for every shift σ: A and the mass share a null vector")
 
 
 def lowest(pencil: Pencil, hermitian: bool, count: int) -> Inverted:
     """With a shift that inertia proves to be below every eigenvalue, and that is close to the lowest."""
-    operator = Inverted(pencil, hermitian, _below_all(pencil), None)
+    operator = Inverted(pencil, hermitian, below_all(pencil), None)
     for _ in range(_MOST_MOVES):
         distances = operator.rough_distances(min(count + 1, 6))
         gap, spread = distances[0], distances[-1] - distances[0]
@@ -228,7 +242,7 @@ def _if_below_all(pencil: Pencil, shift: float) -> Shifted | None:
     return factors if factors.negatives == 0 or factors.negatives == pencil.negatives_below_all else None
 
 
-def _below_all(pencil: Pencil) -> Shifted:
+def below_all(pencil: Pencil) -> Shifted:
     floor, margin = pencil.gershgorin_floor, _BELOW_ZERO * pencil.typical
     # Most matrices that are asked for their smallest values are positive semidefinite.
     if (floor >= 0 or pencil.unit > 0) and (factors := _if_below_all(pencil, max(floor, 0) - margin)):
@@ -243,5 +257,7 @@ def _below_all(pencil: Pencil) -> Shifted:
 
 
 def is_semidefinite(mass: Pencil) -> bool:
-    margin = _BELOW_ZERO * mass.typical
-    return mass.gershgorin_floor >= -margin or mass.negatives(-margin) == 0
+    margin, b = _BELOW_ZERO * mass.typical, mass.a
+    if mass.gershgorin_floor >= -margin or (isinstance(b, SparseOperand) and b.is_clearly_definite):
+        return True
+    return mass.negatives(-margin) == 0

@@ -18,7 +18,6 @@ from cusolve_cli.krylov.effort import Effort
 from cusolve_cli.krylov.operators import Inverted, NoConvergenceError, Operator
 from cusolve_cli.problem import Problem
 
-_NEGLIGIBLE = 1e-100
 SEARCH_FAILURES = (NoConvergenceError, linalg.LinAlgError)
 # Each product comes with ARPACK's passes over its basis. Shift-invert takes a few factorizations, and solves.
 _VECTOR_PASSES = 60
@@ -168,9 +167,7 @@ def eigenvalue_search(
     known = None if shift is None else pencil.factored(shift / pencil.unit)
     operator: Operator
     if problem.near is not None or (options.smallest and not algebraic):
-        target = 0j if problem.near is None else problem.near.item() / pencil.unit
-        # At a zero mode, so small a shift would give a θ that overflows.
-        target = 0j if abs(target) < _NEGLIGIBLE * pencil.typical else target
+        target = operators.target_of(pencil, problem.near)
         if known:
             operator = Inverted(pencil, hermitian, known, target)
         else:

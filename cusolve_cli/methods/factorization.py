@@ -22,6 +22,7 @@ from cusolve_cli.backends.layout import (
     unit_scale,
 )
 from cusolve_cli.backends.operand import (
+    SLOWEST_RATE,
     Operand,
     digits_within,
     is_extreme,
@@ -39,8 +40,6 @@ _FAR, _LIFT = 2.0**920, 2.0**900
 _STEPS, _MIXED_STEPS = 5, 30
 # A and b may each be off by the backward error, and the estimate of rcond errs high.
 _MARGIN = 4
-# With a rate below this, the inverse of the factors is within a factor of about 2 of A's.
-_SLOWEST_RATE = 0.5
 _NO_CERTAIN_DIGIT = "X is so sensitive to rounding that no digit of it is certain."
 _UNFIT_FACTORS = Fault(
     "The matrix is so badly scaled that these factors have lost its small entries. "
@@ -232,7 +231,7 @@ class Solution(Solver):
             _is_uneven(*scales) if self.factors.is_saved else is_extreme(scales[1], problem.dtype)
         ):
             # Factors that were made without scaling may have lost the small entries, and then so has rcond.
-            unfit = ~(refinement_rate(problem.a, self.factors.solve, scales[1]) < _SLOWEST_RATE)
+            unfit = ~(refinement_rate(problem.a, self.factors.solve, scales[1]) < SLOWEST_RATE)
             found.faults |= faults_where(unfit & (rcond >= self._floor), lambda _: _UNFIT_FACTORS)
         digits = digits_within(backward / rcond)
         digits = digits if self.most_digits is None else np.minimum(digits, self.most_digits)
@@ -270,7 +269,7 @@ class Solution(Solver):
         rows, columns = a.balanced_scales
         counts = self._backward_error(rows, columns) <= self.problem.solve_limit
         # The factors were made on another scaling, and may not hold what this one brings out.
-        counts &= refinement_rate(a, inverse, columns) < _SLOWEST_RATE
+        counts &= refinement_rate(a, inverse, columns) < SLOWEST_RATE
         balanced = np.where(counts, a.backend.rcond(a, inverse, rows, columns, self._floor), 0)
         better, (first_rows, first_columns) = (balanced > rcond)[:, None], a.equilibration
         scales = np.where(better, rows, first_rows), np.where(better, columns, first_columns)

@@ -26,6 +26,7 @@ def member_by_member(problem: Problem, method: Callable[[Problem], Outcome]) -> 
         outcome.cutoff = np.array([0 if part.cutoff is None else part.cutoff.item() for part in parts])
     if any(part.shift is not None for part in parts):
         outcome.shift = np.array([np.nan if part.shift is None else part.shift.item() for part in parts])
+    outcome.preconditioner = next(iter(answered.values())).preconditioner
     if any(part.solver for part in parts):
         outcome.solver = _EachMember(problem, outcome.arrays["X"], answered)
     return outcome

@@ -16,8 +16,11 @@ class Machine:
     cores = 16
     has_cupy = True
 
-    def __init__(self, has_gpu):
-        self.has_gpu = has_gpu
+    def __init__(self, has_gpu, engines=()):
+        self.has_gpu, self.engines = has_gpu, engines
+
+    def has_engine(self, name):
+        return name in ("superlu", *self.engines)
 
     def gpu(self, index):
         return "gpu:0" if self.has_gpu else None

@@ -1,5 +1,6 @@
 """LAPACK's routines on the CPU."""
 
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -50,6 +51,9 @@ class CpuBackend(CpuArrays, base.Backend):
         from cusolve_cli.backends.recurrence import CpuRecurrence
 
         return CpuRecurrence(a, weights, r, rho)
+
+    def iterations(self) -> Any:
+        return importlib.import_module("scipy.sparse.linalg")
 
     def stages(self) -> Stages:
         from cusolve_cli.backends.cpu.stages import CpuStages

@@ -1,19 +1,38 @@
 """SuperLU, through SciPy. It runs on the host."""
 
 import math
+import weakref
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.sparse.csgraph import maximum_flow, reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from cusolve_cli.backends.base import Backend, TooLargeError
-from cusolve_cli.backends.direct.protocol import Elimination, Engine, Factors, Pivoting, Refactorer, in_mode
-from cusolve_cli.backends.layout import Array, DType, Host, double_type, typed_name
-from cusolve_cli.backends.sparse import Csr, SparseOperand, canonical, joined, off_diagonal, scaled
+from cusolve_cli.backends.base import Backend, FactorsTooLargeError
+from cusolve_cli.backends.direct import catalog, waiting
+from cusolve_cli.backends.direct.protocol import (
+    Elimination,
+    Engine,
+    Factors,
+    Pivoting,
+    Refactorer,
+    Symmetry,
+    in_mode,
+)
+from cusolve_cli.backends.layout import Array, DType, Host, double_type, epsilon, typed_name
+from cusolve_cli.backends.sparse import (
+    Csr,
+    Pattern,
+    SparseOperand,
+    canonical,
+    has_pivots,
+    joined,
+    off_diagonal,
+    scaled,
+)
 
-SYMMETRIC_ORDER, COLUMN_ORDER, GIVEN_ORDER = "MMD_AT_PLUS_A", "COLAMD", "NATURAL"
+SYMMETRIC_ORDER, COLUMN_ORDER, GIVEN_ORDER, DISSECTION = "MMD_AT_PLUS_A", "COLAMD", "NATURAL", "METIS"
 # A diagonal pivot with this share of its column's peak is kept, since any other would spoil the ordering.
 _DIAGONAL_THRESHOLD = 0.01
 _MIRRORED_SHARE = 0.5
@@ -21,61 +40,122 @@ _USABLE_PIVOTS_SHARE = 0.9
 # So many steps of conjugate gradients notice a tenth of the eigenvalues being negative, but not a few.
 _CURVATURE_STEPS = 3
 _DOMINANCE = 1e-10
-# Seconds for each entry and for the cube of the front's width, as measured on 2-D and 3-D grids.
-_SECONDS_AN_ENTRY, _SECONDS_A_CUBE = 4e-7, 1.2e-8
+# Below this order, partial pivoting costs too little to give up its stability.
+_STATIC_FROM = 3000
+# METIS takes about this long for each row, and saves half the time of a wide front's arithmetic.
+_DISSECTION_SECONDS_A_ROW = 1e-5
+
+
+def version() -> str:
+    return f"of SciPy {scipy.__version__}"
 
 
 class SuperLU(Engine):
-    def factor(self, matrix: Csr, pivoting: Pivoting = "threshold") -> Factors | None:
-        if pivoting == "partial":
-            return _gstrf(self.backend, matrix, COLUMN_ORDER, 1)
-        if pivoting == "threshold":
-            return _gstrf(self.backend, matrix, *_ordering_for(matrix))
-        order, lacking = _order_for_diagonal_pivots(matrix), matrix.diagonal() == 0
+    name = "superlu"
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self._dissected: tuple[Pattern, Host] | None = None
+
+    def factor(
+        self,
+        matrix: Csr,
+        symmetry: Symmetry = "general",
+        pivoting: Pivoting = "threshold",
+        pattern: Pattern | None = None,
+    ) -> Factors | None:
+        if not has_pivots(matrix):  # SuperLU can then write outside its arrays.
+            return None
+        self.on_progress("factoring by SuperLU")
+        pattern = pattern or Pattern(matrix)
+        if symmetry == "definite":
+            factors = self._on_the_diagonal(matrix, pattern, 0)
+            return factors if factors and factors.negatives() == 0 else None
+        if pivoting == "diagonal":
+            return self._with_constraints_last(matrix, pattern)
+        if pivoting != "partial" and _is_mostly_symmetric(pattern):
+            if _has_usable_diagonal(matrix) and not _is_far_from_definite(matrix):
+                return self._on_the_diagonal(matrix, pattern, _DIAGONAL_THRESHOLD)
+            if pivoting == "static" and matrix.shape[0] >= _STATIC_FROM:
+                return self._perturbed(matrix, pattern) or _gstrf(self.backend, matrix, COLUMN_ORDER, 1)
+        return _gstrf(self.backend, matrix, COLUMN_ORDER, 1)
+
+    def _on_the_diagonal(self, matrix: Csr, pattern: Pattern, threshold: float) -> Factors | None:
+        """An order for A + Aᵀ has half the fill of COLAMD, but only while the pivots stay on the diagonal."""
+        if (order := self._dissection(pattern)) is None:
+            return _gstrf(self.backend, matrix, _order_for_diagonal_pivots(matrix), threshold)
+        return _gstrf(self.backend, matrix, DISSECTION, threshold, order)
+
+    def _perturbed(self, matrix: Csr, pattern: Pattern) -> Factors | None:
+        """With its zero block at −√ε, a saddle point has diagonal pivots in any order (Vanderbei, 1995)."""
+        diagonal, size = matrix.diagonal(), epsilon(matrix.dtype) ** 0.5
+        is_small = np.abs(diagonal) < size
+        changes = np.where(is_small, -math.copysign(size, diagonal.real.sum()) - diagonal, 0)
+        nearby = canonical(matrix + sparse.diags_array(changes.astype(matrix.dtype)))
+        factors = self._on_the_diagonal(nearby, pattern, 0) if has_pivots(nearby) else None
+        if factors:
+            factors.is_static, factors.perturbed = True, int(is_small.sum())
+        return factors
+
+    def _with_constraints_last(self, matrix: Csr, pattern: Pattern) -> Factors | None:
+        """A row with no diagonal entry has a pivot only after its unknowns are eliminated."""
+        lacking = matrix.diagonal() == 0
         if not lacking.any():
-            return _gstrf(self.backend, matrix, order, 0)
-        # A row with no diagonal entry, such as a constraint, has a pivot only after its unknowns are
-        # eliminated. SciPy gives an ordering only with a factorization.
-        sizes = abs(matrix)
-        dominant = canonical(sizes + sparse.diags_array(1 + sizes.sum(axis=1)))
-        stand_in = _gstrf(self.backend, dominant, order, 0)
-        assert stand_in is not None
-        position = np.argsort(stand_in.col_perm).astype(float)
+            return self._on_the_diagonal(matrix, pattern, 0)
+        name, order = DISSECTION, self._dissection(pattern)
+        if order is None:  # SciPy gives an ordering only with a factorization.
+            sizes, name = abs(matrix), _order_for_diagonal_pivots(matrix)
+            stand_in = _gstrf(self.backend, canonical(sizes + sparse.diags_array(1 + sizes.sum(1))), name, 0)
+            assert stand_in is not None
+            order = stand_in.orders()[1]
+        position = np.argsort(order).astype(float)
         neighbours = sparse.csr_array((position[matrix.indices], matrix.indices, matrix.indptr), matrix.shape)
         position[lacking] = neighbours.max(axis=1).toarray().ravel()[lacking] + 0.5
-        given = np.argsort(position, kind="stable")
-        return _gstrf(self.backend, matrix[given][:, given], GIVEN_ORDER, 0, given)
+        return _gstrf(self.backend, matrix, name, 0, np.argsort(position, kind="stable"))
 
-    def seconds(self, matrix: Csr) -> float:
-        """The last separator dominates, and is about one front wide."""
-        position = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
-        filled = np.flatnonzero(np.diff(matrix.indptr))
-        leftmost = np.minimum.reduceat(position[matrix.indices], matrix.indptr[filled])
-        width = np.maximum(position[filled] - leftmost, 0).sum() / matrix.shape[0]
-        return float(_SECONDS_AN_ENTRY * matrix.nnz + _SECONDS_A_CUBE * width**3)
+    def _dissection(self, pattern: Pattern) -> Host | None:
+        """METIS's order, where pymetis is there and that repays its time. It is kept for the next matrix."""
+        if self._dissected and self._dissected[0].matches(pattern.filled(pattern.columns)):
+            return self._dissected[1]
+        n = pattern.shape[0]
+        if n < _STATIC_FROM or not catalog.is_installed("pymetis"):
+            return None
+        if catalog.ENGINES[self.name].cube * pattern.front**3 < 2 * _DISSECTION_SECONDS_A_ROW * n:
+            return None
+        import pymetis
+
+        links = off_diagonal(pattern.graph)
+        order = pymetis.nested_dissection(adjacency=pymetis.CSRAdjacency(links.indptr, links.indices))[0]
+        self._dissected = pattern, np.asarray(order)
+        return self._dissected[1]
 
 
 class _Factors(Factors):
-    def __init__(self, backend: Backend, lu: Any, dtype: DType, ordering: str, given: Host | None) -> None:
-        self._backend, self._lu, self._dtype, self._given = backend, lu, dtype, given
-        self.ordering, self.entries = ordering, int(lu.nnz)
-        self.perm, self.col_perm = np.argsort(lu.perm_r), np.argsort(lu.perm_c)
-        if given is not None:
-            self.perm, self.col_perm = given[self.perm], given[self.col_perm]
+    def __init__(
+        self, backend: Backend, held: list[Any], dtype: DType, name: str, given: Host | None
+    ) -> None:
+        self._backend, self._held, self._dtype, self._given = backend, held, dtype, given
+        self.ordering, self.entries = name, int(held[0].nnz)
 
-    def solve(self, b: Host, adjoint: bool = False) -> Host:
+    def solve(self, b: Array, adjoint: bool = False) -> Array:
         self._backend.routines[f"SuperLU {typed_name('gstrs', self._dtype)}"] = None
-        x = self._lu.solve(b if self._given is None else b[self._given], "H" if adjoint else "N")
+        columns = self._backend.download(b)[0]
+        x = self._held[0].solve(columns if self._given is None else columns[self._given], "NH"[adjoint])
         if self._given is not None:
             x[self._given] = x.copy()
-        return np.asfortranarray(x)
+        return self._backend.upload(np.asfortranarray(x)[None])
 
     def negatives(self) -> int | None:
-        is_ldl = np.array_equal(self.perm, self.col_perm)
-        return int((self._lu.U.diagonal().real < 0).sum()) if is_ldl else None
+        lu = self._held[0]
+        is_ldl = np.array_equal(lu.perm_r, lu.perm_c) and not self.perturbed
+        return int((lu.U.diagonal().real < 0).sum()) if is_ldl else None
+
+    def orders(self) -> tuple[Host, Host]:
+        perm, col_perm = np.argsort(self._held[0].perm_r), np.argsort(self._held[0].perm_c)
+        return (perm, col_perm) if self._given is None else (self._given[perm], self._given[col_perm])
 
     def triangles(self) -> tuple[Csr, Csr]:
-        return canonical(self._lu.L), canonical(self._lu.U)
+        return canonical(self._held[0].L), canonical(self._held[0].U)
 
 
 def _gstrf(
@@ -83,56 +163,37 @@ def _gstrf(
 ) -> Factors | None:
     """None if it is exactly singular. A diagonal pivot is kept if it has `threshold` of its column's peak.
 
-    `given` is an order that the rows and columns were put in already.
+    The matrix must have a choice of pivots. With a `given` order, `order` is only its name.
     """
-    # SuperLU can write outside its arrays when no choice of pivots exists.
-    if not _has_pivots(matrix):
-        return None
     backend.routines[f"SuperLU {typed_name('gstrf', matrix.dtype)}"] = None
-    settings = {"SymmetricMode": order != COLUMN_ORDER, "Equil": False}
+    columns = (matrix if given is None else matrix[given][:, given]).tocsc()
+    order_used = order if given is None else GIVEN_ORDER
+    settings = {"SymmetricMode": order != COLUMN_ORDER or given is not None, "Equil": False}
     try:
-        lu = splu(matrix.tocsc(), permc_spec=order, diag_pivot_thresh=threshold, options=settings)
+        held = waiting.interruptibly(
+            lambda: [splu(columns, order_used, threshold, options=settings)], matrix.nnz
+        )
     except (RuntimeError, MemoryError, SystemError) as error:
         # SciPy raises the same types for both causes, and only its words tell them apart.
         if "singular" in str(error) or "failed to factorize" in str(error):
             return None
-        raise TooLargeError(
-            f"The sparse factors of this {matrix.shape[0]}×{matrix.shape[1]} matrix outgrew the memory that "
-            "SuperLU can use. If it is positive definite, use solve --method cg."
-        ) from error
-    return _Factors(backend, lu, matrix.dtype, order, given)
+        raise FactorsTooLargeError(matrix.shape[0], "more memory than SuperLU can use") from error
+    factors = _Factors(backend, held, matrix.dtype, order, given)
+    if waiting.is_handed_over(matrix.nnz):  # SciPy frees factors only in the thread that made them.
+        weakref.finalize(factors, waiting.hand_over, held.clear).atexit = False
+    return factors
 
 
-def _has_pivots(matrix: Csr) -> bool:
-    """Whether each row can be matched to a column of its own, as a flow from the rows to the columns.
-
-    SciPy's `structural_rank` answers the same, but takes minutes on some reordered grids of 10,000 points.
-    """
-    n = matrix.shape[0]
-    if matrix.diagonal().all():
-        return True
-    source, sink = 2 * n, 2 * n + 1
-    targets = np.concatenate([matrix.indices + n, np.full(n, sink), np.arange(n)]).astype(np.int32)
-    starts = np.concatenate([matrix.indptr, matrix.nnz + np.arange(1, n + 1), [len(targets)] * 2])
-    capacities = np.concatenate([matrix.data != 0, np.ones(2 * n, bool)]).astype(np.int32)
-    graph = sparse.csr_array((capacities, targets, starts.astype(np.int32)), shape=(sink + 1, sink + 1))
-    return bool(maximum_flow(graph, source, sink).flow_value == n)
+def _is_mostly_symmetric(pattern: Pattern) -> bool:
+    mirrored = 2 * len(pattern.columns) - pattern.graph.nnz
+    return bool(mirrored >= _MIRRORED_SHARE * (len(pattern.columns) + pattern.shape[0]))
 
 
-def _ordering_for(matrix: Csr) -> tuple[str, float]:
-    """The ordering and the pivot threshold that fit the structure.
-
-    Minimum degree on A + Aᵀ gives about half the fill of COLAMD, but only while the pivots stay on the
-    diagonal. More pivots off it than a separator has rows can make the fill fifty times COLAMD's.
-    """
-    sizes, n = abs(matrix), matrix.shape[0]
-    stored = sparse.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), shape=matrix.shape)
-    mirrored = stored.multiply(stored.T).nnz >= _MIRRORED_SHARE * (matrix.nnz + n)
+def _has_usable_diagonal(matrix: Csr) -> bool:
+    """More pivots off the diagonal than a separator has rows can make the fill fifty times COLAMD's."""
+    sizes = abs(matrix)
     usable = sizes.diagonal() >= _DIAGONAL_THRESHOLD * sizes.max(axis=0).toarray().ravel()
-    few_unusable = usable.mean() >= _USABLE_PIVOTS_SHARE and (~usable).sum() <= math.sqrt(n)
-    if not (mirrored and few_unusable) or _is_far_from_definite(matrix):
-        return COLUMN_ORDER, 1
-    return _order_for_diagonal_pivots(matrix), _DIAGONAL_THRESHOLD
+    return bool(usable.mean() >= _USABLE_PIVOTS_SHARE and (~usable).sum() <= math.sqrt(matrix.shape[0]))
 
 
 def _is_far_from_definite(matrix: Csr) -> bool:
@@ -172,13 +233,14 @@ class CpuRefactorer(Refactorer):
 
     def refactor(self, a: SparseOperand) -> bool:
         self._factors = None  # Free the last ones first.
-        self._factors = _gstrf(self._backend, a.matrix[self._perm][:, self._col_perm], GIVEN_ORDER, 0)
+        if has_pivots(matrix := a.matrix[self._perm][:, self._col_perm]):
+            self._factors = _gstrf(self._backend, matrix, GIVEN_ORDER, 0)
         # With no threshold, SuperLU leaves the diagonal only where that is exactly zero.
-        return self._factors is not None and np.array_equal(self._factors.perm, self._factors.col_perm)
+        return self._factors is not None and np.array_equal(*self._factors.orders())
 
     def solve(self, b: Array) -> Array:
         assert self._factors is not None
-        b[0, self._col_perm] = self._factors.solve(b[0, self._perm])
+        b[0, self._col_perm] = self._factors.solve(b[:, self._perm])[0]
         return b
 
 
@@ -193,4 +255,8 @@ def full_pattern(a: SparseOperand, perm: Host, col_perm: Host, mode: str) -> Eli
     factors = _gstrf(a.backend, stand_in, GIVEN_ORDER, 0)
     assert factors is not None
     lower, upper = in_mode(*factors.triangles(), mode)
-    return Elimination(lower, upper, perm[factors.perm], col_perm[factors.col_perm], mode)
+    rows, columns = factors.orders()
+    return Elimination(lower, upper, perm[rows], col_perm[columns], mode)
+
+
+ENGINE = SuperLU

@@ -10,7 +10,7 @@ from cusolve_cli.backends.layout import Array, Host, is_moderate, real_type, uni
 from cusolve_cli.backends.operand import hermitian_copy
 from cusolve_cli.methods.dense.svd import jacobi_controls, jacobi_details, not_converged
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
-from cusolve_cli.selection import best, needs_vectors
+from cusolve_cli.selection import best, kept, needs_vectors
 
 ILL_CONDITIONED_MASS = "The mass is ill-conditioned, and a Hermitian method loses accuracy with cond(B)."
 
@@ -46,17 +46,18 @@ def _by_two_stages(
     from cusolve_cli.methods.dense.two_stage import eigenpairs
 
     count, dtype = problem.options.selected_count, real_type(problem.dtype)
-    factors = np.broadcast_to(unit / scale, scale.shape)
+    factors, inputs = np.broadcast_to(unit / scale, scale.shape), filter(None, (problem.a, problem.second))
     # Where rows are uneven, only its vector shows whether a value that is left out could be a wanted one.
-    may_choose &= not (
-        count is None or any(one.is_graded().any() for one in (problem.a, problem.second) if one)
-    )
+    may_choose &= problem.options.selects and not any(one.is_graded().any() for one in inputs)
+    # The members of a stack have as many vectors each, and a band may hold another number in each.
+    may_choose &= bool(count or (problem.options.between and len(a) == 1)) and problem.options.check != "full"
 
     def choose(member: int, values: Host) -> Host | None:
-        if not (may_choose and count and count < len(values)) or problem.options.check == "full":
+        if not may_choose:
             return None
-        chosen: Host = best(problem.member(member), (values * factors[member]).astype(dtype)[None], count)[0]
-        return chosen
+        w = (values * factors[member]).astype(dtype)[None]
+        chosen: Host = best(problem.member(member), w, count or max(int(kept(problem, w).sum()), 1))[0]
+        return chosen if len(chosen) < len(values) else None
 
     lower = problem.options.fill != "upper"
     values, v = eigenpairs(problem.backend, a, problem.dtype, scale, lower, choose if vectors else None)

@@ -25,7 +25,6 @@ _STEPS_A_ROW = 20
 _MOST_STEPS = 200_000
 # With an rcond this close to the goal, an x that merely grows without bound would pass.
 _NEAR_SINGULAR = 16
-_VECTOR_PASSES = 5
 # The probe has a Gaussian part of variance 1 along each null vector, and no step can reduce that. So a
 # singular matrix gets below this residual with about this probability.
 _PROBE_RESIDUAL = 1e-3
@@ -47,7 +46,7 @@ class ConjugateGradients(Factorization):
         """Of A scaled to a unit diagonal, from the extreme Ritz values."""
         self.last_error = math.inf
         self._most_steps = min(_LEAST_STEPS + _STEPS_A_ROW * a.shape[1], _MOST_STEPS)
-        self._effort = Effort(a, _VECTOR_PASSES, a.backend.is_gpu) if bounded else None
+        self._effort = Effort(a, problem.method.vector_passes, a.backend.is_gpu) if bounded else None
         diagonal = a.diagonal.real
         self._weights = 1 / diagonal.astype(float).clip(np.finfo(float).tiny)
         self._roots = np.sqrt(self._weights)
@@ -136,7 +135,7 @@ class ConjugateGradients(Factorization):
 
 def _advice(problem: Problem) -> str:
     """A looser --tol seldom helps, since the run on a random vector must converge all the same."""
-    return "Use --method lu, without --tol." if problem.options.tol else "Use --method lu."
+    return f"Use --method lu{', without --tol' * bool(problem.options.tol)}, or --min-norm if it is singular."
 
 
 def _ritz_rcond(run: Recurrence) -> float:
@@ -185,6 +184,10 @@ class _IteratedSolution(Solution):
 
 def solve(problem: Problem, bounded: bool = False) -> Outcome:
     """`bounded` gives up after about the time that a factorization would take."""
+    if problem.options.precondition not in (None, "jacobi"):
+        from cusolve_cli.methods.iterative import general
+
+        return general.solve(problem, bounded)
     return member_by_member(problem, lambda member: _solve_one(member, bounded))
 
 

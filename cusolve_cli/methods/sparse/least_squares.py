@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsmr
 
-from cusolve_cli.backends import direct
+from cusolve_cli.backends.direct.engines import engine_of
 from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, unit_scale
 from cusolve_cli.backends.operand import digits_within
 from cusolve_cli.backends.sparse import Csr, canonical, scaled
 from cusolve_cli.methods.factorization import Factorization, Solution
 from cusolve_cli.methods.fitting import RCOND_MARGIN, LeastSquares, fitted, rank_cutoff, rank_deficient
-from cusolve_cli.methods.sparse.lu import sparse_of
+from cusolve_cli.methods.sparse.direct import sparse_of
 from cusolve_cli.problem import Outcome, Problem
 
 _FIRST_ALPHA = 0.1
@@ -30,12 +30,13 @@ _LEAST_STEPS, _STEPS_A_COLUMN, _MOST_STEPS = 1000, 10, 100_000
 class Augmented(LeastSquares):
     def __init__(self, problem: Problem) -> None:
         a = sparse_of(problem)
-        self._is_tall = a.shape[1] >= a.shape[2]
+        self._is_tall, self._engine = a.shape[1] >= a.shape[2], engine_of(a)
         scales = (None, unit_scale(a.column_lengths)) if self._is_tall else (unit_scale(a.row_peaks), None)
         super().__init__(a.backend, double_type(a.dtype), *scales)
         tall = scaled(a.matrix, *scales)
         tall = tall if self._is_tall else canonical(tall.conj().T)
         self._split, width = tall.shape
+        self._order = sum(tall.shape)
         start = np.random.default_rng(1).standard_normal((width, 2)).astype(self.dtype)
         largest = _power(lambda x: tall.conj().T @ (tall @ x), start) ** 0.5
         self._alpha, self.rcond = _FIRST_ALPHA, 0.0
@@ -51,15 +52,15 @@ class Augmented(LeastSquares):
     def _factor(self, tall: Csr) -> bool:
         corner = self._alpha * sparse.eye_array(self._split)
         matrix = canonical(sparse.block_array([[corner, tall], [tall.conj().T, None]]))
-        self._factors = direct.engine(self.backend).factor(matrix, "partial")
+        self._factors = self._engine.factor(matrix, pivoting="partial")
         return self._factors is not None
 
     def _solve(self, part: Host, first: bool) -> tuple[Host, Host]:
         """Both halves of the solution, for a right-hand side with one half given and the other zero."""
         assert self._factors is not None
-        whole = np.zeros((len(self._factors.perm), part.shape[1]), self.dtype, order="F")
+        whole = np.zeros((self._order, part.shape[1]), self.dtype, order="F")
         whole[slice(self._split) if first else slice(self._split, None)] = part
-        whole = self._factors.solve(whole)
+        whole = self._factors.solve(whole[None])[0]
         return np.asfortranarray(whole[: self._split]), np.asfortranarray(whole[self._split :])
 
     def _solve_normal(self, gradient: Host) -> Host:
@@ -111,7 +112,7 @@ def by_factors(problem: Problem) -> Outcome:
         # Elimination grows by 1/α, and no residual shows what that adds to the null space.
         error = 4 * problem.epsilon / _FIRST_ALPHA / factors.rcond
         solution.most_digits = digits_within(np.array([error]))
-    return solution.outcome(rank=min(problem.a.shape[1:]), **problem.phases(solve="cpu"))
+    return solution.outcome(rank=min(problem.a.shape[1:]), engine="superlu", **problem.phases(solve="cpu"))
 
 
 def by_lsmr(problem: Problem) -> Outcome:

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from cusolve_cli.backends import direct
 from cusolve_cli.backends.arrays import Kind
-from cusolve_cli.backends.direct.protocol import Factors, Refactorer
+from cusolve_cli.backends.direct import engines
+from cusolve_cli.backends.direct.protocol import Factors, Pivoting, Refactorer
 from cusolve_cli.backends.layout import Array, Host, double_type
 from cusolve_cli.backends.operand import Operand, digits_within
 from cusolve_cli.backends.sparse import SparseOperand
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.methods.factorization import Factorization, Solution, probe_vector
-from cusolve_cli.methods.sparse.lu import SparseLU, sparse_of
+from cusolve_cli.methods.sparse.direct import SparseFactors, sparse_of
 from cusolve_cli.problem import Fault, Findings, Outcome, Problem
 
 # In units of ε. The check allows 30, and a step of refinement costs a good part of a refactorization.
@@ -26,14 +26,14 @@ class Pivots:
     """What a fresh factorization leaves for the matrices after it."""
 
     def __init__(self, factors: Factors) -> None:
-        self._orders = factors.perm, factors.col_perm
+        self._orders = factors.orders()
         self._ready: tuple[tuple[str, str], Refactorer] | None = None
         self.rcond: Host | None = None
         """Of the fresh factorization, unless the checks were off."""
 
     def refactorer(self, a: SparseOperand, mode: str) -> Refactorer:
         if self._ready is None or self._ready[0] != (a.backend.name, mode):
-            self._ready = (a.backend.name, mode), direct.refactorer(a, *self._orders, mode)
+            self._ready = (a.backend.name, mode), engines.refactorer(a, *self._orders, mode)
         return self._ready[1]
 
 
@@ -86,9 +86,9 @@ class _ReusingSolution(Solution):
         return found + super().conclude(errors, residual_norms)
 
 
-def afresh(problem: Problem, pivoting: bool = False) -> Outcome:
+def afresh(problem: Problem, pivoting: Pivoting = "threshold") -> Outcome:
     a, series = sparse_of(problem), problem.series
-    lu = SparseLU(problem, double_type(a.dtype), pivoting)
+    lu = SparseFactors(problem, double_type(a.dtype), "lu", pivoting)
     solution = _FreshSolution(problem, lu)
     outcome = _outcome(solution, "cpu", **lu.details, refactored=False)
     if lu.factors is None:

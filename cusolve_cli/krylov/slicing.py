@@ -1,0 +1,86 @@
+"""Every eigenvalue of a sparse Hermitian pencil in a band.
+
+Inertia says how many lie between any two shifts. So a slice that still lacks some is cut in two, and block
+Lanczos runs at the cut, until the count of the whole band is met.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cusolve_cli import selection
+from cusolve_cli.backends.pencil import Pencil, Shifted
+from cusolve_cli.krylov.block_lanczos import MOST_A_RUN, BlockLanczos
+from cusolve_cli.krylov.operators import NoConvergenceError
+from cusolve_cli.problem import Problem
+
+COUNTING_MARGIN = 1e5 * 2.0**-52
+"""Factors with static pivots grow, so a count is taken this far from a value, relative to its scale."""
+# An end moves outwards by so many margins, until its count can be trusted.
+_MOVES = (1, 1e2, 1e4, 1e6, 1e7, 1e8)
+# They are not round, so that they miss the repeated values of a regular grid.
+_CUTS = (0.4859, 0.5313, 0.4127, 0.6091)
+_SPARE_CUTS = 60
+
+
+class Edge(NamedTuple):
+    shift: float
+    negatives: int
+
+
+def edges_of_band(problem: Problem, pencil: Pencil) -> tuple[Edge, Edge]:
+    """They lie just outside --between, and outside the rounding that its ends allow for."""
+    furthest, slack = pencil.horizon if pencil.b else pencil.ceiling, selection.edge_rounding(problem)
+    low, high = (problem.band[0] / pencil.unit).tolist()
+
+    def edge(end: float, outwards: int) -> Edge:
+        end = min(max(end, -furthest), furthest)
+        margin = outwards * (pencil.typical + abs(end))
+        for move in _MOVES:
+            shift = end + margin * (2 * slack + move * COUNTING_MARGIN)
+            if (negatives := pencil.negatives(shift)) is not None:
+                return Edge(shift, negatives)
+        raise NoConvergenceError(f"No factors gave a count of the eigenvalues near {end * pencil.unit:.3g}")
+
+    return edge(low, -1), edge(high, 1)
+
+
+def collect_band(search: BlockLanczos, first: Edge, last: Edge, on_progress: Callable[[str], None]) -> int:
+    """Runs the search until it holds every value between the edges. Returns the number of cuts."""
+    pencil, edges, count = search.pencil, [first, last], last.negatives - first.negatives
+
+    def missing(low: Edge, high: Edge) -> int:
+        found = np.count_nonzero((low.shift < search.values) & (search.values <= high.shift))
+        return high.negatives - low.negatives - int(found)
+
+    while (left := missing(first, last)) > 0:
+        if len(edges) > count + _SPARE_CUTS:
+            raise NoConvergenceError(f"{left} of the {count} eigenvalues in the band could not be found")
+        # The widest, since a value on a cut can make a narrow slice seem to lack one for ever.
+        lacking = [at for at in range(len(edges) - 1) if missing(*edges[at : at + 2]) > 0]
+        at = max(lacking, key=lambda at: edges[at + 1].shift - edges[at].shift)
+        low, high = edges[at : at + 2]
+        factors, cut = _cut(pencil, low, high)
+        edges.insert(at + 1, cut)
+        is_one_sided = cut.negatives in (low.negatives, high.negatives)
+        # Far from all the values, narrowing the slice is cheaper than a run.
+        goes_on = not (is_one_sided and high.shift - low.shift > pencil.typical)
+        while goes_on and (wanted := missing(low, high)) > 0:
+            on_progress(f"found {count - missing(first, last)} of {count} eigenvalues")
+            run = search.run(factors, wanted, (low.shift, high.shift), also=(first.shift, last.shift))
+            goes_on = run.has_converged and 0 < len(run.values) < MOST_A_RUN
+        del factors  # The next ones take over their analysis.
+    return len(edges) - 2
+
+
+def _cut(pencil: Pencil, low: Edge, high: Edge) -> tuple[Shifted, Edge]:
+    """Near the middle of a slice, which far out is the geometric one."""
+    start, stop = (math.asinh(edge.shift / pencil.typical) for edge in (low, high))
+    for share in _CUTS:
+        shift = pencil.typical * math.sinh(start + share * (stop - start))
+        factors = pencil.factored(shift, counting=True)
+        if factors and factors.negatives is not None and low.negatives <= factors.negatives <= high.negatives:
+            return factors, Edge(shift, factors.negatives)
+    raise NoConvergenceError(f"No factors gave a count of the eigenvalues near {shift * pencil.unit:.3g}")
