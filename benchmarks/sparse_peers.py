@@ -88,6 +88,12 @@ def jacobi(a):
     return sparse.diags_array(1 / np.where(a.diagonal() == 0, 1, a.diagonal()))
 
 
+def multigrid(a):
+    import pyamg
+
+    return pyamg.smoothed_aggregation_solver(a + 1e-8 * sparse.eye_array(a.shape[0])).aspreconditioner()
+
+
 def solution(library, a, b):
     if library in ("minres", "bicgstab"):
         return getattr(linalg, library)(a, b, rtol=1e-14, M=jacobi(a))[0]
@@ -98,12 +104,11 @@ def solution(library, a, b):
 
 def eigenvalues(library, a, count, shift, mass):
     n = a.shape[0]
-    if library == "lobpcg":
-        import pyamg
-
-        cycle = pyamg.smoothed_aggregation_solver(a + 1e-8 * sparse.eye_array(n)).aspreconditioner()
-        start = np.random.default_rng(0).standard_normal((n, count))
-        values, vectors = linalg.lobpcg(a, start, mass, cycle, tol=1e-8, maxiter=1000, largest=False)
+    if library.startswith("lobpcg"):  # Of a Laplacian, with its zero mode known.
+        cycle = multigrid(a) if library == "lobpcg-amg" else jacobi(a)
+        start, ones = np.random.default_rng(0).standard_normal((n, count - 1)), np.ones((n, 1))
+        values, vectors = linalg.lobpcg(a, start, mass, cycle, ones, tol=1e-8, maxiter=1000, largest=False)
+        values = np.append(0, values)
     else:
         shift = shift or -1e-8 * a.diagonal().mean() * (mass is None)  # A Laplacian is singular.
         shifted = (

@@ -45,7 +45,7 @@ ON_ONE_CORE = [
     Row("helmholtz", "helmholtz", 31_000, (), ("pardiso", "superlu")),
     Row("convection", "convection_diffusion", 31_000, (), ("pardiso", "bicgstab", "superlu")),
     Row("modes", "elasticity", 31_000, TEN_MODES, ("pardiso", "superlu")),
-    Row("fiedler", "neighbours", 50_000, ("--smallest", "2"), ("lobpcg", "pardiso")),
+    Row("fiedler", "neighbours", 50_000, ("--smallest", "2"), ("lobpcg-amg", "pardiso")),
     Row("fiedler-hubs", "hubs", 50_000, ("--smallest", "2"), ("lobpcg",)),
 ]
 
@@ -73,7 +73,7 @@ def _run_rows(rows, folder, settings, device, variables):
         ours = ["-m", "cusolve_cli", *words, "-o", "ours.npz", "--json", "--device", device]
         seconds, output = _timed(ours, folder, variables, settings.limit)
         record = json.loads(output) if output.startswith("{") else None
-        print(f"  cusolve   {_in_words(seconds)}  {_described(record) if record else output}")
+        print(f"  cusolve    {_in_words(seconds)}  {_described(record) if record else output}")
         if not record or record["status"] != "ok":
             continue
         with np.load(folder / "ours.npz") as arrays:
@@ -90,7 +90,7 @@ def _run_rows(rows, folder, settings, device, variables):
                 output = (
                     f"cusolve takes {seconds / theirs:.2f} times as long; the answers differ by {gap:.0e}"
                 )
-            print(f"  {peer:9} {_in_words(theirs)}  {output}")
+            print(f"  {peer:10} {_in_words(theirs)}  {output}")
 
 
 def _save(row, folder, shrink):
@@ -133,4 +133,5 @@ def _described(record):
     shown = ("engine", "preconditioner", "kept", "iterations", "slices", "refinements", "attempts")
     facts = ", ".join(f"{name} {details[name]}" for name in shown if name in details)
     phases = " ".join(f"{phase} {seconds:.2f}" for phase, seconds in record["seconds"].items())
-    return f"{record['status']} by {record['method']} on {record['device']}, {facts}; {phases} {record['error'] or ''}"
+    head = f"{record['status']} by {record['method']} on {record['device']}"
+    return f"{head}, {facts}; {phases} {record['error'] or ''}"

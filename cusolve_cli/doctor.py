@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_info
 
 from cusolve_cli import api
 from cusolve_cli.backends.cpu.library import within_core_quota
+from cusolve_cli.backends.direct import catalog, engines
 from cusolve_cli.backends.discovery import GpuInfo, driver_version, gpus
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.memory import host_free_bytes, usable_cores
@@ -30,6 +31,7 @@ _OPTIONAL = {
     "matplotlib": "--plot",
     "distributed": "--scheduler",
     "hdf5plugin": "HDF5 files compressed with Blosc, LZ4 or Zstandard",
+    **catalog.HELPERS,
 }
 _TRIAL_SIZE = 64
 
@@ -71,6 +73,7 @@ def examine() -> dict[str, Any]:
         "cusolver": cusolver_version,
         "missing_routines": missing,
         "missing_for": missing_for,
+        "engines": [_engine(name, bool(cards and cusolver_version)) for name in catalog.ENGINES],
         "solves": trials,
         "problems": problems,
         "optional": [
@@ -175,6 +178,20 @@ def _missing_routines() -> tuple[list[str], list[dict[str, Any]]]:
         for group in GROUPS
         if (lacking := [symbol for symbol in group.symbols if symbol in missing])
     ]
+
+
+def _engine(name: str, has_gpu: bool) -> dict[str, Any]:
+    """A sparse engine's version, or why it cannot be used. cuDSS is loaded only where it could run."""
+    found: dict[str, Any] = {"name": name, "version": None, "problem": None, "install": None}
+    if not catalog.is_installed(name):
+        install = catalog.install_command(name) if catalog.can_install(name) else None
+        return found | {"problem": "not installed", "install": install}
+    if name == "cudss" and not has_gpu:
+        return found | {"problem": "no usable GPU"}
+    try:
+        return found | {"version": engines.version(name)}
+    except CusolveError as error:
+        return found | {"problem": str(error)}
 
 
 def _installed(name: str) -> str | None:

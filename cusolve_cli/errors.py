@@ -55,3 +55,7 @@ class InaccurateError(CusolveError, ArithmeticError):
 
     status = "inaccurate"
     result: Any = None
+
+
+class AbandonedCall(KeyboardInterrupt):
+    """Ctrl-C left a library call running that cannot be stopped. Python waits for it before it exits."""

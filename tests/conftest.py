@@ -44,6 +44,23 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(params=["superlu", "pardiso", pytest.param("cudss", marks=pytest.mark.gpu)])
+def engine(request):
+    from cusolve_cli.backends.direct import catalog
+
+    if not catalog.is_installed(request.param):
+        pytest.skip(f"needs the engine: {catalog.install_command(request.param)}")
+    return request.param
+
+
+@pytest.fixture
+def without_engines(monkeypatch):
+    """As if neither cuDSS nor the sparse extra were installed."""
+    from cusolve_cli.backends.direct import catalog
+
+    monkeypatch.setattr(catalog, "is_installed", lambda name: name == "superlu")
+
+
 @pytest.fixture(scope="session")
 def session():
     from cusolve_cli.core import Session  # NumPy must not load before the threads are set.

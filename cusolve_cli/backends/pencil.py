@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from cusolve_cli.backends.direct.engines import engine_of
+from cusolve_cli.backends.direct.protocol import Symmetry
 from cusolve_cli.backends.layout import Array, DType, Host, double_type, epsilon, unit_scale
 from cusolve_cli.backends.operand import (
     SLOWEST_RATE,
@@ -21,6 +23,9 @@ from cusolve_cli.backends.sparse import Csr, Pattern, SparseOperand, scaled, uni
 # How many times the typical eigenvalue, and the stiffest row over its mass, a finite one may be.
 _BEYOND_TYPICAL, _BEYOND_ROWS = 1e10, 1e4
 _LEAST_SCALE = 1e-6
+_HEAVY = 4
+Purpose = Literal["solving", "hermitian solving", "counting"]
+"""The last two are for a Hermitian pair. Factors that count its inertia may be less stable."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +122,13 @@ class Pencil:
         return float(typical_values(self.a, self.b)[0])
 
     @cached_property
+    def row_weights(self) -> Host | None:
+        """They bring the rows of hubs and penalties down to a typical size. None if there are none."""
+        sums = row_sums(self.a)
+        most = _HEAVY * np.median(sums[sums > 0]) if sums.any() else 1
+        return most / np.maximum(sums, most) if sums.max() > most else None
+
+    @cached_property
     def horizon(self) -> float:
         """An eigenvalue of larger modulus is taken to belong to the null space of the mass."""
         masses = row_sums(self.b) if self.b else np.ones((1, self.size))
@@ -141,19 +153,21 @@ class Pencil:
         scales = value_scales(self.a, self.b, values[None] * self.unit, self.a.backend.upload(vectors[None]))
         return float(scales.max() / abs(self.unit))
 
-    def factored(self, shift: complex, counting: bool = False, dtype: DType | None = None) -> Shifted | None:
-        """None if it is singular, or a pivot was perturbed. `counting` is for a Hermitian pair's inertia."""
+    def factored(
+        self, shift: complex, purpose: Purpose = "solving", dtype: DType | None = None
+    ) -> Shifted | None:
+        """None if it is singular, or a pivot was perturbed."""
         shift = shift if shift.imag else shift.real
         dtype = np.result_type(dtype or self.dtype, shift)
         if isinstance(self.a, SparseOperand):
-            return self._sparse_factors(self.a, shift, counting, dtype)
-        return self._dense_factors(shift, counting, dtype)
+            return self._sparse_factors(self.a, shift, purpose, dtype)
+        return self._dense_factors(shift, purpose == "counting", dtype)
 
     def negatives(self, shift: float) -> int | None:
         """By Sylvester's law, it goes up by one at each eigenvalue that the shift passes."""
         known, key = self.a.inertias if isinstance(self.a, SparseOperand) else {}, (self.b, self._sign, shift)
         if key not in known:
-            factors = self.factored(shift, counting=True)
+            factors = self.factored(shift, "counting")
             known[key] = factors.negatives if factors else None
         return known[key]
 
@@ -163,7 +177,7 @@ class Pencil:
         return 0 if self.b is None else self.negatives(-self.horizon)
 
     def _sparse_factors(
-        self, a: SparseOperand, shift: complex, counting: bool, dtype: DType
+        self, a: SparseOperand, shift: complex, purpose: Purpose, dtype: DType
     ) -> Shifted | None:
         b, backend = self.b, self.backend
         of_a, of_b = self._sign * a.scale.item(), -shift * (b.scale.item() if b else 1)
@@ -173,10 +187,9 @@ class Pencil:
             np.sqrt(np.maximum(abs(of_a) * a.row_peaks, abs(of_b) * (b.row_peaks if b else 1)))
         )
         matrix = scaled(matrix, weights, weights).astype(dtype, copy=False)
-        if counting:
-            factors = engine_of(a).factor(matrix, "hermitian", "diagonal", pattern)
-        else:
-            factors = engine_of(a).factor(matrix, "general", "threshold", pattern)
+        counting = purpose == "counting"
+        symmetry: Symmetry = "general" if purpose == "solving" else "hermitian"
+        factors = engine_of(a).factor(matrix, symmetry, "diagonal" if counting else "threshold", pattern)
         if factors is None or factors.perturbed:
             return None
 

@@ -18,7 +18,7 @@ import click
 
 from cusolve_cli import commands
 from cusolve_cli.cli.options import write_examples
-from cusolve_cli.errors import EXIT_CODES, EXIT_INTERRUPTED, CusolveError
+from cusolve_cli.errors import EXIT_CODES, EXIT_INTERRUPTED, AbandonedCall, CusolveError
 from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.report.text import own_fault, plain, print_error, print_traceback_if_debugging
 from cusolve_cli.version import VERSION
@@ -130,6 +130,9 @@ def _finish(message: str, code: int) -> None:
         if error := sys.exception():
             print_traceback_if_debugging(error)
         print_error(message)
+    if isinstance(sys.exception(), AbandonedCall):
+        _flushes(sys.stdout)
+        os._exit(code)
     sys.exit(code)
 
 

@@ -43,6 +43,7 @@ def _table(findings: dict[str, Any]) -> str:
     problems = [(item["problem"], item["fix"]) for item in findings["problems"]]
     sections = {
         f"cusolve {findings['version']}, on Python {findings['python']}": list(_machine_rows(findings)),
+        "Sparse engines": [_engine_row(engine) for engine in findings["engines"]],
         "A small checked solve": [_trial_row(trial) for trial in findings["solves"]],
         "Routines that the CUDA libraries lack": [_missing_row(item) for item in findings["missing_for"]],
         "To use a GPU": list(_advice_rows("problem", problems)),
@@ -72,6 +73,11 @@ def _machine_rows(findings: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "cuSOLVER", findings["cusolver"] or "none"
     if findings["missing_routines"] == []:
         yield "routines", "none missing"
+
+
+def _engine_row(engine: dict[str, Any]) -> tuple[str, str]:
+    text = f"version {engine['version']}" if engine["version"] else engine["problem"]
+    return engine["name"], f"{text}: {listed([engine['install']])}" if engine["install"] else text
 
 
 def _missing_row(item: dict[str, Any]) -> tuple[str, str]:

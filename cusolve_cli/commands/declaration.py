@@ -181,6 +181,8 @@ class Facts:
     """How many inputs like this one the run has."""
     saved: str | None = None
     """The method of saved factors that can be solved with."""
+    matrix_entries: int | None = None
+    """Of the sparse matrix behind saved factors, if it is still there."""
     continues_sequence: bool = False
     """A has the pattern of the sparse matrix that `refactor` last factored afresh."""
     repeats_pattern: bool = False
@@ -188,6 +190,7 @@ class Facts:
     graph: Graph | None = None
     engines: tuple[str, str] = ("superlu", "superlu")
     """The fastest that are there, without a GPU and with one."""
+    has_multigrid: bool = False
     cores: int = 1
     fast_doubles: bool = True
     """The GPU is not many times slower in double precision than in single."""
@@ -328,7 +331,7 @@ class Options:
     fill: str | None
     check: str
     # Code that serves every command reads these, so they are off where a command does not declare them.
-    full = apply = adjoint = no_sort = values_only = center = mass = False
+    full = apply = adjoint = no_sort = values_only = center = mass = min_norm = False
     unit_diagonal: str | None = None
     tol: float | None = None
     rcond: float | None = None

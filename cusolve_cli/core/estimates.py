@@ -6,7 +6,7 @@ docs/performance.md says how the constants were measured.
 import math
 from typing import Protocol
 
-from cusolve_cli.backends.direct.catalog import ENGINES, install_command, step_seconds
+from cusolve_cli.backends.direct.catalog import ENGINES, LEVELS_FOR_MULTIGRID, install_command, step_seconds
 from cusolve_cli.commands.declaration import Facts, Method, Options
 from cusolve_cli.errors import UnavailableError
 
@@ -22,7 +22,13 @@ _PASSES_BYTES_A_SECOND = 4e8
 _RECTANGULAR_COPIES = 4.5
 # A value, and its index in the matrix and in the transposed pattern.
 _INDEX_BYTES = 16
+# To read it, and to pass over it in the solves for X and for rcond.
+_SECONDS_A_SAVED_ENTRY = 6e-8
+# CuPy's iterations are slow to import.
+_GPU_ITERATION_START = 1
 _VECTORS = 12
+# For each vector of LOBPCG, whatever the size of the graph.
+_MULTIGRID_PRODUCTS = 50
 _VECTORS_A_VALUE = 8
 
 
@@ -174,5 +180,15 @@ def iterating_wins(facts: Facts, options: Options, engine: str, on_gpu: bool, me
     n, front = facts.shape[1], facts.graph.front
     vectors = options.selected_count + 2 if options.selected_count else max(facts.second_columns, 1)
     products = method.products_a_level * n / front * vectors
+    if options.selected_count and facts.has_multigrid and not on_gpu and n > LEVELS_FOR_MULTIGRID * front:
+        products = _MULTIGRID_PRODUCTS * vectors if facts.graph.is_dominant else products
     seconds = products * step_seconds(n, facts.entries or 0, method.vector_passes, on_gpu)
-    return seconds < _engine_seconds(facts, engine, front, method.factorizations)
+    starts = ENGINES[engine].start - _GPU_ITERATION_START * on_gpu
+    return seconds < _engine_seconds(facts, engine, front, method.factorizations) + starts / facts.count
+
+
+def beats_saved_factors(facts: Facts, factor_entries: int) -> bool:
+    """The facts are of the matrix. SuperLU made the factors, so it can never beat them."""
+    name, front = facts.engines[1], facts.graph.front if facts.graph else _fronts(facts)[1]
+    seconds = ENGINES[name].start + _engine_seconds(facts, name, front, 1)
+    return name != "superlu" and seconds < _SECONDS_A_SAVED_ENTRY * factor_entries

@@ -195,14 +195,16 @@ class Job:
             facts = replace(facts, second_columns=self.second_shape.columns)
         self.facts = replace(facts, resident=_resident(inputs))
         if self.saved:
-            self.facts = replace(self.facts, saved=saved.solvable_method(self.saved, self.options_of_a))
+            method = saved.solvable_method(self.saved, self.options_of_a)
+            entries = self.source.header.entries if self.source and facts.entries else None
+            self.facts = replace(self.facts, saved=method, matrix_entries=entries)
             record["details"]["checked_against"] = "matrix" if self.source else "factors"
             for warning in saved.warnings(self.saved, self.facts, options):
                 self.warn(warning)
         for header in (self.header, mass):
             if header and options.no_conjugate and header.symmetry == "hermitian":
                 self.warn(f"--no-conjugate is not used: {header.path} declares its matrix Hermitian.")
-        if options.engine and (self.saved or not plan.stays_sparse(self.facts, options)):
+        if options.engine and not plan.stays_sparse(self.facts, options):
             self.warn("--engine is not used, since this job makes no sparse factors.")
         if made_dense := plan.warning_if_made_dense(self.facts, self.options_of_a):
             self.warn(made_dense)

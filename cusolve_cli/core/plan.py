@@ -165,6 +165,8 @@ def _sparse_ladder(facts: Facts, options: Options, on_gpu: bool) -> list[Rung]:
     rungs = sparse.ladder(case)
     if options.method != "auto":
         rungs = [Rung(method, f"asked for; {reason}") for method, reason in rungs]
+    elif facts.matrix_entries:
+        rungs = [Rung(method, f"{reason}; faster than the saved factors") for method, reason in rungs]
     if options.device_kind == "gpu":
         return _only_on_gpu(case, rungs)
     if _is_narrowed(options) or sparse.backup is None:
@@ -278,7 +280,7 @@ def _planned(facts: Facts, options: Options, machine: Machine) -> tuple[list[Att
 
 
 def _in_order_of_need(fitting: list[Attempt]) -> list[Attempt]:
-    """If cuDSS cannot run, the CPU's engine takes its place, ahead of the slow rungs that stand behind both."""
+    """If cuDSS cannot run, the CPU's engine takes its place, ahead of the slow rungs behind both."""
     by_engine = [at for at, one in enumerate(fitting) if one.method.takes_any_engine and not one.standby]
     head, tail = (fitting[: by_engine[-1] + 1], fitting[by_engine[-1] + 1 :]) if by_engine else (fitting, [])
     tail.sort(key=lambda one: not one.method.takes_any_engine)
@@ -286,11 +288,14 @@ def _in_order_of_need(fitting: list[Attempt]) -> list[Attempt]:
 
 
 def _with_engines(facts: Facts, options: Options, machine: Machine) -> Facts:
-    facts = replace(facts, cores=machine.cores)
-    if facts.saved:
+    """Saved factors are passed over if an engine makes new ones in less time than it takes to use them."""
+    facts = replace(facts, cores=machine.cores, has_multigrid=machine.has_engine("pyamg"))
+    if facts.saved and not (facts.matrix_entries and options.method == "auto"):
         return facts
+    afresh = replace(facts, saved=None, entries=facts.matrix_entries) if facts.saved else facts
     times = 3 if options.command.spectrum else 1
-    return replace(facts, engines=estimates.fastest_engines(facts, options, machine, times))
+    afresh = replace(afresh, engines=estimates.fastest_engines(afresh, options, machine, times))
+    return facts if facts.saved and not estimates.beats_saved_factors(afresh, facts.entries or 0) else afresh
 
 
 def _gpu_to_use(facts: Facts, options: Options, machine: Machine) -> tuple[str | None, str]:
@@ -318,7 +323,7 @@ def _gpu_to_use(facts: Facts, options: Options, machine: Machine) -> tuple[str |
     seconds = estimates.cpu_seconds(facts, options, first, machine.cores)
     if not estimates.gpu_repays(seconds, machine.has_started_gpu()):
         return None, "too small for a GPU" if machine.has_cupy else ""
-    if all("gpu" not in method.devices for method, _ in ladder(facts, options, True)):
+    if all("gpu" not in method.devices or method.last_resort for method, _ in ladder(facts, options, True)):
         return None, ""
     gpu = machine.gpu(None)
     if gpu is None:

@@ -43,7 +43,7 @@ def reading_options(saved: SavedFactors, options: Options) -> Options:
     for name, default in settled.items():
         if options.given(name) and getattr(options, name) != saved.options.get(name, default):
             raise UsageError(f"{flag_name(name)} was settled when the matrix was factored. Leave it out.")
-    for name in ("tol", "mixed"):
+    for name in ("tol", "mixed", "engine", "precondition"):
         if options.given(name):
             raise UsageError(
                 f"{flag_name(name)} does not go with saved factors. Give the matrix itself, or leave it out."
@@ -56,7 +56,7 @@ def solvable_method(saved: SavedFactors, reading: Options) -> str | None:
     """The saved method, if its factors give the answer directly."""
     m, n = saved.shape[-2:][:: -1 if reading.transpose else 1]
     tall_qr = m > n and saved.method == "qr" and not reading.adjoint
-    return saved.method if (m == n and reading.rcond is None) or tall_qr else None
+    return saved.method if (m == n and reading.rcond is None and not reading.min_norm) or tall_qr else None
 
 
 def warnings(saved: SavedFactors, facts: Facts, options: Options) -> list[str]:

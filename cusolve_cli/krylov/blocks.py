@@ -26,7 +26,7 @@ class Ritz(NamedTuple):
     vectors: Array
     residuals: Array
     errors: Host
-    """The length of each residual, relative to what rounding in a typical row is proportional to."""
+    """The length of each residual, relative to what its rounding is proportional to."""
 
 
 def error_goal(problem: Problem) -> float:
@@ -99,5 +99,6 @@ def measured(pencil: Pencil, values: Host, vectors: Array, of_a: Array, of_b: Ar
     """Pairs with their residuals, given A·V and B·V."""
     backend = pencil.backend
     residuals = backend.copy(of_b, into=backend.copy(of_a), column_scale=-values[None], add=True)
-    lengths = [np.sqrt(backend.magnitudes(one, "squares", "column")[0]) for one in (residuals, of_b)]
-    return Ritz(values, vectors, residuals, lengths[0] / (lengths[1] * (pencil.typical + np.abs(values))))
+    squares = backend.magnitudes(residuals, "squares", "column", pencil.row_weights)
+    shares = np.sqrt(squares / backend.magnitudes(of_b, "squares", "column"))[0]
+    return Ritz(values, vectors, residuals, shares / (pencil.typical + np.abs(values)))

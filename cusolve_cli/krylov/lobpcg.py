@@ -1,7 +1,7 @@
 """Knyazev's LOBPCG, for the lowest pairs of a Hermitian pencil with a definite mass. It needs no factors.
 
-SciPy's and CuPy's let the three blocks grow nearly dependent, and then stall short of the residual that the
-checks ask for. This one keeps them orthonormal, as Hetmaniuk and Lehoucq do (2006).
+It keeps its three blocks orthonormal, as Hetmaniuk and Lehoucq do (2006). SciPy's does not, and under
+multigrid it stalls once a Laplacian's zero mode is among the vectors.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ _MOST_STEPS = 5000
 # The products are carried along with the vectors, and drift. So they are made afresh every so many steps.
 _FRESH_EVERY = 20
 # A value that is left out is taken as seen once its residual is this share of its distance from the goal.
-_SEEN = 1e-2
+_SEEN = 0.05
 _LEAST_STEPS = 10
 
 
@@ -30,11 +30,15 @@ class Lobpcg:
         self.pencil, self._precondition, self._effort = pencil, precondition, effort
         self.steps = self.products = 0
 
-    def lowest(self, count: int, goal: float, on_progress: Callable[[str], None]) -> blocks.Ritz:
-        """With the errors that `blocks.Ritz` shows at the goal."""
+    def lowest(self, count: int, spare: int, goal: float, on_progress: Callable[[str], None]) -> blocks.Ritz:
+        """With the errors that `blocks.Ritz` shows at the goal.
+
+        `spare` vectors keep a value just above the wanted ones from slowing them down.
+        """
         pencil = self.pencil
-        # A spare vector keeps a close value just above the wanted ones from slowing them down.
-        start = blocks.random_start(pencil, min(count + 1 + count // 4, pencil.size), seed=1)
+        start = blocks.random_start(pencil, min(count + spare, pencil.size), seed=1)
+        if count > 1:  # A Laplacian's lowest vector is constant, and then takes no steps.
+            pencil.backend.copy(pencil.backend.ones((1, pencil.size, 1)), into=start[:, :, :1])
         for found in self._iterate(start, [], lambda errors: (errors > goal) & (errors[:count].max() > goal)):
             on_progress(f"LOBPCG, step {self.steps}, residual {found.errors[:count].max():.0e}")
         return blocks.ritz(pencil, found.vectors[:, :, :count])
@@ -59,7 +63,7 @@ class Lobpcg:
         """The pairs after each step, until none is active. They are kept orthogonal to the known vectors."""
         pencil, backend = self.pencil, self.pencil.backend
         basis = blocks.orthonormal(pencil, start, known)
-        width, of_a = basis.shape[2], pencil.a_block(basis)
+        width, of_a, images = basis.shape[2], pencil.a_block(basis), list(map(pencil.b_block, known))
         while True:
             values, turns = linalg.eigh(blocks.inner(pencil, basis, of_a))
             # The next basis starts with the best vectors, and goes on with the directions that they came by.
@@ -67,7 +71,12 @@ class Lobpcg:
             turns = np.hstack([turns[:, :width], moves])
             basis, of_a = (blocks.combined(pencil, one, turns) for one in (basis, of_a))
             x = basis[:, :, :width]
-            found = blocks.measured(pencil, values[:width], x, of_a[:, :, :width], pencil.b_block(x))
+            of_x = of_a[:, :, :width]
+            for vectors, image in zip(known, images, strict=True):  # They need not be exact eigenvectors.
+                of_x = blocks.combined(
+                    pencil, image, -blocks.inner(pencil, vectors, of_x), backend.copy(of_x)
+                )
+            found = blocks.measured(pencil, values[:width], x, of_x, pencil.b_block(x))
             yield found
             active = np.flatnonzero(is_active(found.errors))
             if not len(active):

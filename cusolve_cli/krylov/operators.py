@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import linalg
 
 from cusolve_cli.backends.layout import DType, Host
-from cusolve_cli.backends.pencil import Pencil, Shifted
+from cusolve_cli.backends.pencil import Pencil, Purpose, Shifted
 from cusolve_cli.backends.sparse import SparseOperand
 from cusolve_cli.krylov.effort import Effort
 
@@ -208,11 +208,11 @@ def near(pencil: Pencil, hermitian: bool, target: complex, count: int) -> Invert
     return operator
 
 
-def factored_near(pencil: Pencil, shift: complex, counting: bool = False) -> Shifted:
+def factored_near(pencil: Pencil, shift: complex, purpose: Purpose = "solving") -> Shifted:
     """At the shift, or just above it if that is an eigenvalue."""
     size = pencil.typical + abs(shift)
     for step in (0, *(size * _CLOSEST / 10 * 100.0 ** np.arange(_MOST_MOVES - 1))):
-        if factors := pencil.factored(shift + step, counting):
+        if factors := pencil.factored(shift + step, purpose):
             return factors
     raise NoConvergenceError("A − σB is singular for every shift σ: A and the mass share a null vector")
 
@@ -236,7 +236,7 @@ def lowest(pencil: Pencil, hermitian: bool, count: int) -> Inverted:
 
 
 def _if_below_all(pencil: Pencil, shift: float) -> Shifted | None:
-    factors = pencil.factored(shift, counting=True)
+    factors = pencil.factored(shift, "counting")
     if factors is None or factors.negatives is None:
         return None
     return factors if factors.negatives == 0 or factors.negatives == pencil.negatives_below_all else None

@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 from scipy import sparse
 
-from cusolve_cli.backends.direct.catalog import is_installed
+from cusolve_cli.backends.direct import catalog
 from cusolve_cli.backends.layout import Array, Host
 from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.backends.sparse import SparseOperand, canonical
@@ -38,17 +38,36 @@ def jacobi_weights(a: Operand, positive: bool) -> Host:
 
 
 def _multigrid(a: Operand, hermitian: bool) -> Preconditioner:
-    """One cycle of pyamg's smoothed aggregation, on the host."""
-    if not is_installed("pyamg"):
+    """One V-cycle of pyamg's smoothed aggregation, on the host."""
+    if not catalog.is_installed("pyamg"):
         raise UnavailableError("--precondition amg needs pyamg. Run: pip install pyamg")
-    import pyamg
+    from pyamg import smoothed_aggregation_solver
+    from pyamg.relaxation.relaxation import gauss_seidel
 
     a.backend.routines["pyamg smoothed aggregation"] = None
     matrix = a.matrix if isinstance(a, SparseOperand) else sparse.csr_array(cast(DenseOperand, a).array[0])
     matrix = canonical(matrix + _SHIFT * sparse.diags_array(1 / jacobi_weights(a, True)[0]))
-    # Its default smoothing estimates a spectral radius from an unseeded random vector.
-    smooth = "jacobi", {"weighting": "local"}
-    symmetry = "hermitian" if hermitian else "nonsymmetric"
-    levels = pyamg.smoothed_aggregation_solver(matrix, symmetry=symmetry, smooth=smooth, max_coarse=_COARSEST)
-    cycle = levels.aspreconditioner()
-    return lambda x: np.asfortranarray(cycle @ x[0])[None]
+    *levels, coarsest = smoothed_aggregation_solver(
+        matrix,
+        symmetry="hermitian" if hermitian else "nonsymmetric",
+        smooth=("jacobi", {"weighting": "local"}),  # The default draws an unseeded random vector.
+        improve_candidates=None,
+        max_coarse=_COARSEST,
+    ).levels
+    steps = [[part.tocsr() for part in (level.A, level.R, level.P)] for level in levels]
+    last = coarsest.A.tocsr()
+    # A matrix with no strong links is not coarsened, and is then only smoothed.
+    inverse = np.linalg.pinv(last.toarray()) if last.shape[0] <= _COARSEST else None
+
+    def cycle(b: Host, depth: int = 0) -> Host:
+        """pyamg's own measures two residuals and smooths twice as often, which doubles its time."""
+        if depth == len(steps) and inverse is not None:
+            return np.asarray(inverse @ b)
+        x, own = np.zeros_like(b), steps[depth][0] if depth < len(steps) else last
+        gauss_seidel(own, x, b, sweep="forward")
+        if depth < len(steps):
+            x += steps[depth][2] @ cycle(steps[depth][1] @ (b - own @ x), depth + 1)
+        gauss_seidel(own, x, b, sweep="backward")
+        return x
+
+    return lambda x: np.stack([cycle(np.ascontiguousarray(column)) for column in x[0].T]).T[None]

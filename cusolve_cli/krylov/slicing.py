@@ -13,7 +13,7 @@ import numpy as np
 from cusolve_cli import selection
 from cusolve_cli.backends.pencil import Pencil, Shifted
 from cusolve_cli.krylov.block_lanczos import MOST_A_RUN, BlockLanczos
-from cusolve_cli.krylov.operators import NoConvergenceError
+from cusolve_cli.krylov.operators import NoConvergenceError, factored_near
 from cusolve_cli.problem import Problem
 
 COUNTING_MARGIN = 1e5 * 2.0**-52
@@ -22,7 +22,7 @@ COUNTING_MARGIN = 1e5 * 2.0**-52
 _MOVES = (1, 1e2, 1e4, 1e6, 1e7, 1e8)
 # They are not round, so that they miss the repeated values of a regular grid.
 _CUTS = (0.4859, 0.5313, 0.4127, 0.6091)
-_SPARE_CUTS = 60
+_MOST_IDLE_CUTS = 40
 
 
 class Edge(NamedTuple):
@@ -55,16 +55,17 @@ def collect_band(search: BlockLanczos, first: Edge, last: Edge, on_progress: Cal
         found = np.count_nonzero((low.shift < search.values) & (search.values <= high.shift))
         return high.negatives - low.negatives - int(found)
 
+    cuts = idle = 0
     while (left := missing(first, last)) > 0:
-        if len(edges) > count + _SPARE_CUTS:
+        if idle > _MOST_IDLE_CUTS:
             raise NoConvergenceError(f"{left} of the {count} eigenvalues in the band could not be found")
         # The widest, since a value on a cut can make a narrow slice seem to lack one for ever.
         lacking = [at for at in range(len(edges) - 1) if missing(*edges[at : at + 2]) > 0]
         at = max(lacking, key=lambda at: edges[at + 1].shift - edges[at].shift)
         low, high = edges[at : at + 2]
-        factors, cut = _cut(pencil, low, high)
-        edges.insert(at + 1, cut)
-        is_one_sided = cut.negatives in (low.negatives, high.negatives)
+        factors, cut = _cut(pencil, low, high, cuts)
+        edges[at + 1 : at + 1] = [cut] if cut else []
+        is_one_sided = cut is not None and cut.negatives in (low.negatives, high.negatives)
         # Far from all the values, narrowing the slice is cheaper than a run.
         goes_on = not (is_one_sided and high.shift - low.shift > pencil.typical)
         while goes_on and (wanted := missing(low, high)) > 0:
@@ -72,15 +73,17 @@ def collect_band(search: BlockLanczos, first: Edge, last: Edge, on_progress: Cal
             run = search.run(factors, wanted, (low.shift, high.shift), also=(first.shift, last.shift))
             goes_on = run.has_converged and 0 < len(run.values) < MOST_A_RUN
         del factors  # The next ones take over their analysis.
-    return len(edges) - 2
+        cuts, idle = cuts + 1, idle + 1 if missing(first, last) == left else 0
+    return cuts
 
 
-def _cut(pencil: Pencil, low: Edge, high: Edge) -> tuple[Shifted, Edge]:
-    """Near the middle of a slice, which far out is the geometric one."""
+def _cut(pencil: Pencil, low: Edge, high: Edge, turn: int) -> tuple[Shifted, Edge | None]:
+    """Near the middle of a slice, which far out is the geometric one. A cluster may allow no count."""
     start, stop = (math.asinh(edge.shift / pencil.typical) for edge in (low, high))
-    for share in _CUTS:
+    for share in np.roll(_CUTS, -turn)[:2]:
         shift = pencil.typical * math.sinh(start + share * (stop - start))
-        factors = pencil.factored(shift, counting=True)
+        factors = pencil.factored(shift, "counting")
         if factors and factors.negatives is not None and low.negatives <= factors.negatives <= high.negatives:
             return factors, Edge(shift, factors.negatives)
-    raise NoConvergenceError(f"No factors gave a count of the eigenvalues near {shift * pencil.unit:.3g}")
+        del factors
+    return factored_near(pencil, shift, "hermitian solving"), None

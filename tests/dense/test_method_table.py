@@ -18,10 +18,10 @@ SQUARE = [(n, n) for n in ORDERS]
 RECTANGULAR = [(1, 5), (5, 1), (65, 32), (33, 70)]
 FORMS = {"symmetric": ["symmetric", "hermitian"], "hermitian": ["hermitian"], "triangular": ["definite"]}
 # What a declaration does not say: these methods find out for themselves whether a matrix suits them.
-NEED_DEFINITE = {"cholesky", "cg"}
+NEED_DEFINITE = {"cholesky", "cg", "bicgstab"}
 NEED_FULL_RANK = {"lu", "ldl", *NEED_DEFINITE}
 WELL_CONDITIONED = ["gaussian", "identity", "huge", "tiny"]
-NEED_CONDITIONING = {"triangular", "cg"}
+NEED_CONDITIONING = {"triangular", "cg", "minres", "bicgstab"}
 HETRF = "cusolverDnXhetrf"
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
@@ -99,7 +99,7 @@ def test_singular_triplets_rebuild_the_matrix(method, form, kind, shapes, device
                 assert (arrays["U"].shape, arrays["Vh"].shape) == ((m, inner[0]), (inner[1], n))
 
 
-@cases("eig", lambda method: method.needs == "hermitian")
+@cases("eig", lambda method: method.needs == "hermitian" and not method.partial)
 def test_hermitian_eigenpairs_rebuild_the_matrix(method, form, kind, shapes, device, dtype):
     # The NumPy twins of its kernels are slow, and test_two_stage.py has their edges.
     for shape in [(1, 1), (2, 2), (9, 9)] if (method, device) == ("two-stage", "cpu") else shapes:

@@ -77,3 +77,44 @@ def solved(a, b, meant=None, **options):
     assert result.arrays["X"].shape == b.shape
     assert backward_error(a if meant is None else meant, b, result.arrays["X"]) <= 30, result.report
     return result.report
+
+
+def saddle_point(side):
+    """Poisson's equation in mixed form, which has zeros on a third of its diagonal."""
+    difference = sparse.diags_array([-1.0, 1.0], offsets=[-1, 0], shape=(side + 1, side))
+    ones = sparse.eye_array(side)
+    gradient = sparse.vstack([sparse.kron(difference, ones), sparse.kron(ones, difference)])
+    matrix = sparse.block_array(
+        [[sparse.eye_array(gradient.shape[0]), gradient], [gradient.T, None]], format="csr"
+    )
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def consistent_mass(*sides):
+    """Of bilinear or trilinear elements. It is not diagonally dominant."""
+    lines = [
+        sparse.diags_array([1.0, 4.0, 1.0], offsets=[-1, 0, 1], shape=(side, side)) / 6 for side in sides
+    ]
+    return sparse.csr_array(functools.reduce(sparse.kron, reversed(lines)))
+
+
+def graph_with_hubs(n):
+    """Its Laplacian. Each node joins three earlier ones, and prefers the first."""
+    later = np.arange(1, n).repeat(3)
+    earlier = (later * np.random.default_rng(0).random(len(later)) ** 2).astype(int)
+    links = sparse.csr_array((np.ones(len(later)), (later, earlier)), shape=(n, n))
+    return sparse.csr_array(sparse.diags_array((links + links.T).sum(axis=1)) - links - links.T)
+
+
+def judge_modes(result, a, expected, mass=None):
+    """The values are the expected ones, and the vectors are theirs and orthonormal."""
+    w, v = result.arrays["W"], result.arrays["V"].astype(complex)
+    limit, image = 2000 * np.finfo(w.dtype).eps, v if mass is None else mass @ v
+    size = np.median(abs(a).sum(axis=1)) / (
+        1 if mass is None else np.median(mass.diagonal()[mass.diagonal() > 0])
+    )
+    np.testing.assert_allclose(w, expected, atol=limit * size, rtol=limit)
+    np.testing.assert_allclose(v.conj().T @ image, np.eye(len(w)), atol=limit)
+    assert (abs(a @ v - image * w) <= limit * abs(a).sum(axis=1).max() * abs(v).max(initial=0)).all()
+    return result.report

@@ -133,4 +133,4 @@ def test_auto_goes_on_to_the_direct_solver_after_a_bounded_effort(shift):
     report = solved(laplacian(30_000) - shift * sparse.eye_array(30_000), np.ones(30_000), device="cpu")
     (attempt,) = report["details"]["attempts"]
     assert (attempt["method"], report["method"]) == ("cg", "lu")
-    assert ("not positive definite" if shift else "after 128 steps") in attempt["problem"]
+    assert ("not positive definite" if shift else "after 256 steps") in attempt["problem"]

@@ -5,7 +5,15 @@ import pytest
 from dense.judges import assert_phases
 from dense.matrices import DTYPES, run, run_ok
 from scipy import linalg, sparse
-from sparse_matrices.models import definite, gaussian, laplacian, laplacian_values, perturbed, scattered
+from sparse_matrices.models import (
+    definite,
+    gaussian,
+    judge_modes,
+    laplacian,
+    laplacian_values,
+    perturbed,
+    scattered,
+)
 
 from cusolve_cli.errors import UnavailableError
 
@@ -201,16 +209,23 @@ def test_a_clustered_end_gives_way_to_shift_invert():
 @pytest.mark.parametrize("storage", ["sparse", "dense"])
 @pytest.mark.parametrize("selection", SELECTIONS)
 def test_the_check_notices_a_missing_copy_of_a_repeated_value(monkeypatch, storage, selection):
+    from cusolve_cli.krylov.block_lanczos import BlockLanczos
     from cusolve_cli.krylov.searches import Deflation
 
-    collect = Deflation.collect
+    collect, collect_nearest = Deflation.collect, BlockLanczos.collect_nearest
 
     def skipping(self, count):
         collect(self, count + 3)
         kept = np.r_[0, 2:count, count + 2]
         self.values, self.vectors = self.values[kept], self.vectors[:, kept]
 
+    def skipping_in_blocks(self, factors, count):
+        collect_nearest(self, factors, count + 3)
+        kept = np.delete(np.argsort(np.abs(self.values - factors.shift)), 1)
+        self.values, self.vectors = self.values[kept], self.vectors[:, :, kept]
+
     monkeypatch.setattr(Deflation, "collect", skipping)
+    monkeypatch.setattr(BlockLanczos, "collect_nearest", skipping_in_blocks)
     a = laplacian(10, 10)
     report = run(
         "eig", a if storage == "sparse" else a.toarray(), method="lanczos", device="cpu", **selection
@@ -220,7 +235,7 @@ def test_the_check_notices_a_missing_copy_of_a_repeated_value(monkeypatch, stora
 
 
 @pytest.mark.gpu
-def test_a_job_that_needs_superlu_is_made_dense_for_the_gpu_or_refused():
+def test_a_job_that_needs_superlu_is_made_dense_for_the_gpu_or_refused(without_engines):
     a = laplacian(25, 25)
     assert "made dense" in judge(a, {"near": 2.7, "count": 5}, method="auto", device="gpu")["reason"]
     with pytest.raises(UnavailableError, match="no GPU method"):
@@ -265,3 +280,27 @@ def test_centering_keeps_the_matrix_sparse(device, method, dtype):
     np.testing.assert_allclose(result.arrays["mean"], dense(a).mean(axis=0), atol=1e-15)
     energy = (result.arrays["S"] ** 2).sum() / linalg.norm(centered) ** 2
     assert result.report["details"]["energy"] == pytest.approx(energy, rel=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("selection", [{"smallest": 12}, {"near": 2.0, "count": 15}, {"largest": 3}])
+def test_each_engine_finds_modes(engine, selection, dtype):
+    a, mass = definite(dtype, 15, 15), (2 * sparse.eye_array(225)).astype(dtype)
+    values = laplacian_values(15, 15) / 2
+    if "near" in selection:
+        expected = np.full(15, 2.0)
+    else:
+        expected = values[:12] if "smallest" in selection else values[-3:]
+    result = run_ok("eig", a, mass=mass, engine=engine, **selection)
+    report = judge_modes(result, a, expected, mass)
+    assert report["details"]["engine"] == engine and "attempts" not in report["details"]
+    assert report["checks"][2]["name"] == "none missed (inertia)" or "near" in selection
+
+
+def test_each_engine_finds_many_zero_modes_and_the_values_of_a_general_matrix(engine):
+    a = sparse.block_diag([laplacian(5, 4, free=True)] * 13, format="csr")
+    judge_modes(run_ok("eig", a, smallest=16, engine=engine), a, linalg.eigvalsh(a.toarray())[:16])
+    a = perturbed(laplacian(12, 11), 1)
+    values = linalg.eigvals(a.toarray())
+    found = run_ok("eig", a, near=1 + 0.1j, count=3, engine=engine).arrays["W"]
+    np.testing.assert_allclose(np.sort(abs(found - 1 - 0.1j)), np.sort(abs(values - 1 - 0.1j))[:3], rtol=1e-9)

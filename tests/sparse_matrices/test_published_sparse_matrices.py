@@ -4,11 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from dense.matrices import run_ok
+from dense.matrices import run, run_ok
 from scipy import linalg, sparse
 from sparse_matrices.models import backward_error, gaussian
 
 import cusolve_cli
+from cusolve_cli import FailedError
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +35,41 @@ def test_every_regular_square_matrix_solves(published, device, method):
             assert backward_error(a, b, x) <= 30, name
         tried += 1
     assert tried >= 8
+
+
+def test_every_engine_solves_them_or_says_why_not(published, engine):
+    for name, (a, entry) in published.items():
+        if "rectangular" in entry["kind"]:
+            continue
+        b = a @ gaussian(a.shape[0])
+        try:
+            result = run("solve", a, b, engine=engine)
+        except FailedError as error:
+            assert "singular" in entry["kind"] and "singular" in str(error), name
+            continue
+        if "singular" in entry["kind"]:
+            assert "singular" in result.report["error"], name
+        elif result.report["status"] == "ok":
+            assert backward_error(a, b, result.arrays["X"]) <= 30, name
+        else:  # No order of this skew matrix has pivots within its blocks. Under auto, SuperLU takes over.
+            assert name == "plskz362.mtx" and "SuperLU" in result.report["error"], (name, result.report)
+
+
+def test_every_engine_counts_and_finds_their_bands(published, engine):
+    tried = 0
+    for name, (a, _) in published.items():
+        if a.shape[0] != a.shape[1] or not 100 < a.shape[0] < 1300 or abs(a - a.conj().T).max() > 0:
+            continue
+        w = linalg.eigvalsh(a.toarray())
+        clear = np.flatnonzero(np.diff(w) > 1e-6 * abs(w).max())
+        first, last = clear[len(clear) // 2], clear[min(len(clear) // 2 + 10, len(clear) - 1)]
+        band = w[first : first + 2].mean(), w[last : last + 2].mean()
+        found = run_ok("eig", a, between=band, engine=engine).arrays["W"]
+        np.testing.assert_allclose(
+            found, w[first + 1 : last + 1], atol=1e-12 * abs(w).max(), rtol=0, err_msg=name
+        )
+        tried += 1
+    assert tried >= 6
 
 
 @pytest.mark.parametrize("name", ["well1033.mtx", "illc1033.rra", "ash219.mtx", "Maragal_1.mat"])

@@ -69,14 +69,14 @@ def test_growth_on_diagonal_pivots_gives_way_to_partial_pivoting():
     [
         (lambda a: a.__setitem__(5, 0), "its row 5 is zero"),
         (lambda a: a.__setitem__((slice(None), 9), 0), "its column 9 is zero"),
-        (lambda a: a.__setitem__(slice(3), np.eye(1, N)), "a pivot is exactly zero"),
+        (lambda a: a.__setitem__(slice(3), np.eye(1, N)), "by its structure"),
     ],
 )
-def test_a_structurally_singular_matrix_fails_quietly(capfd, spoil, fact):
+def test_a_structurally_singular_matrix_fails_quietly(capfd, spoil, fact, engine):
     a = scattered(N, N).toarray() + np.eye(N, k=3)
     spoil(a)
-    with pytest.raises(FailedError, match=f"singular: {fact}.*--method svd"):
-        run("solve", sparse.csr_array(a), np.ones(N), device="cpu")
+    with pytest.raises(FailedError, match=f"singular: {fact}.*--min-norm"):
+        run("solve", sparse.csr_array(a), np.ones(N), engine=engine)
     assert capfd.readouterr() == ("", "")
 
 

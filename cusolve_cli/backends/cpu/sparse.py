@@ -7,7 +7,7 @@ from scipy import sparse
 
 from cusolve_cli.backends.arrays import Kind
 from cusolve_cli.backends.layout import Array, Host, double_type
-from cusolve_cli.backends.sparse import Csr, SparseOperand, triangle
+from cusolve_cli.backends.sparse import Csr, SparseOperand, entries_where, joined, offsets, scaled
 
 # SciPy sums a row from left to right, and a million like terms then drift by thousands of ε. So a long row is
 # cut into runs, whose sums NumPy adds pairwise.
@@ -37,6 +37,15 @@ class _Rows:
         return sums if self._firsts is None else np.add.reduceat(sums, self._firsts, axis=1)
 
 
+def _with_unit_diagonal(matrix: Csr, lower: bool, unit: bool) -> tuple[Csr, Host]:
+    """A copy of one triangle with each row divided by its diagonal entry, and a column of those inverses."""
+    beyond = offsets(matrix) > 0 if lower else offsets(matrix) < 0
+    part = entries_where(matrix, ~beyond) if beyond.any() else matrix
+    inverse = np.ones(matrix.shape[0]) if unit else 1 / part.diagonal()
+    part = scaled(part, inverse, None)
+    return part if part.diagonal().all() else joined(part, sparse.eye_array(len(inverse))), inverse[:, None]
+
+
 class CpuSparse(SparseOperand):
     def times(self, x: Array, adjoint: bool = False) -> Array:
         columns = x[0].astype(double_type(self.dtype, x.dtype), copy=False)
@@ -46,10 +55,20 @@ class CpuSparse(SparseOperand):
         from scipy.sparse.linalg import spsolve_triangular
 
         self.backend.routines["spsolve_triangular"] = None
-        lower = lower != adjoint
-        matrix = triangle((self._adjoint if adjoint else self._plain).matrix, lower)
-        x = spsolve_triangular(matrix, b[0], lower=lower, overwrite_A=True, unit_diagonal=unit)
+        if (lower, unit) not in self._triangles:
+            self._triangles[lower, unit] = _with_unit_diagonal(self.matrix, lower, unit)
+        matrix, inverse = self._triangles[lower, unit]
+        # Told of a unit diagonal, SciPy changes nothing but that, and makes no copy.
+        settings = {"lower": lower != adjoint, "overwrite_A": True, "unit_diagonal": True}
+        if adjoint:
+            x = (spsolve_triangular(matrix.T, b[0].conj(), **settings) * inverse).conj()
+        else:
+            x = spsolve_triangular(matrix, b[0] * inverse, **settings)
         return np.asfortranarray(x)[None]
+
+    @cached_property
+    def _triangles(self) -> dict[tuple[bool, bool], tuple[Csr, Host]]:
+        return {}
 
     def _reduce(self, kind: Kind, transposed: bool, own: Host | None, other: Host | None) -> Host:
         matrix = self._adjoint.matrix if transposed else self.matrix

@@ -50,6 +50,8 @@ HELPERS = {
     "pyamg": "--precondition amg, and the lowest modes of large graphs",
 }
 """The other packages of the `sparse` extra, and what each is for."""
+LEVELS_FOR_MULTIGRID = 20
+"""In a graph of fewer levels its coarse matrices fill in, and Jacobi needs few steps anyway."""
 
 
 @functools.cache
@@ -81,5 +83,6 @@ def install_command(engine: str) -> str:
 
 def step_seconds(rows: int, entries: int, vector_passes: float, on_gpu: bool) -> float:
     """For one step of an iteration, to set against an engine: a product, and some passes over a vector."""
-    fixed, each = (4e-5, 8e-12) if on_gpu else (2e-5, 1.1e-9)
+    # On a GPU each pass is a kernel to launch.
+    fixed, each = (8e-6 * vector_passes, 8e-12) if on_gpu else (2e-5, 1.1e-9)
     return fixed + each * (entries + vector_passes * rows)

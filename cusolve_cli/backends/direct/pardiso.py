@@ -6,13 +6,15 @@ import weakref
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from cusolve_cli.backends.base import FactorsTooLargeError
 from cusolve_cli.backends.direct import catalog
 from cusolve_cli.backends.direct.analysis import AnalysingEngine, Analysis, Form, Pivots
+from cusolve_cli.backends.direct.protocol import Factors, Pivoting, Symmetry
 from cusolve_cli.backends.direct.waiting import interruptibly
-from cusolve_cli.backends.layout import Array, Host
-from cusolve_cli.backends.sparse import Csr
+from cusolve_cli.backends.layout import Array, Host, transposed
+from cusolve_cli.backends.sparse import Csr, Pattern
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import format_bytes, host_free_bytes
 
@@ -47,6 +49,38 @@ class Pardiso(AnalysingEngine):
 
     def analyse(self, matrix: Csr, form: Form, order: Any) -> Analysis:
         return _Analysis(self, matrix, form, order)
+
+    def factor(
+        self,
+        matrix: Csr,
+        symmetry: Symmetry = "general",
+        pivoting: Pivoting = "threshold",
+        pattern: Pattern | None = None,
+    ) -> Factors | None:
+        if not (pivoting == "diagonal" and matrix.dtype.kind == "c"):
+            return super().factor(matrix, symmetry, pivoting, pattern)
+        real, imaginary = matrix.data.real, matrix.data.imag
+        blocks = np.stack([real, -imaginary, imaginary, real], axis=1).reshape(-1, 2, 2)
+        on_pairs = sparse.bsr_array((blocks, matrix.indices, matrix.indptr), np.multiply(matrix.shape, 2))
+        factors = super().factor(on_pairs.tocsr(), symmetry, pivoting)
+        return factors and _OnPairs(factors)
+
+
+class _OnPairs(Factors):
+    """PARDISO gives only a real matrix's inertia, so a Hermitian one is factored on pairs of reals."""
+
+    def __init__(self, real: Factors) -> None:
+        self._real, self.is_static = real, True
+        self.ordering, self.entries, self.perturbed = real.ordering, real.entries, real.perturbed
+
+    def solve(self, b: Array, adjoint: bool = False) -> Array:
+        pairs = transposed(np.ascontiguousarray(transposed(b)).view(b.real.dtype))
+        return transposed(transposed(self._real.solve(pairs)).view(b.dtype))
+
+    def negatives(self) -> int | None:
+        """Each eigenvalue is there twice."""
+        count = self._real.negatives()
+        return None if count is None or count % 2 else count // 2
 
 
 class _State:

@@ -40,6 +40,7 @@ _USABLE_PIVOTS_SHARE = 0.9
 # So many steps of conjugate gradients notice a tenth of the eigenvalues being negative, but not a few.
 _CURVATURE_STEPS = 3
 _DOMINANCE = 1e-10
+_REAL = 0.05
 # Below this order, partial pivoting costs too little to give up its stability.
 _STATIC_FROM = 3000
 # METIS takes about this long for each row, and saves half the time of a wide front's arithmetic.
@@ -47,7 +48,7 @@ _DISSECTION_SECONDS_A_ROW = 1e-5
 
 
 def version() -> str:
-    return f"of SciPy {scipy.__version__}"
+    return f"{scipy.__version__} of SciPy"
 
 
 class SuperLU(Engine):
@@ -147,8 +148,11 @@ class _Factors(Factors):
 
     def negatives(self) -> int | None:
         lu = self._held[0]
-        is_ldl = np.array_equal(lu.perm_r, lu.perm_c) and not self.perturbed
-        return int((lu.U.diagonal().real < 0).sum()) if is_ldl else None
+        if self.perturbed or not np.array_equal(lu.perm_r, lu.perm_c):
+            return None
+        # The pivots of a Hermitian matrix are real, unless they have grown so much that they are only noise.
+        pivots = lu.U.diagonal()
+        return int((pivots.real < 0).sum()) if (np.abs(pivots.imag) <= _REAL * np.abs(pivots)).all() else None
 
     def orders(self) -> tuple[Host, Host]:
         perm, col_perm = np.argsort(self._held[0].perm_r), np.argsort(self._held[0].perm_c)

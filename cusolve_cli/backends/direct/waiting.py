@@ -3,6 +3,7 @@
 Python acts on a signal only between calls, so the main thread hands such a call to another and waits.
 """
 
+import atexit
 import functools
 import os
 import threading
@@ -10,6 +11,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from cusolve_cli.errors import AbandonedCall
 
 Done = TypeVar("Done")
 _Call = tuple[Callable[[], Any], Future[Any]]
@@ -22,16 +25,18 @@ def is_handed_over(entries: int) -> bool:
 
 
 def interruptibly(work: Callable[[], Done], entries: int, stop: Callable[[], None] | None = None) -> Done:
-    """`stop` asks the library to return. Without one, it runs on unheeded until the process ends."""
+    """`stop` asks the library to return. Without one, it runs on unheeded."""
     if not is_handed_over(entries):
         return work()
     future = hand_over(work)
     try:
         return future.result()
     except KeyboardInterrupt:
-        if stop:
-            stop()
-            wait([future])
+        if stop is None:
+            atexit.register(wait, [future])  # Shutting down would free memory that the call is using.
+            raise AbandonedCall from None
+        stop()
+        wait([future])
         raise
 
 

@@ -79,7 +79,7 @@ class SavedQR(TallQR):
 def by_qr(problem: Problem) -> Outcome:
     """Least squares for a tall A, and the answer of least norm for a wide one."""
     _, m, n = problem.a.shape
-    if m == n and problem.options.rcond is None:
+    if m == n and problem.options.rcond is None and not problem.options.min_norm:
         return _solve_square(problem)
     if m >= n:
         factors = Householder(problem, None, unit_scale(problem.a.column_lengths))

@@ -48,7 +48,7 @@ class Iteration(Factorization):
         self.good_enough = max(tol / problem.epsilon, _GOAL) if tol else _GOOD_ENOUGH
         self.preconditioner = problem.options.precondition or "jacobi"
         self._precondition = preconditioner(a, self.preconditioner, hermitian=self._name != "bicgstab")
-        self._effort = Effort(a, problem.method.vector_passes, a.backend.is_gpu, 0.5) if bounded else None
+        self._effort = Effort(a, problem.method.vector_passes, a.backend.is_gpu, 2) if bounded else None
         self._rows, self._columns = a.equilibration
         self._norm = a.magnitudes("sum", "row", self._rows, self._columns).max()
         self.iterations, self.last_error = 0, math.inf
@@ -192,7 +192,7 @@ class _IteratedSolution(Solution):
 
 
 def solve(problem: Problem, bounded: bool = False) -> Outcome:
-    """`bounded` gives up after about half the time that a factorization would take."""
+    """`bounded` gives up after about the time that two factorizations would take."""
     return member_by_member(problem, lambda member: _solve_one(member, bounded))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cusolve_cli.backends.direct.catalog import is_installed
+from cusolve_cli.backends.direct import catalog
 from cusolve_cli.backends.pencil import Pencil
 from cusolve_cli.backends.sparse import SparseOperand, is_dominant
 from cusolve_cli.krylov.blocks import error_goal
@@ -13,8 +13,6 @@ from cusolve_cli.methods.iterative.pairs import guarded, pairs_outcome
 from cusolve_cli.methods.members import member_by_member
 from cusolve_cli.problem import Outcome, Problem
 
-# In a graph of fewer levels, multigrid's coarse matrices fill in, and Jacobi needs few steps anyway.
-_LEVELS_FOR_MULTIGRID = 20
 _ADVICE = "Try a looser --tol, another --precondition, or --method lanczos"
 
 
@@ -34,7 +32,8 @@ def _eig(problem: Problem, bounded: bool) -> Outcome:
     pencil = Pencil(problem.a, problem.second, negated=bool(problem.options.largest))
     effort = Effort(problem.a, problem.method.vector_passes, problem.backend.is_gpu, 3) if bounded else None
     search = extreme_search(pencil, name, effort)
-    found = search.lowest(problem.options.selected_count or 1, error_goal(problem), problem.on_progress)
+    count = problem.options.selected_count or 1
+    found = search.lowest(count, count // 4 + (name != "amg"), error_goal(problem), problem.on_progress)
     details = {"iterations": np.array([search.steps]), "preconditioner": name}
     outcome = pairs_outcome(problem, pencil, found.values, found.vectors, True, **details)
     outcome.details |= problem.phases(products=problem.backend.name)
@@ -47,8 +46,10 @@ def _suitable_preconditioner(problem: Problem) -> str:
     a = problem.a
     if problem.options.largest or (a.diagonal.real < 0).any():
         return "none"
-    if a.backend.is_gpu or not (isinstance(a, SparseOperand) and is_installed("pyamg")):
+    if a.backend.is_gpu or not (isinstance(a, SparseOperand) and catalog.is_installed("pyamg")):
         return "jacobi"
     return (
-        "amg" if a.shape[1] > _LEVELS_FOR_MULTIGRID * a.pattern.front and is_dominant(a.matrix) else "jacobi"
+        "amg"
+        if a.shape[1] > catalog.LEVELS_FOR_MULTIGRID * a.pattern.front and is_dominant(a.matrix)
+        else "jacobi"
     )

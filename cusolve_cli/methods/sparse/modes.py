@@ -50,7 +50,7 @@ def _nearest(problem: Problem) -> Outcome:
         factors = operators.below_all(pencil)
     else:
         target = operators.target_of(pencil, problem.near).real
-        factors = operators.factored_near(pencil, target, counting=True)
+        factors = operators.factored_near(pencil, target, "hermitian solving")
     search = _search(problem, pencil, count)
     problem.on_progress("searching by block Lanczos")
     search.collect_nearest(factors, count)
