@@ -65,6 +65,10 @@ class Problem:
     saved: Saved | None = None
     value_exponents: Host | None = None
     """Set where the inputs were scaled: each member's eigenvalues are the user's times 2 to this power."""
+    matrix_exponents: Host | int = 0
+    """Likewise for A itself."""
+    means: Host | None = None
+    """What --center took from each column."""
     on_progress: Callable[[str], None] = lambda step: None
     """Hears what a long method is doing, in a few words."""
 

@@ -294,6 +294,10 @@ class Command:
     """As `Method.run`, for a matrix with no rows or no columns, which the libraries refuse."""
     select: str | None = None
     """The function of `selection.py` that cuts a checked `Outcome` down to the values that are wanted."""
+    derive: str | None = None
+    """As `Method.run`. It takes the unscaled `Problem` and the final `Outcome`, and adds what follows."""
+    more_entries: Callable[["Options", int, int], int] = lambda options, m, n: 0
+    """For an m×n matrix, the size of any arrays that can dwarf those that `Method.copies` counts."""
     second: Second | None = None
     spectrum: Spectrum | None = None
     sparse: Sparse | None = None

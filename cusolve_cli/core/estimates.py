@@ -52,9 +52,10 @@ class Machine(Protocol):
 
 
 def member_bytes(facts: Facts, options: Options, method: Method) -> int:
-    if method.sparse:
-        return _sparse_bytes(facts, options, method)
     _, m, n = facts.shape
+    more = options.command.more_entries(options, m, n) * facts.dtype.itemsize
+    if method.sparse:
+        return _sparse_bytes(facts, options, method) + more
     size = min(m, n)
     whole = min(method.copies, _RECTANGULAR_COPIES)
     entries = whole * m * n + (method.copies - whole) * size * size
@@ -62,7 +63,7 @@ def member_bytes(facts: Facts, options: Options, method: Method) -> int:
     entries += 2 * n * n * options.mass
     wider_input = max(facts.input_dtype.itemsize - facts.dtype.itemsize, 0) * m * n
     centered = options.center * m * n * (16 if facts.dtype.kind == "c" else 8)
-    return int(entries * facts.dtype.itemsize + wider_input + centered)
+    return int(entries * facts.dtype.itemsize + wider_input + centered + more)
 
 
 def cpu_seconds(facts: Facts, options: Options, method: Method, cores: int) -> float:

@@ -102,8 +102,9 @@ class Operands(ABC, Generic[Matrix]):
 
     def _problem(self, attempt: Attempt, members: Host, a: Operand, second: Operand | None) -> Problem:
         job, structure, series = self._job, self.structure(members), self._job.session.series
+        means = None if self.means is None else self.means[members - self._start]
         problem = Problem(job.options, job.facts.dtype, a, second, structure, attempt.method, series)
-        problem = replace(problem, on_progress=job.show_progress)
+        problem = replace(problem, on_progress=job.show_progress, means=means)
         return saved.with_factors(problem, job.saved, members) if job.saved else problem
 
     def _note_symmetrizing(self, gaps: Host, name: str) -> None:

@@ -48,7 +48,8 @@ def in_range(problem: Problem) -> tuple[Problem, Scaling | None]:
     second, of_second = _rescaled(problem.second, target) if problem.second else (None, none)
     scaling, spectrum = Scaling(of_a, of_second), problem.options.command.spectrum
     value_exponents = spectrum and _exponents(problem, scaling)[spectrum.array]
-    return dataclasses.replace(problem, a=a, second=second, value_exponents=value_exponents), scaling
+    scaled = dataclasses.replace(problem, a=a, second=second, value_exponents=value_exponents)
+    return dataclasses.replace(scaled, matrix_exponents=of_a), scaling
 
 
 def scale_back(problem: Problem, outcome: Outcome, scaling: Scaling) -> Check:

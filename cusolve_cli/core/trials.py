@@ -273,6 +273,8 @@ def _try(job: Job, operands: Operands[Any], attempt: Attempt, members: Host) -> 
             with job.phase("compute", backend):
                 _select(problem, outcome)
                 loss = scaling and scale_back(problem, outcome, scaling)
+                if derive := given.options.command.derive:
+                    _declared("methods", derive)(given, outcome)
             if loss and not loss.passed[trial.has_result].all():
                 trial.checks.append(loss)
                 for local in np.flatnonzero(~loss.passed).tolist():
