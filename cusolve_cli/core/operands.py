@@ -96,6 +96,8 @@ class Operands(ABC, Generic[Matrix]):
             advice = f"If it is one half of a symmetric matrix, give --fill {stored}."
         elif own.hermitian[local] or self._asymmetry(matrix, lenient=False)[local] <= NEARLY_HERMITIAN:
             advice = "If that is rounding, give --symmetrize."
+        elif all(method.needs == error.needs for method in job.options.command.methods):
+            advice = job.options.command.any_shape
         else:
             advice = f"Leave out {job.options.narrowing_flags}."
         return f"{error}, but in {name} {self._worst_asymmetry(matrix, local)}. {advice}"
@@ -140,13 +142,13 @@ class Operands(ABC, Generic[Matrix]):
         self._measured.append((matrix, found))
 
     def _needs(self) -> Needs | None:
-        """The structure that the flags demand of every member, if they leave just one method."""
+        """The structure that the flags demand of every member, if all the methods left need it."""
         if self._job.saved:
             return None
         if self._job.options.is_triangular:
             return "triangular"
-        first, *others = self._job.options.candidates
-        return None if others or first.needs == "square" else first.needs
+        first, *others = {method.needs for method in self._job.options.candidates}
+        return None if others or first == "square" else first
 
 
 class DenseOperands(Operands[DenseOperand]):
