@@ -21,10 +21,10 @@ from cusolve_cli.commands.declaration import (
 from cusolve_cli.commands.flags import KEEP, METHOD, switch
 
 _WHOLE = ("full", "energy")
-GRAM = Method("gram", "dense.svd:gram", 8, 30, flags=_WHOLE)
-GESVD = Method("gesvd", "dense.svd:gesvd", 7, 400, flags=_WHOLE)
-GESVDJ = Method("gesvdj", "dense.svd:gesvdj", 7, 400, GPU, (*_WHOLE, *flags.JACOBI), stacks=False)
-GESDD = Method("gesdd", "dense.svd:gesdd", 8, 60, CPU, _WHOLE)
+GRAM = Method("gram", "dense.svd:whole", 8, 30, flags=_WHOLE)
+GESVD = Method("gesvd", "dense.svd:whole", 7, 400, flags=_WHOLE)
+GESVDJ = Method("gesvdj", "dense.svd:whole", 7, 400, GPU, (*_WHOLE, *flags.JACOBI), stacks=False)
+GESDD = Method("gesdd", "dense.svd:whole", 8, 60, CPU, _WHOLE)
 SUBSPACE = Method("subspace", "iterative.subspace:svd", 2.5, 2, flags=("tol",), partial=True, products=2000)
 METHODS = (GRAM, GESVD, GESVDJ, GESDD, SUBSPACE)
 
@@ -40,17 +40,17 @@ def arpack_devices(options: Options) -> tuple[str, ...]:
     return BOTH if options.device_kind == "gpu" else CPU
 
 
-def _ladder(case: Case) -> list[Rung]:
-    (batch, m, n), options, ladder = case.facts.shape, case.options, []
+def ladder(case: Case) -> list[Rung]:
+    (batch, m, n), options, rungs = case.facts.shape, case.options, []
     if options.largest and min(m, n) >= max(_SUBSPACE_FROM, _SUBSPACE_SHARE * options.largest):
         has_backup = options.method == "auto" and not options.tol
-        ladder.append(Rung(BOUNDED if has_backup else SUBSPACE, "few triplets of a large matrix"))
+        rungs.append(Rung(BOUNDED if has_backup else SUBSPACE, "few triplets of a large matrix"))
     if case.on_gpu and batch > 1 and max(m, n) <= flags.BATCHED_JACOBI_UP_TO:
-        ladder.append(Rung(GESVDJ, "batched Jacobi is fastest for small matrices"))
-    ladder.append(
+        rungs.append(Rung(GESVDJ, "batched Jacobi is fastest for small matrices"))
+    rungs.append(
         Rung(GRAM, "fastest stable SVD at this size") if case.on_gpu else Rung(GESDD, "LAPACK's fastest SVD")
     )
-    return [*ladder, Rung(GESVD, "the QR iteration is the most robust")]
+    return [*rungs, Rung(GESVD, "the QR iteration is the most robust")]
 
 
 def _sparse_ladder(case: Case) -> list[Rung]:
@@ -65,7 +65,8 @@ def _sparse_ladder(case: Case) -> list[Rung]:
 
 def _arrays(options: Options, method: str) -> Mapping[str, Degrees]:
     plain = ("U", "Vh") * (not options.values_only) + ("mean",) * options.center
-    return {"S": (1, 0), **dict.fromkeys(plain, (0, 0))}
+    like_a = ("S",) + ("scores",) * options.scores + ("approximation",) * options.approximate
+    return dict.fromkeys(like_a, (1, 0)) | dict.fromkeys(plain + ("explained",) * options.scores, (0, 0))
 
 
 COMMAND = Command(
@@ -76,6 +77,7 @@ COMMAND = Command(
         ("U, S and Vh, to ./A.svd/", "cusolve svd A.npy"),
         ("Print the singular values", "cusolve svd A.npy --values-only -o -"),
         ("PCA to 99% of the variance, with a plot", "cusolve svd A.npy --center --energy 0.99 --plot s.png"),
+        ("Two principal components of each sample", "cusolve svd A.csv --center --largest 2 --scores"),
         ("A directory, going on where the last run stopped", "cusolve svd runs/ -o out --resume"),
     ),
     flags=(
@@ -98,11 +100,23 @@ COMMAND = Command(
             "F",
             flags.number(lambda value: 0 < value <= 1, "above 0 and at most 1, such as 0.99"),
         ),
+        switch(
+            "scores",
+            KEEP,
+            "Add scores = U diag(S), and explained, each value's share of the sum of squares.",
+            excludes=("values_only",),
+        ),
+        switch(
+            "approximate",
+            KEEP,
+            "Add approximation = U diag(S) Vh, plus the mean under --center.",
+            excludes=("values_only",),
+        ),
         *flags.iteration_flags("subspace"),
         *flags.common_flags(),
     ),
     methods=METHODS,
-    ladder=_ladder,
+    ladder=ladder,
     sparse=Sparse(
         _sparse_ladder,
         takes=lambda options, names: "any" if "subspace" in names else None,
@@ -114,5 +128,7 @@ COMMAND = Command(
     benchmark=Benchmark(against_cpu_auto=True),
     check="svd:check_svd",
     select="truncate_svd",
+    derive="components:derive",
+    more_entries=lambda options, m, n: m * n * options.approximate,
     empty="dense.empty:svd",
 )

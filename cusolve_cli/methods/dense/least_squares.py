@@ -80,7 +80,7 @@ def by_qr(problem: Problem) -> Outcome:
     """Least squares for a tall A, and the answer of least norm for a wide one."""
     _, m, n = problem.a.shape
     if m == n and problem.options.rcond is None:
-        return _solve_square(problem)
+        return Solution(problem, square_qr(problem)).outcome()
     if m >= n:
         factors = Householder(problem, None, unit_scale(problem.a.column_lengths))
     else:
@@ -97,7 +97,7 @@ def solved_if_full_rank(problem: Problem, factors: TallQR) -> Outcome:
     return fitted(problem, factors, rcond, np.zeros(batch)).outcome(rank=np.full(batch, min(m, n)))
 
 
-def _solve_square(problem: Problem) -> Outcome:
+def square_qr(problem: Problem) -> Householder:
     # Even rows can hold a subnormal column, which the libraries mishandle. LU then gives way to this.
     is_plain = is_well_scaled(problem) and not is_extreme(problem.a.equilibration[1], problem.dtype)
     factors = Householder(problem, *((None, None) if is_plain else problem.a.equilibration))
@@ -107,7 +107,7 @@ def _solve_square(problem: Problem) -> Outcome:
         return problem.singular(f"column {zeros[member].argmax()} depends on those before it")
 
     factors.faults = faults_where(zeros.any(axis=1), describe)
-    return Solution(problem, factors).outcome()
+    return factors
 
 
 def _estimate_rcond(backend: Backend, packed: Array) -> Host:

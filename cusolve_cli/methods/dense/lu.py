@@ -25,13 +25,17 @@ class LU(Factorization):
         return b
 
 
-def solve(problem: Problem) -> Outcome:
+def scaled_lu(problem: Problem) -> LU:
     lu = LU(problem) if is_well_scaled(problem) else LU(problem, *problem.a.equilibration)
     # The GPU's routines take a subnormal column for zero, however even the rows are.
     if lu.info.any() and lu.rows is None and is_extreme(problem.a.equilibration[1], problem.dtype):
         lu = LU(problem, *problem.a.equilibration)
     lu.faults = zero_pivots(problem, lu.info)
-    return Solution(problem, lu).outcome()
+    return lu
+
+
+def solve(problem: Problem) -> Outcome:
+    return Solution(problem, scaled_lu(problem)).outcome()
 
 
 def factor(problem: Problem) -> Outcome:

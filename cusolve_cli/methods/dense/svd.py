@@ -12,35 +12,29 @@ from cusolve_cli.methods.dense.gram import gram_svd
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
 
-def gram(problem: Problem) -> Outcome:
-    return _whole_svd(problem, functools.partial(gram_svd, problem.backend))
-
-
-def gesvd(problem: Problem) -> Outcome:
-    return _whole_svd(problem, problem.backend.gesvd)
-
-
-def gesdd(problem: Problem) -> Outcome:
-    return _whole_svd(problem, problem.backend.gesdd)
-
-
-def gesvdj(problem: Problem) -> Outcome:
-    jacobi = jacobi_controls(problem.options)
-    outcome = _whole_svd(problem, functools.partial(problem.backend.gesvdj, jacobi=jacobi))
-    outcome.details |= jacobi_details(jacobi, problem.a.scale)
-    return outcome
-
-
-def _whole_svd(problem: Problem, routine: Callable[[Array, bool, bool], Triplets]) -> Outcome:
-    options, a = problem.options, problem.tall_copy(problem.a.scale, None)
-    triplets = routine(a, problem.wants_vectors, options.full)
+def scaled_triplets(problem: Problem, vectors: bool, full: bool, jacobi: Jacobi) -> Triplets:
+    """Of scale·A, by the routine that the problem's method is named for."""
+    backend = problem.backend
+    routines: dict[str, Callable[[Array, bool, bool], Triplets]] = {
+        "gram": functools.partial(gram_svd, backend),
+        "gesvd": backend.gesvd,
+        "gesdd": backend.gesdd,
+        "gesvdj": functools.partial(backend.gesvdj, jacobi=jacobi),
+    }
+    triplets = routines[problem.method.name](problem.tall_copy(problem.a.scale, None), vectors, full)
     if problem.is_wide:
         triplets.u, triplets.v = triplets.v, triplets.u
+    return triplets
 
+
+def whole(problem: Problem) -> Outcome:
+    options, jacobi = problem.options, jacobi_controls(problem.options)
+    triplets = scaled_triplets(problem, problem.wants_vectors, options.full, jacobi)
     values = np.sort(triplets.s)[:, ::-1] if options.no_sort else triplets.s
     largest = values[:, 0].astype(float)
-    cutoff = max(a.shape[1:]) * problem.epsilon * largest
+    cutoff = max(problem.a.shape[1:]) * problem.epsilon * largest
     details = {"rank": _ranks(values, cutoff), "condition": largest / values[:, -1]}
+    details |= jacobi_details(jacobi, problem.a.scale)
     faults = not_converged(triplets.info, problem.method.name, options)
     return Outcome(svd_arrays(problem, triplets), details, faults)
 
