@@ -7,11 +7,13 @@ import numpy as np
 from cusolve_cli.backends.base import Residual
 from cusolve_cli.backends.layout import Array, Host, relative
 from cusolve_cli.backends.operand import residual_in_range
+from cusolve_cli.damping import as_least_squares
 from cusolve_cli.problem import Answer, Check, Findings, Problem
 
 
 def check_solution(problem: Problem, answer: Answer) -> Findings:
-    x, limit = answer.arrays["X"], problem.solve_limit
+    x, limit, rows = answer.arrays["X"], problem.solve_limit, problem.a.shape[1]
+    problem = as_least_squares(problem) if problem.options.given("ridge") else problem
     found = residual_in_range(problem.a, x, problem.second)
     norms = problem.backend.lengths(found.r)
     if answer.cutoff is None:
@@ -23,6 +25,8 @@ def check_solution(problem: Problem, answer: Answer) -> Findings:
         wider = ", or use --precision double" if problem.dtype.char in "fF" else ""
         cause = f"Some entries of X are at or past the end of {problem.dtype}'s range."
         check = replace(check, cause=f"{cause} Scale the columns of A or of B{wider}.")
+    if rows < problem.a.shape[1]:  # The misfit is reported without the ridge term.
+        norms = problem.backend.lengths(found.r[:, -rows:])
     return Findings([check], {"residual_norm": norms / found.scale})
 
 

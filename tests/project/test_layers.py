@@ -10,7 +10,7 @@ from cusolve_cli.commands import COMMANDS
 
 PACKAGE = ROOT / "cusolve_cli"
 SHARED = {"commands", "errors", "memory", "sources", "version"}
-NUMERICS = {"selection", "problem", "products", "backends"}
+NUMERICS = {"damping", "selection", "problem", "products", "backends"}
 MAY_IMPORT = {
     "__init__": {"api"},
     "__main__": {"cli"},
@@ -24,6 +24,7 @@ MAY_IMPORT = {
     "methods": {"krylov", *NUMERICS},
     "checks": {"krylov", *NUMERICS},
     "krylov": NUMERICS,
+    "damping": {"problem", "backends"},
     "selection": {"problem", "backends"},
     "problem": {"products", "backends"},
     "products": {"backends"},
