@@ -20,6 +20,7 @@ from cusolve_cli.commands.declaration import (
 )
 from cusolve_cli.commands.factor import sparse_lu_rungs, square_rungs, with_pivoting
 from cusolve_cli.commands.flags import METHOD
+from cusolve_cli.commands.ridge import RIDGE, damped
 from cusolve_cli.errors import UsageError
 
 TRIANGULAR = Method(
@@ -28,8 +29,8 @@ TRIANGULAR = Method(
 CHOLESKY = Method("cholesky", "dense.cholesky:solve", 2.2, 0.6, flags=("mixed",), needs="hermitian")
 LU = Method("lu", "dense.lu:solve", 2.2, 2, flags=("mixed",), needs="square")
 LDL = Method("ldl", "dense.ldl:solve", 3, 3, flags=("mixed",), needs="symmetric")
-QR = Method("qr", "dense.least_squares:by_qr", 3, 4, flags=("rcond", "min_norm"))
-SVD = Method("svd", "dense.least_squares:by_svd", 8, 60, flags=("rcond", "min_norm"))
+QR = Method("qr", "dense.least_squares:by_qr", 3, 4, flags=("rcond", "min_norm", "ridge"))
+SVD = Method("svd", "dense.least_squares:by_svd", 8, 60, flags=("rcond", "min_norm", "ridge"))
 _ITERATION = Method(
     "", "iterative.general:solve", 2, 1, flags=("tol", "precondition"), stacks=False, products=400
 )
@@ -74,12 +75,14 @@ _SVD_BEFORE_LSMR = 2_000**3
 
 
 def _is_least_squares(case: Case) -> bool:
-    return not case.facts.is_square or case.options.rcond is not None or case.options.min_norm
+    return not case.facts.is_square or any(map(case.options.given, ("rcond", "min_norm", "ridge")))
 
 
 def _ladder(case: Case) -> list[Rung]:
     (_, m, n), structure = case.facts.shape, case.structure
     svd = Rung(SVD, "the SVD decides the rank")
+    if case.options.given("ridge"):
+        return damped(case, [Rung(QR, "least squares by QR"), svd])
     if m < n and case.options.rcond is not None:
         return [svd]
     if _is_least_squares(case):
@@ -104,7 +107,7 @@ def _sparse_ladder(case: Case) -> list[Rung]:
             raise UsageError(
                 f"Least squares needs SuperLU's free pivots. Leave out --engine {options.engine}."
             )
-        return [Rung(AUGMENTED, "least squares by SuperLU on the augmented system")]
+        return damped(case, [Rung(AUGMENTED, "least squares by SuperLU on the augmented system")])
     if "triangular" in allowed and (len(allowed) == 1 or structure.lower or structure.upper):
         return [Rung(SPARSE_TRIANGULAR, "the matrix is triangular")]
     if allowed <= {"cg", "minres", "bicgstab"}:
@@ -202,7 +205,7 @@ def _sequence(case: Case, before: list[Rung]) -> list[Rung]:
 def _backup(case: Case, dense: list[Rung]) -> list[Rung]:
     if not _is_least_squares(case):
         return []
-    lsmr = [Rung(LSMR, "LSMR takes any rank")] if case.options.rcond is None else []
+    lsmr = damped(case, [Rung(LSMR, "LSMR takes any rank")]) if case.options.rcond is None else []
     svd = [rung for rung in dense if rung.method.name == SVD.name]
     return lsmr + svd if not case.on_gpu and case.facts.work > _SVD_BEFORE_LSMR else svd + lsmr
 
@@ -255,6 +258,7 @@ COMMAND = Command(
             flags.CUTOFF,
             stacks=True,
         ),
+        RIDGE,
         *flags.common_flags("mixed factors in single and refines to double."),
     ),
     conflict=_conflict,

@@ -43,7 +43,7 @@ def reading_options(saved: SavedFactors, options: Options) -> Options:
     for name, default in settled.items():
         if options.given(name) and getattr(options, name) != saved.options.get(name, default):
             raise UsageError(f"{flag_name(name)} was settled when the matrix was factored. Leave it out.")
-    for name in ("tol", "mixed"):
+    for name in ("tol", "mixed", "ridge"):
         if options.given(name):
             raise UsageError(
                 f"{flag_name(name)} does not go with saved factors. Give the matrix itself, or leave it out."
