@@ -14,7 +14,7 @@ from cusolve_cli.errors import (
 from cusolve_cli.version import VERSION
 
 if TYPE_CHECKING:
-    from cusolve_cli.api import CusolveWarning, Result, eig, factor, load, solve, svd
+    from cusolve_cli.api import CusolveWarning, Result, eig, factor, func, load, solve, svd
 
 __version__ = VERSION
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "UsageError",
     "eig",
     "factor",
+    "func",
     "load",
     "solve",
     "svd",

@@ -5,12 +5,15 @@ from typing import Literal, Unpack
 from cusolve_cli.api.calls import CommonOptions, CusolveWarning, Matrix, Result, run
 from cusolve_cli.api.loading import load
 from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands.func import FUNCTIONS
+from cusolve_cli.errors import UsageError
 
-__all__ = ["CusolveWarning", "Result", "eig", "factor", "load", "solve", "svd"]
+__all__ = ["CusolveWarning", "Result", "eig", "factor", "func", "load", "solve", "svd"]
 
 UnitDiagonal = Literal["stored-l", "stored-u", "assumed-l", "assumed-u"]
 Engine = Literal["auto", "cudss", "pardiso", "superlu"]
 Preconditioner = Literal["jacobi", "amg", "none"]
+FunctionName = Literal["inv", "pinv", "sqrt", "invsqrt", "polar", "null"]
 
 
 def factor(
@@ -57,6 +60,7 @@ def solve(
     min_norm: bool = False,
     engine: Engine | None = None,
     precondition: Preconditioner | None = None,
+    ridge: float | None = None,
     **common: Unpack[CommonOptions],
 ) -> Result:
     """Solve A X = B: by least squares for a tall A, with the least norm for a wide or rank-deficient one.
@@ -72,6 +76,7 @@ def solve(
         min_norm: Accept a singular A, and give the least-squares answer of least norm.
         engine: Who factors a sparse matrix.
         precondition: For an iteration. The default is jacobi.
+        ridge: Minimize ‖Ax − b‖² + ridge·‖x‖².
         **common: device, precision (also "mixed"), fill, no_conjugate, symmetrize, transpose, dense, check.
 
     Returns:
@@ -92,6 +97,8 @@ def svd(
     largest: int | None = None,
     energy: float | None = None,
     center: bool = False,
+    scores: bool = False,
+    approximate: bool = False,
     tol: float | None = None,
     max_sweeps: int | None = None,
     no_sort: bool = False,
@@ -107,6 +114,8 @@ def svd(
         largest: Keep this many triplets.
         energy: Keep the fewest triplets that hold this fraction of the sum of squares.
         center: Take each column's mean away first, and return it as `mean`.
+        scores: Add `scores` = U diag(S), and `explained`, each value's share of the sum of squares.
+        approximate: Add `approximation` = U diag(S) Vh, plus the mean under `center`.
         tol: Where the Jacobi or subspace iteration stops.
         max_sweeps: The most Jacobi sweeps.
         no_sort: Leave Jacobi's values unsorted.
@@ -171,3 +180,31 @@ def eig(
         CusolveError: As for `factor`.
     """
     return run(COMMANDS["eig"], locals())
+
+
+def func(
+    function: FunctionName,
+    a: Matrix,
+    *,
+    method: str = "auto",
+    rcond: float | None = None,
+    **common: Unpack[CommonOptions],
+) -> Result:
+    """Find a function of a matrix, and check it.
+
+    Args:
+        function: inv, pinv, sqrt, invsqrt, polar or null. The roots take a Hermitian semidefinite matrix.
+        a: The matrix, or a stack of them. It is never changed.
+        method: auto, or a method of the decomposition that the function starts with.
+        rcond: Singular values or eigenvalues below this share of the largest count as zero.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.
+
+    Returns:
+        `X`, or for polar `U` and `P` with A = U P.
+
+    Raises:
+        CusolveError: As for `factor`.
+    """
+    if not isinstance(function, str) or function not in FUNCTIONS:
+        raise UsageError(f"The first argument names the function. Choose from: {', '.join(FUNCTIONS)}.")
+    return run(FUNCTIONS[function], {"a": a, "method": method, "rcond": rcond, "common": common})

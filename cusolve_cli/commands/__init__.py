@@ -1,8 +1,11 @@
 """What each command takes, tries, checks and writes, as data. Nothing here imports NumPy."""
 
 from cusolve_cli.commands import eig, factor, solve, svd
+from cusolve_cli.commands.func import FUNCTIONS
 
 COMMANDS = {module.COMMAND.name: module.COMMAND for module in (factor, solve, svd, eig)}
+DECLARED = {**COMMANDS, **FUNCTIONS}
+"""With the functions of `func`: whatever writes a result."""
 
 
 def makes_factors(name: object) -> bool:

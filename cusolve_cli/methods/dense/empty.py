@@ -54,3 +54,19 @@ def svd(problem: Problem) -> Outcome:
 
 def eig(problem: Problem) -> Outcome:
     return Outcome({"W": _no_values(problem), "V": _identity(problem, 0, 0)})
+
+
+def adjoint_shape(problem: Problem) -> Outcome:
+    """Any inverse or root."""
+    _, m, n = problem.a.shape
+    return Outcome({"X": _identity(problem, n, m)})
+
+
+def polar(problem: Problem) -> Outcome:
+    batch, m, n = problem.a.shape
+    return Outcome({"U": _identity(problem, m, n), "P": problem.backend.zeros((batch, n, n), problem.dtype)})
+
+
+def null(problem: Problem) -> Outcome:
+    n = problem.a.shape[2]
+    return Outcome({"X": _identity(problem, n, n)})
