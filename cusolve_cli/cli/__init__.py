@@ -25,6 +25,7 @@ from cusolve_cli.version import VERSION
 
 COMMANDS = {
     **{name: declared.summary for name, declared in commands.COMMANDS.items()},
+    "func": commands.func.ANY_FUNCTION.summary,
     "bench": "Time the GPU against the CPU.",
     "info": "Say what a matrix file holds.",
     "convert": "Write a matrix in another format.",

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cusolve_cli import files
-from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands import DECLARED
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
 from cusolve_cli.report.export import SUFFIXES
@@ -285,7 +285,7 @@ def _is_empty_or_cut_short(path: str, mode: int) -> bool:
 def _array_names() -> set[str]:
     """The names of the arrays that any command writes, by any method and with any one switch."""
     names: set[str] = set()
-    for command in COMMANDS.values():
+    for command in DECLARED.values():
         plain = Options(command, device="auto")
         for switch in [{}, *({flag.name: True} for flag in command.flags)]:
             with contextlib.suppress(UsageError):  # The flag takes a value, or needs another flag.
