@@ -8,7 +8,7 @@ from cusolve_cli.core import plan
 from cusolve_cli.core.job import Computed, Inputs, Job, Session, start_record
 from cusolve_cli.core.stacking import can_gather, compute_together
 from cusolve_cli.core.summary import summarize
-from cusolve_cli.core.trials import run_stack
+from cusolve_cli.core.trials import Try, run_stack
 from cusolve_cli.errors import CusolveError, UnavailableError
 from cusolve_cli.report.record import Record, ended_by
 
@@ -21,14 +21,18 @@ _UNKNOWN_FILL = (
 
 
 def compute(
-    inputs: Inputs, options: Options, session: Session, on_phase: Callable[[str], None] | None = None
+    inputs: Inputs,
+    options: Options,
+    session: Session,
+    on_phase: Callable[[str], None] | None = None,
+    try_: Try | None = None,
 ) -> Computed:
     """The status is ok or inaccurate. Anything worse raises, with the record so far as its `report`."""
     record = start_record(inputs, options)
     with _reported_in(record):
         job = Job(inputs, options, session, record, on_phase)
         try:
-            arrays = summarize(job, run_stack(job))
+            arrays = summarize(job, run_stack(job, try_))
         finally:
             session.end_job()
     if record["error"]:

@@ -74,8 +74,12 @@ class Tally:
         return [trial for trial in self.trials if trial.answers.any()]
 
 
-def run_stack(job: Job) -> Tally:
-    tally = run_spans(job)
+Try = Callable[[Job, Operands[Any], Attempt, Host], Trial]
+"""Makes one attempt on some members. The default computes a result, and `check` has one that is given it."""
+
+
+def run_stack(job: Job, try_: Try | None = None) -> Tally:
+    tally = run_spans(job, try_=try_)
     answering = tally.answering
     if any("conjugated" in trial.outcome.details for trial in answering):
         _agree_on_conjugation(answering)
@@ -87,7 +91,9 @@ def run_stack(job: Job) -> Tally:
     return run_spans(job, only=[one.name for one in job.options.command.methods if one.name in used][-1])
 
 
-def run_spans(job: Job, only: str | None = None, by_structure: bool = False) -> Tally:
+def run_spans(
+    job: Job, only: str | None = None, by_structure: bool = False, try_: Try | None = None
+) -> Tally:
     """`by_structure` plans each kind of member on its own, as if they were separate inputs."""
     batch, tally, start = job.facts.shape[0], Tally(), 0
     if batch == 0:
@@ -99,7 +105,7 @@ def run_spans(job: Job, only: str | None = None, by_structure: bool = False) -> 
         groups = operands.structure_groups() if by_structure else operands.kinds()
         trials: list[Trial] = []
         for members in filter(len, groups):
-            trials += _climb(job, operands, _plan(job, operands, members, only), members)
+            trials += _climb(job, operands, _plan(job, operands, members, only), members, try_ or _try)
         for trial in trials:
             _finish(job, trial, operands)
         tally.trials += trials
@@ -173,7 +179,9 @@ def _finish(job: Job, trial: Trial, operands: Operands[Any]) -> None:
             arrays.update({name: trial.on_host(name) for name in arrays})
 
 
-def _climb(job: Job, operands: Operands[Any], attempts: list[Attempt], members: Host) -> list[Trial]:
+def _climb(
+    job: Job, operands: Operands[Any], attempts: list[Attempt], members: Host, try_: Try
+) -> list[Trial]:
     """Raises `UnavailableError` if there is no result and the last attempt could not run."""
     trials: list[Trial] = []
     refusal: UnavailableError | None = None
@@ -183,7 +191,7 @@ def _climb(job: Job, operands: Operands[Any], attempts: list[Attempt], members: 
         if (attempt.standby and refusal is None) or (method.holds and method.engine in out_of_room):
             continue
         try:
-            trial = _try(job, operands, attempt, members)
+            trial = try_(job, operands, attempt, members)
         except UnavailableError as error:
             # The traceback would keep the attempt's memory alive through the next one.
             refusal, refused, last_ran = UnavailableError(str(error)), method.name, False
@@ -278,7 +286,7 @@ def _try(job: Job, operands: Operands[Any], attempt: Attempt, members: Host) -> 
             if loss and not loss.passed[trial.has_result].all():
                 trial.checks.append(loss)
                 for local in np.flatnonzero(~loss.passed).tolist():
-                    fault = _failed_check(loss, local, edge_of_range(given, local) or "Scale the input.")
+                    fault = failed_check(loss, local, edge_of_range(given, local) or "Scale the input.")
                     outcome.faults.setdefault(local, replace(fault, final=True))
         else:
             outcome.arrays.clear()
@@ -310,7 +318,7 @@ def _judge(job: Job, problem: Problem, outcome: Outcome) -> list[Check]:
         for local in np.flatnonzero(~check.passed).tolist():
             if local not in faults:
                 cause = edge_of_range(problem, local) or check.cause or outcome.likely_cause
-                faults[local] = _failed_check(check, local, cause)
+                faults[local] = failed_check(check, local, cause)
     outcome.faults = found.faults | faults
     # Refinement measures the residual even under --check none, and what is known is never hidden.
     return found.checks if is_checked or not all(check.passed.all() for check in found.checks) else []
@@ -325,7 +333,7 @@ def _select(problem: Problem, outcome: Outcome) -> None:
         pkgutil.resolve_name(f"cusolve_cli.selection:{command.select}")(problem, outcome)
 
 
-def _failed_check(check: Check, local: int, likely_cause: str) -> Fault:
+def failed_check(check: Check, local: int, likely_cause: str) -> Fault:
     limit = np.broadcast_to(check.limits, check.values.shape)[local]
     message = f"The check of {check.name} failed: {check.values[local]:.1e} against a limit of {limit:.1e}."
     return Fault(f"{message} {likely_cause or 'Try another --method or --precision.'}", status="inaccurate")
