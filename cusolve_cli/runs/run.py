@@ -112,7 +112,7 @@ class Run:
 
 
 def _make_tasks(listing: "Listing", request: Request) -> list[Task]:
-    inputs, seconds = zip(*_pair(listing.found, request), strict=True)
+    inputs, seconds = zip(*pair(listing.found, request), strict=True)
     output, format, options = request.output, request.format, request.options
     named = destination.named_destination(output, format, options, listing.many, request.resume)
     b = request.second if request.second_is_positional else None
@@ -308,7 +308,7 @@ def _is_own_file(path: str) -> bool:
     return format == "csv" and os.path.isfile(path) and is_csv_report(path)
 
 
-def _pair(everything: list[Found], request: Request) -> Sequence[tuple[Found, str | None]]:
+def pair(everything: list[Found], request: Request) -> Sequence[tuple[Found, str | None]]:
     """Give each input its right-hand side, mass or C. A file that serves as one is not an input."""
     template = request.second
     if template is None or request.second_is_ones:
