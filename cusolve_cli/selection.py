@@ -106,6 +106,7 @@ def truncate_svd(problem: Problem, outcome: Outcome) -> None:
     whole = found == min(problem.a.shape[1:])
     total = tails[:, 0] if whole else problem.a.scaled_norm**2
     if options.energy:
+        outcome.details["spectrum"] = arrays["S"]
         kept = (tails > (1 - options.energy) * total[:, None]).sum(axis=1)
     else:
         kept = np.full(batch, min(options.largest or found, found))

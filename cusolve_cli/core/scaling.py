@@ -105,7 +105,7 @@ def _exponents(problem: Problem, scaling: Scaling) -> dict[str, Host]:
         "residual_norm": (0, 1),
     }
     if command.spectrum:
-        degrees |= dict.fromkeys(("error_bound", "shift"), degrees[command.spectrum.array])
+        degrees |= dict.fromkeys(("error_bound", "shift", "spectrum"), degrees[command.spectrum.array])
     return {
         name: (a * scaling.of_a + second * scaling.of_second).astype(int)
         for name, (a, second) in degrees.items()
