@@ -50,6 +50,8 @@ class SpectrumPlot:
     def __init__(self, noun: str) -> None:
         self.noun = noun.capitalize()
         self.spectra: list[tuple[str, Values]] = []
+        self.cuts: list[int] = []
+        """Under --energy, how many values of each spectrum are kept."""
         self.seen = 0
         self.inputs = 0
         self.subject = ""
@@ -60,11 +62,18 @@ class SpectrumPlot:
         name = name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]
         # Text and MATLAB files do not keep a vector's shape.
         stack = input_shape(record)[:-2]
+        details = record["details"]
+        if "spectrum" in details:  # The result has only the values that were kept.
+            rows = details["spectrum"] if stack else [details["spectrum"]]
+            values = np.array([row or [None] * min(input_shape(record)[-2:]) for row in rows], float)
+            self.cuts += [count or 0 for count in np.ravel(details["kept"])][
+                : _MOST_SPECTRA - len(self.spectra)
+            ]
         values = values.reshape(*stack, values.size // max(math.prod(stack), 1))
         self.inputs += 1
         self.subject = name if self.inputs == 1 else f"{self.inputs:,} inputs"
         self.seen += math.prod(stack)
-        self.energy = record["details"].get("energy") if self.seen == 1 else None
+        self.energy = details.get("energy") if self.seen == 1 else None
         for index in itertools.islice(np.ndindex(stack), _MOST_SPECTRA - len(self.spectra)):
             self.spectra.append((f"{name}{list(index) if index else ''}", np.array(values[index])))
 
@@ -75,7 +84,8 @@ class SpectrumPlot:
             finite = everything[np.isfinite(everything)]
             remarks = []
             if self.energy is not None:
-                remarks.append(f"those kept hold {100 * self.energy:.5g}% of the energy")
+                kept = f"the first {self.cuts[0]:,}" if self.cuts else "those kept"
+                remarks.append(f"{kept} hold {100 * self.energy:.5g}% of the energy")
             if self.seen > len(self.spectra):
                 remarks.append(f"the first {len(self.spectra)} of {self.seen:,} matrices")
             if finite.size < everything.size:
@@ -89,7 +99,9 @@ class SpectrumPlot:
             axes.grid(alpha=0.3)
             axes.spines[["top", "right"]].set_visible(False)
             if 1 < len(self.spectra) <= _MOST_NAMED:
-                legend = axes.legend(axes.lines, [name for name, _ in self.spectra], fontsize=8)
+                legend = axes.legend(
+                    axes.lines[: len(self.spectra)], [name for name, _ in self.spectra], fontsize=8
+                )
                 for label in legend.get_texts():
                     label.set_parse_math(False)
 
@@ -109,6 +121,10 @@ class SpectrumPlot:
             marked = values.size == 1 or (values.size <= _MOST_MARKED and len(self.spectra) <= _MOST_NAMED)
             style = "o-" if marked else "-"
             axes.plot(np.arange(1, values.size + 1), values.real, style, ms=3.5, lw=1.2, **self._colour())
+        for line, cut in zip(list(axes.lines), self.cuts, strict=False):
+            axes.axvline(
+                cut + 0.5, color=line.get_color(), alpha=line.get_alpha(), linestyle="--", lw=1, gid="cut"
+            )
         axes.set(xlabel="index", ylabel=self.noun.lower())
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         positive = finite[finite > 0]

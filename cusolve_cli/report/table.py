@@ -28,7 +28,7 @@ from cusolve_cli.report.text import (
 )
 
 _SHOWN_ITEMS = 4
-_HAVE_OWN_ROWS = ("leading", "ordered_by", "notes", "attempts")
+_HAVE_OWN_ROWS = ("leading", "spectrum", "ordered_by", "notes", "attempts")
 _LABELS = {"dropped": "directions dropped"}
 # Likelihoods are compared by their differences, which lie in the later digits of the determinant.
 _FORMATS = {"log_abs_det": ".12g", "error_bound": ".1e", "asymmetry": ".1e"}
