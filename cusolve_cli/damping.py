@@ -38,6 +38,11 @@ class DampedOperand(Operand):
     def diagonal(self) -> Host:
         return np.repeat(self._root, self._n, axis=1)
 
+    @property
+    def share_of_a(self) -> Host:
+        """(batch, 1): the most that A has of a column's length."""
+        return np.asarray((self._a.column_lengths * self.unit_columns).max(axis=1, keepdims=True))
+
     def times(self, x: Array, adjoint: bool = False) -> Array:
         backend, n = self.backend, self._n
         if adjoint:

@@ -7,7 +7,7 @@ import numpy as np
 from cusolve_cli.backends.base import Residual
 from cusolve_cli.backends.layout import Array, Host, relative
 from cusolve_cli.backends.operand import residual_in_range
-from cusolve_cli.damping import as_least_squares
+from cusolve_cli.damping import DampedOperand, as_least_squares
 from cusolve_cli.problem import Answer, Check, Findings, Problem
 
 
@@ -37,7 +37,9 @@ def _optimality(problem: Problem, found: Residual, residual_norms: Host) -> Host
     gradient = a.times(backend.copy(found.r, column_scale=scale), adjoint=True)
     # A norm that errs low can only make the check stricter.
     norm = a.norm_with_unit_columns[:, None]
-    size = norm * (norm * backend.lengths(found.x, 1 / a.unit_columns) + backend.lengths(found.b))
+    # Only A's rows meet b. Under a large ridge they are small, and X = 0 would pass if all of b counted.
+    of_b = backend.lengths(found.b) * (a.share_of_a if isinstance(a, DampedOperand) else 1)
+    size = norm * (norm * backend.lengths(found.x, 1 / a.unit_columns) + of_b)
     return np.asarray(relative(backend.lengths(gradient, a.unit_columns) / scale, size).max(axis=1))
 
 

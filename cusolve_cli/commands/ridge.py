@@ -3,7 +3,7 @@
 import math
 
 from cusolve_cli.commands import flags
-from cusolve_cli.commands.declaration import Case, Flag, Rung
+from cusolve_cli.commands.declaration import Case, Flag, Method, Rung
 
 RIDGE = Flag(
     "ridge",
@@ -13,6 +13,8 @@ RIDGE = Flag(
     flags.number(lambda value: 0 <= value < math.inf, "that is finite, and 0 or more"),
     stacks=True,
 )
+# Below this, the factors are quick however they fill.
+_ITERATING_FROM = 500
 
 
 def damped(case: Case, rungs: list[Rung]) -> list[Rung]:
@@ -21,8 +23,20 @@ def damped(case: Case, rungs: list[Rung]) -> list[Rung]:
         return rungs
     return [
         Rung(
-            method.but(run="ridge:solve", arguments={"by": method.run}, copies=2 * method.copies + 1),
+            method.but(
+                run="ridge:solve",
+                arguments={"by": method.run, **method.arguments},
+                copies=2 * method.copies + 1,
+            ),
             f"{reason}, with the ridge joined to A",
         )
         for method, reason in rungs
     ]
+
+
+def iterating_first(case: Case, lsmr: Method) -> list[Rung]:
+    """A ridge bounds the condition, and so the steps. The factors of a wide table of features fill in."""
+    options, size = case.options, min(case.facts.shape[1:])
+    if not options.ridge or options.rcond is not None or size < _ITERATING_FROM:
+        return []
+    return damped(case, [Rung(lsmr.but(variant="bounded lsmr", arguments={"bounded": True}), "by LSMR")])
