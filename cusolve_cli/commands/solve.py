@@ -20,7 +20,7 @@ from cusolve_cli.commands.declaration import (
 )
 from cusolve_cli.commands.factor import sparse_lu_rungs, square_rungs, with_pivoting
 from cusolve_cli.commands.flags import METHOD
-from cusolve_cli.commands.ridge import RIDGE, damped
+from cusolve_cli.commands.ridge import RIDGE, damped, iterating_first
 from cusolve_cli.errors import UsageError
 
 TRIANGULAR = Method(
@@ -107,7 +107,8 @@ def _sparse_ladder(case: Case) -> list[Rung]:
             raise UsageError(
                 f"Least squares needs SuperLU's free pivots. Leave out --engine {options.engine}."
             )
-        return damped(case, [Rung(AUGMENTED, "least squares by SuperLU on the augmented system")])
+        factored = [Rung(AUGMENTED, "least squares by SuperLU on the augmented system")]
+        return iterating_first(case, LSMR) + damped(case, factored)
     if "triangular" in allowed and (len(allowed) == 1 or structure.lower or structure.upper):
         return [Rung(SPARSE_TRIANGULAR, "the matrix is triangular")]
     if allowed <= {"cg", "minres", "bicgstab"}:
