@@ -40,7 +40,7 @@ def _number(text: str) -> complex:
     return number if number.imag else number.real
 
 
-_FILE_OPTIONS = (
+FILE_OPTIONS = (
     Option(READING, "--dataset", "A's array in a container. Or write file.h5:/group/A.", "NAME"),
     Option(READING, "--read-as", **READ_AS_OPTION),
 )
@@ -66,9 +66,9 @@ _RUN_OPTIONS = (
 
 def job_command(declared: Command) -> click.Command:
     second, usage = declared.second, "INPUT..."
-    options = [_option_of(flag) for flag in declared.flags]
+    options = [option_of(flag) for flag in declared.flags]
     first_on_reading = [flag.heading for flag in declared.flags].index(READING)
-    options[first_on_reading:first_on_reading] = _FILE_OPTIONS
+    options[first_on_reading:first_on_reading] = FILE_OPTIONS
     options += _RUN_OPTIONS
     if second and second.required:
         heading = second.noun.removeprefix("The ").capitalize()
@@ -90,7 +90,7 @@ def job_command(declared: Command) -> click.Command:
     )
 
 
-def _option_of(flag: Flag) -> Option:
+def option_of(flag: Flag) -> Option:
     values, described = flag.values, (flag.heading, flag_name(flag.name), flag.help)
     if values is None:
         return Option(*described)
