@@ -14,7 +14,7 @@ from cusolve_cli.errors import (
 from cusolve_cli.version import VERSION
 
 if TYPE_CHECKING:
-    from cusolve_cli.api import CusolveWarning, Result, eig, factor, func, load, solve, svd
+    from cusolve_cli.api import CusolveWarning, Result, check, eig, factor, func, load, solve, svd
 
 __version__ = VERSION
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "Result",
     "UnavailableError",
     "UsageError",
+    "check",
     "eig",
     "factor",
     "func",

@@ -1,14 +1,15 @@
 """The Python functions. They run the same code as the commands, on arrays in memory."""
 
+from collections.abc import Mapping
 from typing import Literal, Unpack
 
-from cusolve_cli.api.calls import CommonOptions, CusolveWarning, Matrix, Result, run
+from cusolve_cli.api.calls import CommonOptions, CusolveWarning, Matrix, Result, run, run_check
 from cusolve_cli.api.loading import load
 from cusolve_cli.commands import COMMANDS
 from cusolve_cli.commands.func import FUNCTIONS
 from cusolve_cli.errors import UsageError
 
-__all__ = ["CusolveWarning", "Result", "eig", "factor", "func", "load", "solve", "svd"]
+__all__ = ["CusolveWarning", "Result", "check", "eig", "factor", "func", "load", "solve", "svd"]
 
 UnitDiagonal = Literal["stored-l", "stored-u", "assumed-l", "assumed-u"]
 Engine = Literal["auto", "cudss", "pardiso", "superlu"]
@@ -208,3 +209,43 @@ def func(
     if not isinstance(function, str) or function not in FUNCTIONS:
         raise UsageError(f"The first argument names the function. Choose from: {', '.join(FUNCTIONS)}.")
     return run(FUNCTIONS[function], {"a": a, "method": method, "rcond": rcond, "common": common})
+
+
+def check(
+    a: Matrix,
+    arrays: Mapping[str, Matrix] | Result | Matrix,
+    *,
+    rhs: Matrix | None = None,
+    adjoint: bool = False,
+    ridge: float | None = None,
+    func: FunctionName | None = None,
+    rcond: float | None = None,
+    mass: Matrix | None = None,
+    type: Literal[1, 2, 3] | None = None,
+    largest: int | None = None,
+    smallest: int | None = None,
+    by: Literal["real", "modulus"] | None = None,
+    near: complex | None = None,
+    tol: float | None = None,
+    **common: Unpack[CommonOptions],
+) -> Result:
+    """Judge a result from any program, by the checks that cusolve's own results get.
+
+    Args:
+        a: The matrix, or a stack of them.
+        arrays: The result's arrays by name, such as U, S and Vh. One array alone is X.
+        rhs: The B of A X = B, or the word "ones".
+        adjoint, ridge, rcond: As for `solve`.
+        func: X is this function of A.
+        mass, type: As for `eig`.
+        largest, smallest, by, near: Which values part of a spectrum must hold.
+        tol: The limit of every check. The default follows from the result's precision.
+        **common: As for the others. `precision` is what the result was computed in.
+
+    Returns:
+        A result with a report and no arrays. For a solution, the report's details have its `digits`.
+
+    Raises:
+        InaccurateError: A check failed. Its message names the slip that would explain that, if one does.
+    """
+    return run_check(locals())

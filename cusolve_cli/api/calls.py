@@ -6,12 +6,13 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 import numpy as np
 
+from cusolve_cli.commands.check import COMMAND as CHECK
 from cusolve_cli.commands.declaration import Command, Options
 from cusolve_cli.core import Computed, Inputs, Session, compute
 from cusolve_cli.errors import CusolveError, InaccurateError, InvalidInputError, UnavailableError, UsageError
@@ -46,7 +47,7 @@ class Result:
 
 
 class CommonOptions(TypedDict, total=False):
-    """The keywords that all four functions take. Each is the command line's flag of the same name."""
+    """The keywords that all the functions take. Each is the command line's flag of the same name."""
 
     device: str
     """auto, cpu, gpu or gpu:N. The default is $CUSOLVE_DEVICE, or else auto."""
@@ -85,8 +86,30 @@ def run(command: Command, arguments: dict[str, Any]) -> Result:
         error.report = json_value(ended_by(error, new_record(command.name, None)))
         raise
     computed.record["seconds"]["total"] = time.perf_counter() - started
-    result = Result(arrays, dict(computed.record), factors)
-    warn_of(result.report["warnings"], stacklevel=4)
+    return _if_accurate(Result(arrays, dict(computed.record), factors))
+
+
+def run_check(arguments: dict[str, Any]) -> Result:
+    """As `run`, with the arguments of `check`."""
+    from cusolve_cli.judge import Given, judge  # It loads SciPy.
+
+    flags = {**arguments, **arguments["common"]}
+    a, arrays, _ = map(flags.pop, ("a", "arrays", "common"))
+    seconds = {name: flags[name] for name in ("rhs", "mass") if flags[name] is not None}
+    flags.update(rhs="rhs" in seconds, mass="mass" in seconds)
+    options = Options(CHECK, **flags)
+    if isinstance(seconds.get("rhs"), str) and seconds["rhs"] == "ones":
+        seconds = {}
+    made_with = {"command": arrays.report["command"]} if isinstance(arrays, Result) else {}
+    arrays = arrays.arrays if isinstance(arrays, Result) else arrays
+    named = arrays if isinstance(arrays, Mapping) and not is_sparse(arrays) else {"X": arrays}
+    given = Given("arrays", {str(name): _as_source(one, name) for name, one in named.items()}, made_with)
+    second = next((_as_source(value, name) for name, value in seconds.items()), None)
+    return _if_accurate(Result({}, dict(judge(_as_source(a, "a"), second, given, options, _session()))))
+
+
+def _if_accurate(result: Result) -> Result:
+    warn_of(result.report["warnings"], stacklevel=5)
     if result.report["status"] == "inaccurate":
         inaccurate = InaccurateError(result.report["error"])
         inaccurate.result, inaccurate.report = result, result.report

@@ -1,0 +1,57 @@
+"""`cusolve check`."""
+
+import contextlib
+import inspect
+import sys
+from typing import Any
+
+import click
+
+from cusolve_cli.cli.jobs import FILE_OPTIONS, option_of
+from cusolve_cli.cli.options import PATH, REPORTS, GroupedCommand, Option
+from cusolve_cli.commands.check import COMMAND
+from cusolve_cli.commands.declaration import Options, default_device
+from cusolve_cli.errors import EXIT_CODES, UsageError
+from cusolve_cli.report.table import ManyDisplay, OneDisplay, Style
+from cusolve_cli.runs.request import ONES, Request
+
+
+def _check(
+    a: str, result: str, dataset: str | None, read_as: str | None, as_json: bool, quiet: bool, **flags: Any
+) -> None:
+    options = Options(COMMAND, **flags | {"device": flags["device"] or default_device()})
+    if [a, result, flags["rhs"], flags["mass"]].count("-") > 1:
+        raise UsageError("Standard input (-) can be read only once. Put the other input in a file.")
+    second, style = flags["rhs"] or flags["mass"], Style(sys.stdout, as_json, quiet, dry_run=False)
+    request = Request(
+        options, (a,), second, second_is_ones=flags["rhs"] == ONES, dataset=dataset, read_as=read_as
+    )
+    from cusolve_cli.runs.checking import Checking  # Only now, so that --help loads no NumPy.
+
+    run, code = Checking(request, result), 0
+    display = (
+        ManyDisplay(style, COMMAND.name, run.count, run.passed_over)
+        if run.many
+        else OneDisplay(style, f"{COMMAND.name} {a}", typed_input=False)
+    )
+    with contextlib.closing(display):
+        for record in run.records():
+            code = max(code, EXIT_CODES[record["status"]])
+            display.show(record)
+    sys.exit(code)
+
+
+command = GroupedCommand(
+    COMMAND.name,
+    callback=_check,
+    params=[
+        click.Argument(["a"], type=PATH),
+        click.Argument(["result"], type=PATH),
+        *(option_of(flag) for flag in COMMAND.flags if flag.name != "method"),
+        *FILE_OPTIONS,
+        Option(REPORTS, "--json as_json", "Print one line of JSON for each matrix, in place of the table."),
+        Option(REPORTS, "-q --quiet", "Print only warnings and errors."),
+    ],
+    help=inspect.cleandoc(COMMAND.description),
+    examples=COMMAND.examples,
+)

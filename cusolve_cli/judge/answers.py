@@ -1,0 +1,125 @@
+"""A claim's arrays as the checks take them. The checks trust a method for shapes and forms, so here those
+are tested: with L = A and U = I, any matrix would pass for factored."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from cusolve_cli.backends.layout import Host, relative
+from cusolve_cli.backends.sparse import canonical
+from cusolve_cli.judge.claims import ORDERS, Claim, transposed
+from cusolve_cli.sources import is_sparse
+
+_BAND_NAMES = {(None, 0): "lower triangular", (0, None): "upper triangular", (1, 1): "tridiagonal"}
+
+
+class MisfitError(Exception):
+    """The arrays cannot be a result for this matrix, whatever their values."""
+
+
+class Prepared(NamedTuple):
+    arrays: dict[str, Any]
+    departures: dict[str, Host]
+    """How far each member is from a form that it must have, under the name of that check."""
+
+
+def require_fit(claim: Claim, columns: int) -> None:
+    """`columns` are those of B."""
+    (m, n), form = claim.shape, claim.form
+    sizes = {"m": m, "n": n, "c": columns}
+    for name, values in claim.arrays.items():
+        axes, shape = {**form.axes, **form.optional}[name], values.shape[0 if is_sparse(values) else 1 :]
+        found = f"{claim.names[name]} has shape {shape}"
+        if len(axes) != len(shape):
+            raise MisfitError(f"{found}, and must be a vector or a diagonal matrix.")
+        for axis, size, noun in zip(
+            axes, shape, ("rows", "columns") if axes[1:] else ["entries"], strict=True
+        ):
+            if size != sizes.setdefault(axis, max(sizes["k"] - 1, 0) if axis == "j" else size):
+                raise MisfitError(
+                    f"{found}, and needs {sizes[axis]} {noun} in a result for a {m}×{n} matrix."
+                )
+    count, widths = sizes.get("k", 0), [sizes[axis] for axis in "pq" if axis in sizes]
+    if form.command.spectrum or "d" in claim.arrays or "piv" in claim.arrays:
+        most = min(m, n, *widths)
+        if count > most or (count < min(m, n) and not (form.command.spectrum and count)):
+            raise MisfitError(f"It has {count} values, and this {m}×{n} matrix and its vectors have {most}.")
+    for name in filter(claim.arrays.__contains__, ORDERS):
+        order, size = claim.arrays[name], n if name == "col_perm" else m
+        if not (
+            np.isin(order, np.arange(size)) if name == "piv" else np.sort(order) == np.arange(size)
+        ).all():
+            raise MisfitError(f"{claim.names[name]} is not an order of the numbers 0 to {size - 1}.")
+
+
+def prepared(claim: Claim) -> Prepared:
+    arrays = {name: a.real.astype(np.int64) if name in ORDERS else a for name, a in claim.arrays.items()}
+    departures = {
+        f"{claim.names[name]} is {_BAND_NAMES[band]}": _outside(arrays[name], *band)
+        for name, band in claim.form.bands.items()
+    }
+    if "S" in arrays:
+        values = arrays["S"]
+        sizes, gaps = np.abs(values), np.abs(values - np.abs(values))
+        departures[f"{claim.names['S']} is not negative"] = relative(
+            *(a.max(1, initial=0) for a in (gaps, sizes))
+        )
+        arrays |= _in_order(arrays, values.real, min(claim.shape))
+    elif "W" in arrays:
+        order = np.lexsort((arrays["W"].imag, arrays["W"].real))
+        arrays |= {"W": np.take_along_axis(arrays["W"], order, 1), "V": _columns(arrays["V"], order)}
+    elif claim.form.bands:
+        arrays = _as_product(arrays, claim.shape)
+    return Prepared(arrays, departures)
+
+
+def within(matrices: Any, below: int | None, above: int | None) -> Any:
+    """The part of a stack or of a sparse matrix that lies in this band."""
+    library = sparse if is_sparse(matrices) else np
+    matrices = matrices if below is None else library.triu(matrices, -below)
+    matrices = matrices if above is None else library.tril(matrices, above)
+    return canonical(matrices) if is_sparse(matrices) else matrices
+
+
+def _outside(matrices: Any, below: int | None, above: int | None) -> Host:
+    """The largest entry outside the band, relative to the largest of all."""
+    parts = abs(matrices - within(matrices, below, above)), abs(matrices)
+    stacks = (part.data[None, None] if is_sparse(part) else part for part in parts)
+    return relative(*(stack.max(axis=(1, 2), initial=0) for stack in stacks))
+
+
+def _columns(matrices: Host, order: Host) -> Host:
+    """The leading columns in this order, and then the others."""
+    batch, count = order.shape
+    if (order == np.arange(count)).all():
+        return matrices
+    others = np.tile(np.arange(count, matrices.shape[2]), (batch, 1))
+    return np.take_along_axis(matrices, np.hstack([order, others])[:, None], 2)
+
+
+def _in_order(arrays: dict[str, Any], values: Host, most: int) -> dict[str, Host]:
+    """ARPACK's singular values ascend. Spare vectors are kept only beside a whole spectrum."""
+    order, count = np.argsort(-values, axis=1, kind="stable"), values.shape[1]
+    u, v = (_columns(side, order) for side in (arrays["U"], transposed(arrays["Vh"])))
+    if count < most:
+        u, v = u[:, :, :count], v[:, :, :count]
+    return {"U": u, "S": np.take_along_axis(values, order, 1), "Vh": transposed(v)}
+
+
+def _as_product(arrays: dict[str, Any], shape: tuple[int, int]) -> dict[str, Any]:
+    """Triangular factors under the names that `products.factors_of` reads, with every order that it needs."""
+    has_sparse = any(map(is_sparse, arrays.values()))
+    batch = 1 if has_sparse else len(next(iter(arrays.values())))
+    rows, columns = (np.tile(np.arange(size), (batch, 1)) for size in shape)
+    perm, col_perm = arrays.pop("perm", rows), arrays.pop("col_perm", columns)
+    if "D" in arrays:
+        return arrays | {"perm": perm}
+    if len(arrays) == 1:  # Cholesky's factors are L and U, with one order on both sides.
+        ((name, half),), col_perm = arrays.items(), perm
+        arrays["U" if name == "L" else "L"] = transposed(half).conj()
+    if has_sparse:
+        triangles = {name: canonical(a if is_sparse(a) else a[0]) for name, a in arrays.items()}
+        return triangles | {"perm": perm, "col_perm": col_perm}
+    last = "R" if "R" in arrays else "U"
+    return arrays | {last: _columns(arrays[last], np.argsort(col_perm, axis=1)), "perm": perm}

@@ -1,0 +1,164 @@
+"""What a set of named arrays claims to be: its form, with its arrays under cusolve's names and shapes."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cusolve_cli.backends.layout import Host, epsilon, host_array
+from cusolve_cli.commands.check import FORMS, OF_FUNCTIONS, SOLUTION, Form
+from cusolve_cli.commands.declaration import Options, flag_name
+from cusolve_cli.errors import InvalidInputError, UsageError
+from cusolve_cli.judge.rounding import Rounding, rounding_of
+from cusolve_cli.sources import Source, dense_on_host, is_sparse, stored_type
+
+ORDERS = ("perm", "col_perm", "piv")
+SELECTIONS = ("largest", "smallest", "near", "by")
+# Of the flags that made one of cusolve's own results, these say what problem it answers.
+_INHERITED = (
+    *("fill", "no_conjugate", "symmetrize", "transpose", "adjoint", "unit_diagonal"),
+    *("type", "rcond", "ridge", "tol", "precision", *SELECTIONS),
+)
+
+
+@dataclass(frozen=True)
+class Given:
+    """A result as it was handed in."""
+
+    name: str
+    """For messages: its path, or the Python argument."""
+    arrays: Mapping[str, Source]
+    made_with: Mapping[str, Any] = field(default_factory=dict)
+    """If cusolve made it, what is known of that run, as `Options.as_dict` has it."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That these arrays are a result of this form for this matrix, under its command's flags."""
+
+    form: Form
+    a: Source
+    second: Source | None
+    arrays: Mapping[str, Any]
+    """On the host: (batch, length), (batch, rows, columns) or sparse. They may not fit A."""
+    flags: Mapping[str, Any]
+    names: Mapping[str, str]
+    """What the user calls each array."""
+    rounding: Rounding
+    has_permutation_matrix: bool = False
+    """Programs differ on whether that multiplies A or its factors."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of A as the flags read it."""
+        m, n = self.a.header.shape[-2:]
+        return (n, m) if bool(self.flags.get("transpose")) != bool(self.flags.get("adjoint")) else (m, n)
+
+    def with_arrays(self, **arrays: Any) -> "Claim":
+        return dataclasses.replace(self, arrays={**self.arrays, **arrays})
+
+    def with_flags(self, **flags: Any) -> "Claim":
+        return dataclasses.replace(self, flags={**self.flags, **flags})
+
+
+def claim_of(a: Source, second: Source | None, given: Given, options: Options) -> Claim:
+    form, names = _recognized(given, options)
+    sources = {name: given.arrays[own] for name, own in names.items()}
+    stack, axes, arrays = a.header.shape[:-2], {**form.axes, **form.optional}, {}
+    has_permutation_matrix = False
+    for name, source in sources.items():
+        values = source.read()
+        if is_sparse(values) and (stack or name not in form.bands or set(form.bands) - {"L", "U"}):
+            values = dense_on_host(values)
+        values = values if is_sparse(values) else _as_stack(host_array(values), stack, names[name], given)
+        if len(axes[name]) == 1 and values.ndim == 3:
+            has_permutation_matrix |= name in ORDERS and min(values.shape[1:]) > 1
+            values = _as_vectors(name, values)
+        elif len(axes[name]) == 2 and not is_sparse(values):
+            values = values[:, :, None] if values.ndim == 2 else values
+        arrays[name] = values if name in ORDERS else values.astype(stored_type(values.dtype), copy=False)
+    if names.get("Vh", "").lower() == "v":
+        arrays["Vh"] = transposed(arrays["Vh"]).conj()
+    if stack and "energy" in given.made_with and not arrays["S"].all():
+        raise InvalidInputError(
+            f"{given.name}: --energy padded some of its members, and those cannot be judged."
+        )
+    rounding = rounding_of([(sources[name].header, arrays[name]) for name in arrays if name not in ORDERS])
+    flags = _flags(form, given, options, rounding) | ({"center": True} if "mean" in arrays else {})
+    if form is SOLUTION and given.made_with.get("method") == "svd":  # That takes a singular matrix too.
+        flags.setdefault("rcond", max(a.header.shape[-2:]) * epsilon(arrays["X"].dtype))
+    return Claim(form, a, second, arrays, flags, names, rounding, has_permutation_matrix)
+
+
+def transposed(matrix: Any) -> Any:
+    return matrix.T.tocsr() if is_sparse(matrix) else matrix.swapaxes(-1, -2)
+
+
+def _recognized(given: Given, options: Options) -> tuple[Form, dict[str, str]]:
+    function = options.func or str(given.made_with.get("command"))
+    forms = [OF_FUNCTIONS[function]] if function in OF_FUNCTIONS else [SOLUTION] if options.rhs else FORMS
+    if "QhC" in given.arrays:
+        raise InvalidInputError(f"{given.name}: it holds QhC in place of Q. Factor without --apply to check.")
+    for form in forms:
+        if (names := _names_in(form, given)).keys() >= form.axes.keys():
+            return form, names
+    if len(given.arrays) == 1 and (lone := [form for form in forms if list(form.axes) == ["X"]]):
+        return lone[0], {"X": next(iter(given.arrays))}
+    wanted = "; ".join(dict.fromkeys(" ".join(form.axes) for form in forms))
+    held = ", ".join(map(repr, list(given.arrays)[:12])) or "no array"
+    raise InvalidInputError(f"{given.name}: it holds {held}, and a result has arrays named {wanted}.")
+
+
+def _names_in(form: Form, given: Given) -> dict[str, str]:
+    """An exact name comes before one in another case, and that before an alias."""
+    own = [*form.axes, *form.optional]
+    names = {name: name for name in own if name in given.arrays}
+    for spellings in ({name.lower(): name for name in own}, form.aliases):
+        for held in given.arrays:
+            if held.lower() in spellings and held not in names.values():
+                names.setdefault(spellings[held.lower()], held)
+    return {name: names[name] for name in own if name in names}
+
+
+def _as_stack(values: Host, stack: tuple[int, ...], name: str, given: Given) -> Host:
+    rest = values.shape[len(stack) :]
+    if values.shape[: len(stack)] != stack or len(rest) > 2:
+        held = f"a stack of shape {stack}" if stack else "one matrix"
+        raise InvalidInputError(f"{given.name}: {name} has shape {values.shape}, and A is {held}.")
+    return values.reshape(math.prod(stack), *rest or (1,))
+
+
+def _as_vectors(name: str, matrices: Host) -> Host:
+    """A row, a column, a diagonal matrix or a permutation matrix. Anything else stays, and will not fit."""
+    if 1 in matrices.shape[1:] and not (name == "S" and not matrices.reshape(len(matrices), -1)[:, 1:].any()):
+        return matrices.reshape(len(matrices), -1)
+    if name in ORDERS:
+        is_permutation = np.isin(matrices, (0, 1)).all() and (matrices.sum(axis=2) == 1).all()
+        return matrices.argmax(axis=1 if name == "col_perm" else 2) if is_permutation else matrices
+    diagonals = matrices.diagonal(axis1=1, axis2=2)
+    return diagonals if np.count_nonzero(diagonals) == np.count_nonzero(matrices) else matrices
+
+
+def _flags(form: Form, given: Given, options: Options, rounding: Rounding) -> dict[str, Any]:
+    """The user's flags, over those that made the result."""
+    command, made_with = form.command, given.made_with
+    if made_with.get("mass") and not options.mass:
+        raise UsageError(f"{given.name} was made with --mass. Give that here too.")
+    typed = {name: getattr(options, name) for name in options.as_dict() if name not in ("command", "method")}
+    flags = {name: made_with[name] for name in _INHERITED if name in made_with}
+    if flags.get("precision") == "mixed":
+        del flags["precision"]
+    if "near" in flags:
+        flags["near"] = complex(*flags["near"])
+    if typed.keys() & set(SELECTIONS):
+        flags = {name: value for name, value in flags.items() if name not in SELECTIONS}
+    for name in typed.keys() - {"rhs", "func", "tol"}:
+        if not command.takes(name):
+            raise UsageError(f"{flag_name(name)} does not go with the {form.name} that {given.name} holds.")
+        flags[name] = typed[name]
+    flags.setdefault("precision", "single" if rounding.is_single else "double")
+    flags["tol"] = options.tol or max(flags.get("tol", 0), rounding.tol) or None
+    return flags

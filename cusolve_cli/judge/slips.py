@@ -1,0 +1,111 @@
+"""The usual slips. Each is a changed claim, with the words that complete "It would pass if"."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from cusolve_cli.commands.check import EIGENPAIRS, SVD
+from cusolve_cli.judge.answers import within
+from cusolve_cli.judge.claims import ORDERS, Claim, transposed
+from cusolve_cli.judge.rounding import rounding_of
+from cusolve_cli.products import permutation_of
+from cusolve_cli.sources import ArraySource, is_sparse
+
+Slips = Iterator[tuple[str, Claim]]
+_WHEN_TRANSPOSED = {
+    "Vh": "{} were taken as V, with the vectors in its columns",
+    "V": "the rows of {} were taken as the vectors",
+}
+
+
+def slips(claim: Claim) -> Slips:
+    orders = {name: order for name, order in claim.arrays.items() if name in ORDERS}
+    first = ""
+    # Whoever counts from 1 may have made another slip too.
+    if orders and all(order.min(initial=1) >= 1 for order in orders.values()):
+        first = f"{' and '.join(claim.names[name] for name in orders)} were counted from 1"
+        claim = claim.with_arrays(**{name: order - 1 for name, order in orders.items()})
+        yield first, claim
+    for kind in (_of_orders, _of_layout, _of_form, _of_the_matrix, _of_precision):
+        for words, changed in kind(claim):
+            yield f"{first}, and {words}" if first else words, changed
+
+
+def with_inverse_orders(claim: Claim) -> Claim:
+    names = filter(claim.arrays.__contains__, ("perm", "col_perm"))
+    return claim.with_arrays(**{name: np.argsort(claim.arrays[name], axis=1) for name in names})
+
+
+def _of_orders(claim: Claim) -> Slips:
+    if names := [claim.names[name] for name in ("perm", "col_perm") if name in claim.arrays]:
+        yield f"{' and '.join(names)} were inverted, as in A = (L·U)[perm]", with_inverse_orders(claim)
+    order, rows = claim.arrays.get("perm"), claim.shape[0]
+    if order is None or order.ndim != 2 or order.shape[1] > rows or not np.isin(order, np.arange(rows)).all():
+        return
+    order, name, lower = order.real.astype(np.int64), claim.names["perm"], claim.arrays.get("L")
+    yield f"{name} were taken as LAPACK's list of swaps", claim.with_arrays(perm=permutation_of(order, rows))
+    if lower is not None and not is_sparse(lower) and lower.shape[1] == rows:
+        ordered = np.take_along_axis(lower, order[:, :, None], 1)
+        yield f"the rows of {claim.names['L']} were put in the order of {name}", claim.with_arrays(L=ordered)
+
+
+def _of_layout(claim: Claim) -> Slips:
+    matrices = {name: a for name, a in claim.arrays.items() if is_sparse(a) or a.ndim == 3}
+    for name, matrix in matrices.items():
+        own = claim.names[name]
+        words = _WHEN_TRANSPOSED.get(own, "{} were transposed").format(own)
+        changes = [(words, transposed(matrix))]
+        if matrix.dtype.kind == "c":
+            adjoint = transposed(matrix).conj()
+            changes = [(words, adjoint), (f"{own} were transposed with no conjugate", transposed(matrix))]
+            if name != "Vh":
+                changes = [(words, transposed(matrix)), (f"{words} and conjugated", adjoint)]
+            changes.append((f"{own} were conjugated", matrix.conj()))
+        yield from ((words, claim.with_arrays(**{name: changed})) for words, changed in changes)
+    turned = claim.with_arrays(**{name: transposed(matrix) for name, matrix in matrices.items()})
+    if len(matrices) > 1:
+        yield "each matrix of the result were transposed, as from a file in column order", turned
+    if matrices:
+        both = turned.with_flags(transpose=not claim.flags.get("transpose"))
+        yield "the inputs and the result were all transposed, as from files in column order", both
+    if claim.form in (SVD, EIGENPAIRS):
+        name = "S" if claim.form is SVD else "W"
+        yield f"{claim.names[name]} were reversed", claim.with_arrays(**{name: claim.arrays[name][:, ::-1]})
+
+
+def _of_form(claim: Claim) -> Slips:
+    if bands := claim.form.bands:
+        parts = {name: within(claim.arrays[name], *band) for name, band in bands.items()}
+        names = " and ".join(claim.names[name] for name in bands)
+        yield f"what lies in the other triangle of {names} were taken as zeros", claim.with_arrays(**parts)
+    if claim.form is EIGENPAIRS and (values := claim.arrays["W"]).dtype.kind != "c":
+        words = (
+            f"{claim.names['V']} did not have to be orthonormal. A complex {claim.names['W']} says that the "
+            "vectors are a general solver's"
+        )
+        yield words, claim.with_arrays(W=values + 0j)
+
+
+def _of_the_matrix(claim: Claim) -> Slips:
+    a, (m, n) = claim.a, claim.shape
+    values = transposed(a.read())
+    header = dataclasses.replace(a.header, shape=values.shape, raw=None)
+    for words, changed in [("A were transposed", values)] + [("A were its adjoint", values.conj())] * (
+        values.dtype.kind == "c"
+    ):
+        yield words, dataclasses.replace(claim, a=ArraySource(changed, header))
+    if m == n and not (claim.flags.get("fill") or claim.flags.get("symmetrize")):
+        for part in ("lower", "upper"):
+            yield f"only A's {part} triangle were read, as by --fill {part}", claim.with_flags(fill=part)
+
+
+def _of_precision(claim: Claim) -> Slips:
+    inputs = [(one.header, one.read()) for one in (claim.a, claim.second) if one and one.header.path]
+    rounding = rounding_of(inputs)
+    if rounding.tol > (claim.flags["tol"] or 0):
+        words = f"the inputs had more than the {rounding.digits} digits of their files. --tol allows for that"
+        yield words, claim.with_flags(tol=rounding.tol)
+    if claim.flags["precision"] != "single":
+        words = "its limits were those of --precision single. For an iteration that stopped early, give --tol"
+        yield words, claim.with_flags(precision="single")

@@ -1,0 +1,87 @@
+"""A run of `check`: pair each matrix with its result, open them, and yield a record for each."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from cusolve_cli import files
+from cusolve_cli.core import Session
+from cusolve_cli.errors import CusolveError, InvalidInputError, UsageError
+from cusolve_cli.judge import Given, judge
+from cusolve_cli.report.record import Record, ended_by, new_record
+from cusolve_cli.results.destination import Found
+from cusolve_cli.results.saved import read_saved
+from cusolve_cli.runs.request import Request
+from cusolve_cli.runs.run import Listing, pair
+from cusolve_cli.sources import Source
+
+
+class Checking:
+    """`result` may have the fields of a second input, such as {stem}."""
+
+    def __init__(self, request: Request, result: str) -> None:
+        listing, self._request = Listing(request), request
+        self._results = dict(
+            pair(listing.found, dataclasses.replace(request, second=result, second_is_ones=False))
+        )
+        self._pairs = pair(list(self._results), request)
+        self.many, self.count, self.passed_over = listing.many, len(self._pairs), listing.passed_over
+
+    def records(self) -> Iterator[Record]:
+        session = Session()
+        session.expect(self.count)
+        for found, second in self._pairs:
+            try:
+                yield self._judged(found, second, session)
+            except CusolveError as error:
+                if isinstance(error, UsageError) and not self.many:
+                    raise
+                yield ended_by(error, new_record(self._request.options.command.name, found.path))
+
+    def _judged(self, found: Found, second_path: str | None, session: Session) -> Record:
+        request, options = self._request, self._request.options
+        given = open_result(str(self._results[found]))
+        a, second = files.open_matrix(found.path, found.dataset, request.reading), None
+        if second_path is not None:
+            reading = request.reading if options.mass else files.Reading()
+            second = files.open_matrix(second_path, None, reading).aligned_with(a)
+        return judge(a, second, given, options, session)
+
+
+def open_result(spec: str) -> Given:
+    """A folder, a container, a group of one, or a file of one array."""
+    path, group = files.split_spec(spec)
+    saved = read_saved(path) if group is None else None
+    if saved and saved.why_too_new:
+        raise InvalidInputError(f"{path}: {saved.why_too_new}")
+    arrays = _in_folder(path) if os.path.isdir(path) else _in_file(path, group)
+    if saved is None:
+        return Given(spec, arrays)
+    # Text and MATLAB files do not always keep the precision.
+    is_single = any(np.dtype(entry["dtype"]).char in "fF" for entry in saved.arrays.values())
+    return Given(spec, arrays, saved.section["options"] | ({"precision": "single"} if is_single else {}))
+
+
+def _in_folder(folder: str) -> dict[str, Source]:
+    arrays: dict[str, Source] = {}
+    for file in sorted(os.listdir(folder)):
+        path, name = os.path.join(folder, file), files.stem_of(file)
+        if file.startswith(".") or not files.looks_like_matrix(path):
+            continue
+        if name in arrays:
+            raise InvalidInputError(f"{folder}: it has two files for the array {name}. Move one away.")
+        arrays[name] = files.open_matrix(path)
+    return arrays
+
+
+def _in_file(path: str, group: str | None) -> dict[str, Source]:
+    sources = [one for one in files.list_matrices(path) if isinstance(one, Source)]
+    named = {(source.header.dataset or "X").strip("/"): source for source in sources}
+    if group is None:
+        return named or {"X": files.open_matrix(path)}
+    # MATLAB's structures part names with a dot.
+    prefixes = tuple(group.strip("/") + separator for separator in "/.")
+    inside = {name[len(prefixes[0]) :]: source for name, source in named.items() if name.startswith(prefixes)}
+    return inside or {"X": files.open_matrix(path, group)}
