@@ -18,6 +18,8 @@ import click
 
 from cusolve_cli import commands
 from cusolve_cli.cli.options import write_examples
+from cusolve_cli.commands.check import COMMAND as CHECK
+from cusolve_cli.commands.func import ANY_FUNCTION
 from cusolve_cli.errors import EXIT_CODES, EXIT_INTERRUPTED, CusolveError
 from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.report.text import own_fault, plain, print_error, print_traceback_if_debugging
@@ -25,7 +27,8 @@ from cusolve_cli.version import VERSION
 
 COMMANDS = {
     **{name: declared.summary for name, declared in commands.COMMANDS.items()},
-    "func": commands.func.ANY_FUNCTION.summary,
+    "func": ANY_FUNCTION.summary,
+    "check": CHECK.summary,
     "bench": "Time the GPU against the CPU.",
     "info": "Say what a matrix file holds.",
     "convert": "Write a matrix in another format.",
