@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 BOTH, GPU, CPU = ("gpu", "cpu"), ("gpu",), ("cpu",)
 DEFAULT_NEAR_COUNT = 6
+BY_PRODUCT = "mean"
+"""The array that is left out where there is room for only one."""
 Needs = Literal["square", "triangular", "symmetric", "hermitian"]
 
 
@@ -425,7 +427,7 @@ class Options:
     @property
     def one_array(self) -> bool:
         """Whether the result is known, before any work, to be a single array."""
-        return len(self.command.arrays(self, self.method)) == 1
+        return len(self.command.arrays(self, self.method).keys() - {BY_PRODUCT}) == 1
 
     @property
     def narrowing_flags(self) -> str:

@@ -183,7 +183,8 @@ def _way_to_one_array(options: Options) -> str:
     for method in command.methods:
         if len(command.arrays(options, method.name)) == 1:
             return f"; only --method {method.name} gives one array"
-    return ", or add --values-only" if command.spectrum and not (options.center or options.full) else ""
+    needs_vectors = any(map(options.given, ("full", "scores", "approximate")))
+    return ", or add --values-only" if command.spectrum and not needs_vectors else ""
 
 
 class CannotReplaceError(UnavailableError):

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cusolve_cli import files
+from cusolve_cli.commands.declaration import BY_PRODUCT
 from cusolve_cli.errors import CusolveError, UnavailableError
 from cusolve_cli.files import atomic, npy
 from cusolve_cli.report.record import Record
@@ -348,6 +349,7 @@ def _entry(array: Any) -> dict[str, Any]:
 
 
 def only_array(arrays: Mapping[str, Any]) -> Any:
+    arrays = {name: array for name, array in arrays.items() if name != BY_PRODUCT}
     if len(arrays) != 1:
         raise UnavailableError(f"The result has several arrays ({', '.join(arrays)}). Give -o a folder.")
     return next(iter(arrays.values()))
