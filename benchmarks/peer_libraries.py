@@ -1,6 +1,7 @@
 """The libraries of peers.py, each with its best ordinary call for each operation.
 
-A call returns what `peer_rows.errors` takes: (U, S, Vh), (L,), (LU, swaps), (Q, R), (W, V) or (X,).
+A call returns what `peer_rows.errors` takes: (U, S, Vh), (L,), (LU, swaps), (Q, R), (W, V), (U, P)
+or (X,).
 Building a library raises an error if it is not installed, or cannot use the device.
 """
 
@@ -73,6 +74,7 @@ class CuPy(Library):
             "qr": cupy.linalg.qr,
             **_eig_calls(cupy.linalg.eigh, cupy.linalg.eigvalsh),
             "solve": cupy.linalg.solve,
+            **_function_calls(cupy.linalg),
         }
 
     def wait(self, answer: tuple) -> None:
@@ -97,6 +99,7 @@ class Torch(Library):
             "qr": torch.linalg.qr,
             **_eig_calls(torch.linalg.eigh, torch.linalg.eigvalsh),
             "solve": torch.linalg.solve,
+            **_function_calls(torch.linalg),
         }
 
     def own(self, array):
@@ -206,6 +209,7 @@ class SciPy(Library):
                 np.linalg.eigvalsh,
             ),
             "solve": by_rank(partial(linalg.solve, check_finite=False), np.linalg.solve),
+            **_function_calls(np.linalg),
         }
 
     def own(self, array):
@@ -219,6 +223,25 @@ def _eig_calls(eigh, eigvalsh) -> dict:
         return w[: len(a) // 10], v[:, : len(a) // 10]
 
     return {"eig": eigh, "eig_values": eigvalsh, "eig_tenth": lowest_tenth}
+
+
+def _function_calls(linalg) -> dict:
+    """Only the inverses have calls of their own. The others are the few lines that a user would write."""
+
+    def power(exponent: float, a):
+        w, v = linalg.eigh(a)
+        return (v * w**exponent) @ v.T
+
+    def polar(a) -> tuple:
+        u, s, vh = linalg.svd(a, full_matrices=False)
+        return u @ vh, (vh.T * s) @ vh
+
+    def null(a):
+        _, s, vh = linalg.svd(a, full_matrices=False)
+        return vh[int((s > s[0] * len(a) * 2.0**-52).sum()) :].T
+
+    roots = {"sqrt": partial(power, 0.5), "invsqrt": partial(power, -0.5)}
+    return {"inv": linalg.inv, "pinv": linalg.pinv, "polar": polar, "null": null, **roots}
 
 
 def _on_host(array) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 SMALL_ORDERS = {500_000: 2000, 32_768: 600, 16_384: 512, 8192: 192, 4096: 128, 512: 32, 256: 40, 64: 16}
 SMALL_STACK = 12
 LOW_RANK = 100
+FUNCTIONS = ("inv", "pinv", "sqrt", "invsqrt", "polar", "null")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ ROWS = (
     Row("eig-stack-256", "eig", "symmetric", STACK_256, LEVEL),
     Row("solve-stack-64", "solve", "gaussian", STACK_64, LEVEL, scipy_is_quick=True),
     Row("solve-stack-256", "solve", "gaussian", STACK_256, LEVEL, scipy_is_quick=True),
+    Row("func-inv", "inv", "gaussian", N8, 0.8, whole_call=True),
+    Row("func-sqrt", "sqrt", "definite", N8, 1.6, whole_call=True),
+    Row("func-invsqrt", "invsqrt", "definite", N8, 1.6, whole_call=True),
+    Row("func-pinv", "pinv", "gaussian", N8, 10, whole_call=True),
+    Row("func-polar", "polar", "gaussian", N8, 10, whole_call=True),
+    Row("func-null", "null", "an eighth dependent", N8, 10, whole_call=True),
     Row("ranks-stack-64", "svd", "mixed ranks", STACK_64, group="ranks", against="svd-stack-64"),
     Row("ranks-stack-256", "svd", "mixed ranks", STACK_256, group="ranks", against="svd-stack-256"),
     Row("hard-graded", "svd", "condition 1e16", N8, group="hard"),
@@ -102,6 +109,10 @@ def _matrix(xp, random, kind: str, shape: tuple[int, ...]):
         return g + g.T + xp.eye(n) * (4 * n**0.5)
     if kind == f"rank {LOW_RANK}":
         return g[:, :LOW_RANK] @ g[-LOW_RANK:]
+    if kind == "an eighth dependent":
+        count = n // 8
+        g[:, n - count :] = (g[:, :count] + g[:, count : 2 * count]) / 2
+        return g
     if kind == "mixed ranks":
         ranks = np.linspace(0, n, shape[0]).round()
         kept = (np.arange(n) < ranks[:, None, None]).astype(float)
@@ -114,6 +125,8 @@ def _matrix(xp, random, kind: str, shape: tuple[int, ...]):
 def errors(xp, operation: str, operands: tuple, answer: tuple) -> tuple[float, float | None]:
     """The relative Frobenius residual, and the loss of orthogonality where there are orthogonal factors."""
     a = operands[0]
+    if operation in FUNCTIONS:
+        return _function_errors(xp, operation, a, answer)
     if operation == "svd":
         u, s, vh = answer
         scale = float(s.reshape(-1)[0]) or 1.0
@@ -146,6 +159,22 @@ def errors(xp, operation: str, operands: tuple, answer: tuple) -> tuple[float, f
     x, b = answer[0], operands[1]
     typical_norm = _norm(xp, a) / len(a) ** 0.5
     return _norm(xp, a @ x - b) / (typical_norm * _norm(xp, x) + _norm(xp, b)), None
+
+
+def _function_errors(xp, function: str, a, answer: tuple) -> tuple[float, float | None]:
+    x, n = answer[0], len(a)
+    if function == "sqrt":
+        return _relative(xp, x @ x, a), None
+    if function == "invsqrt":
+        return _relative(xp, x @ a @ x, xp.eye(n)), None
+    if function == "polar":
+        return max(_relative(xp, x @ answer[1], a), _relative(xp, answer[1].T, answer[1])), _orthogonality(
+            xp, x
+        )
+    if function == "null":
+        is_whole = x.shape[1] == n // 8
+        return (_norm(xp, a @ x) / _norm(xp, a), _orthogonality(xp, x)) if is_whole else (1.0, None)
+    return _norm(xp, a @ x - xp.eye(n)) * n**0.5 / (_norm(xp, a) * _norm(xp, x)), None
 
 
 def _unpacked(xp, packed, swaps) -> tuple:

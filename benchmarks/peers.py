@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 from peer_libraries import LIBRARIES, Library
-from peer_rows import ROWS, Row, errors, make_operands, small_shape
+from peer_rows import FUNCTIONS, ROWS, Row, errors, make_operands, small_shape
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
@@ -41,7 +41,7 @@ MOST_SLOWDOWN = 5
 FULL_SVD = "full-svd"
 """The peer of `--largest`: cusolve's own SVD of the whole matrix."""
 PHASES = ("read", "compute", "check")
-ARRAY_ORDER = ("Q", "R", "W", "V", "X", "LU", "piv", "L", "U", "perm", "S", "Vh")
+ARRAY_ORDER = ("Q", "R", "W", "V", "X", "LU", "piv", "L", "U", "P", "perm", "S", "Vh")
 
 
 class Bench:
@@ -109,7 +109,8 @@ class Bench:
             command, options = "factor", {**options, "method": command}
         if operation == "eig_tenth":
             options = {"smallest": len(operands[0]) // 10}
-        function = partial(getattr(cusolve_cli, command), device="gpu" if self.gpu else "cpu", **options)
+        call = partial(cusolve_cli.func, command) if command in FUNCTIONS else getattr(cusolve_cli, command)
+        function = partial(call, device="gpu" if self.gpu else "cpu", **options)
         reports = []
 
         def run(arrays: tuple) -> dict:

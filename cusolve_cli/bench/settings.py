@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands import DECLARED, FUNCTIONS
 from cusolve_cli.commands.declaration import BOTH, Command, Method, default_device
 from cusolve_cli.commands.flags import LAPACK_NAMES, PRECISION
 from cusolve_cli.errors import UsageError
@@ -12,8 +12,9 @@ from cusolve_cli.errors import UsageError
 Shape = tuple[int, ...]
 
 OPERATIONS = {
-    name: command for command in COMMANDS.values() for name in command.benchmark.operations or [command.name]
+    name: command for command in DECLARED.values() for name in command.benchmark.operations or [command.name]
 }
+DEFAULT_OPERATIONS = tuple(name for name in OPERATIONS if name not in FUNCTIONS)
 DEFAULT_SIZES = "128,512,2048,4096"
 DEFAULT_STACK_SIZES = "16,64,256"
 DEFAULT_REPEAT = 5
@@ -91,7 +92,7 @@ class Settings:
             time_limit = time_limit or DEFAULT_TIME_LIMIT
         self.input, self.repeat, self.time_limit, self.threads = input, repeat, time_limit, threads
         self.operations_were_named = bool(operations)
-        self.operations = list(dict.fromkeys(map(_operation, operations or OPERATIONS)))
+        self.operations = list(dict.fromkeys(map(_operation, operations or DEFAULT_OPERATIONS)))
         self.shapes = list(dict.fromkeys(_shape(size, batch) for size in _items(sizes)))
         self.precisions = list(dict.fromkeys(map(_precision, _items(precision))))
         self.devices = set(map(_device, _items(default_device() if device is None else device)))

@@ -1,7 +1,7 @@
 """What each command takes, tries, checks and writes, as data. Nothing here imports NumPy."""
 
 from cusolve_cli.commands import eig, factor, solve, svd
-from cusolve_cli.commands.func import FUNCTIONS
+from cusolve_cli.commands.func import FUNCTIONS as FUNCTIONS
 
 COMMANDS = {module.COMMAND.name: module.COMMAND for module in (factor, solve, svd, eig)}
 DECLARED = {**COMMANDS, **FUNCTIONS}

@@ -52,6 +52,11 @@ def four_largest(a):
         ("lu", scipy.linalg.lu_factor),
         ("qr", np.linalg.qr),
         ("eig-stack-64", np.linalg.eigh),
+        ("func-inv", lambda a: [np.linalg.inv(a)]),
+        ("func-sqrt", lambda a: [scipy.linalg.sqrtm(a)]),
+        ("func-invsqrt", lambda a: [np.linalg.inv(scipy.linalg.sqrtm(a))]),
+        ("func-polar", scipy.linalg.polar),
+        ("func-null", lambda a: [scipy.linalg.null_space(a)]),
         ("solve-stack-64", lambda a, b: [np.linalg.solve(a, b)]),
     ],
 )
