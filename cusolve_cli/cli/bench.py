@@ -22,7 +22,7 @@ EXAMPLES = (
 _HELP = f"""Time the GPU against the CPU on the same matrices, and check every timed answer.
 
 An OPERATION is {either(list(settings.OPERATIONS))}, or one method of one, as svd:gesvdj. The default is all
-of them. With no GPU, the CPU is timed alone.
+but the functions of func. With no GPU, the CPU is timed alone.
 """
 _SIZES = (
     f"Orders or shapes, as 512,2048,8192x512. The default is {settings.DEFAULT_SIZES}, "
