@@ -15,6 +15,7 @@ from cusolve_cli.problem import Answer, Check, Findings, Problem, faults_where
 from cusolve_cli.products import Band, Factor, Input, Matrix, multiply
 
 _POWER_STEPS = 4
+_UNEVEN = 16
 # Probes may find a residual a few times too small.
 _MARGIN = 4
 _NO_CERTAIN_DIGIT = "The inverse is so sensitive to rounding that no digit of it is certain."
@@ -31,8 +32,8 @@ class _Inverse(NamedTuple):
 
 def check_inv(problem: Problem, answer: Answer) -> Findings:
     a, x, limit = problem.a, answer.arrays["X"], usual_limit(problem)
-    found, how = _on_scales(problem, x, *a.equilibration)
-    if not (found.rcond >= problem.epsilon**0.5).all():
+    (found, how), rows = _on_scales(problem, x, *a.equilibration), a.equilibration[0]
+    if ((rows.max(axis=1) > _UNEVEN * rows.min(axis=1)) & ~(found.rcond >= problem.epsilon**0.5)).any():
         # Scaling rows first can make a graded matrix look singular. Another one counts if X passes it too.
         balanced, _ = _on_scales(problem, x, *a.balanced_scales)
         is_better = (balanced.rcond > found.rcond) & (balanced.error <= limit)
@@ -103,8 +104,8 @@ def _penrose(problem: Problem, answer: Answer, name: str, x: list[Factor], xh: l
     return [
         dataclasses.replace(first, limits=limit + _dropped(problem, answer) / growth),
         check(f"{name}·A·{name} = {name}", (x + a + x, x), (n, m), of_x),
-        check(f"A·{name} is Hermitian", (a + x, xh + ah), (m, m), one),
-        check(f"{name}·A is Hermitian", (x + a, ah + xh), (n, n), one),
+        check(f"symmetry of A·{name}", (a + x, xh + ah), (m, m), one),
+        check(f"symmetry of {name}·A", (x + a, ah + xh), (n, n), one),
     ]
 
 
@@ -136,17 +137,19 @@ def check_null(problem: Problem, answer: Answer) -> Findings:
     largest, _ = _norms(problem, [Input(a), Band(a.scale)], n)
     # A value that is just above the cutoff may be just below it by another rounding.
     missed = relative(answer.cutoff * largest, _least_left(problem, x))
-    checks = [Check("none missed (deflated QR)", missed, 2, "probes")]
+    image = gap = np.zeros(len(x)), "exact"
     if width:
         is_used = Band((backend.magnitudes(x, "max", "column") != 0).astype(float))
-        padded: list[Factor] = [Matrix(backend.zeros((len(x), m, width), x.dtype))]
-        image, how = distance(problem, [Input(a), Matrix(x)], padded, (m, width), a.scale)
-        gap, how_gap = distance(problem, [Matrix(x, True), Matrix(x)], [is_used], (width, width))
-        checks[:0] = [
-            Check("A·X = 0", relative(image, a.scaled_norm), limit + answer.cutoff * width**0.5, how),
-            Check("orthogonality of X", gap / math.sqrt(width), limit, how_gap),
+        zeros: list[Factor] = [Matrix(backend.zeros((len(x), m, width), x.dtype))]
+        image = distance(problem, [Input(a), Matrix(x)], zeros, (m, width), a.scale)
+        gap = distance(problem, [Matrix(x, True), Matrix(x)], [is_used], (width, width))
+    return Findings(
+        [
+            Check("A·X = 0", relative(image[0], a.scaled_norm), limit + answer.cutoff * width**0.5, image[1]),
+            Check("orthogonality of X", gap[0] / math.sqrt(max(width, 1)), limit, gap[1]),
+            Check("none missed (deflated QR)", missed, 2, "probes"),
         ]
-    return Findings(checks)
+    )
 
 
 def _least_left(problem: Problem, x: Array) -> Host:
@@ -176,8 +179,8 @@ def _semidefinite(problem: Problem, name: str, x: Array) -> list[Check]:
     backend.set_diagonal(shifted, limit * np.maximum(norm, 1)[:, None], add=True)
     is_indefinite = (backend.potrf(shifted) != 0) | ~np.isfinite(norm)
     return [
-        Check(f"{name} is Hermitian", relative(gap, norm), limit, how),
-        Check(f"{name} is semidefinite (Cholesky)", is_indefinite.astype(float), 0.5),
+        Check(f"symmetry of {name}", relative(gap, norm), limit, how),
+        Check(f"semidefiniteness of {name}", is_indefinite.astype(float), 0.5),
     ]
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from cusolve_cli.commands import eig, flags, svd
@@ -19,10 +20,26 @@ RCOND = Flag(
     flags.CUTOFF,
     stacks=True,
 )
+_DESCRIPTION = """Find a function of each matrix, check it, and write it to NAME.inv/ and so on.
+
+    \b
+    inv      X    A X = I
+    pinv     X    the pseudoinverse, for any shape and rank
+    sqrt     X    X X = A, for a Hermitian semidefinite A
+    invsqrt  X    the pseudoinverse of that root
+    polar    U P  A = U P, with U orthonormal and P semidefinite
+    null     X    orthonormal columns that span the null space
+    """
+_EXAMPLES = (
+    ("The inverse, to ./A.inv/", "cusolve func inv A.npy"),
+    ("S^-1/2 of a nearly dependent basis", "cusolve func invsqrt S.npy --rcond 1e-8 -o X.npy"),
+    ("Print a null space", "cusolve func null A.csv -o -"),
+)
 
 
 class Function(Command):
     def __reduce__(self) -> tuple[Any, ...]:
+        """A worker looks it up by name, as it does a command."""
         return _named, (self.name,)
 
 
@@ -31,58 +48,50 @@ def _named(name: str) -> Function:
 
 
 def _flags(methods: tuple[Method, ...]) -> tuple[Flag, ...]:
-    auto = "inv takes the first three, sqrt and invsqrt those of eig, and the others those of svd."
+    auto = "inv takes the first three, sqrt and invsqrt the last two, and the others the rest."
     return flags.method_flag(methods, auto), RCOND, *flags.common_flags()
 
 
-def _function(name: str, arrays: Mapping[str, Degrees], methods: tuple[Method, ...], **more: Any) -> Function:
+def _function(
+    name: str,
+    arrays: Mapping[str, Degrees],
+    methods: tuple[Method, ...],
+    empty: str = "adjoint_shape",
+    **more: Any,
+) -> Function:
     return Function(
         name,
         summary="Find an inverse, a square root, polar factors or a null space.",
-        description="""Find a function of each matrix, check it, and write it to NAME.inv/ and so on.
-
-        \b
-        inv      X    A X = I
-        pinv     X    the pseudoinverse, for any shape and rank
-        sqrt     X    X X = A, for a Hermitian semidefinite A
-        invsqrt  X    the pseudoinverse of that root
-        polar    U P  A = U P, with U orthonormal and P semidefinite
-        null     X    orthonormal columns that span the null space
-        """,
-        examples=(
-            ("The inverse, to ./A.inv/", "cusolve func inv A.npy"),
-            ("S^-1/2 of a nearly dependent basis", "cusolve func invsqrt S.npy --rcond 1e-8 -o X.npy"),
-            ("Print a null space", "cusolve func null A.csv -o -"),
-        ),
+        description=_DESCRIPTION,
+        examples=_EXAMPLES,
         flags=_flags(methods),
         methods=methods,
         arrays=lambda options, method: arrays,
         check=f"functions:check_{name}",
-        empty="dense.empty:" + more.pop("empty", "adjoint_shape"),
+        empty=f"dense.empty:{empty}",
         **more,
     )
 
 
-def _over(
-    run: str, methods: tuple[Method, ...], ladder: Callable[[Case], list[Rung]]
-) -> dict[str, tuple[Method, ...] | Callable[[Case], list[Rung]]]:
-    """The methods and the ladder of a function that starts with another command's decomposition."""
-    own = {one.name: one.but(run=run, flags=(), copies=one.copies + 1) for one in methods}
-    return {
-        "methods": tuple(own.values()),
-        "ladder": lambda case: [Rung(own[method.name], reason) for method, reason in ladder(case)],
+def _built_on(
+    methods: tuple[Method, ...],
+    ladder: Callable[[Case], list[Rung]],
+    name: str,
+    arrays: Mapping[str, Degrees],
+    stacks: bool = True,
+    **more: Any,
+) -> Function:
+    """A function that starts with another command's decomposition, and has its methods and its ladder."""
+    run = f"dense.functions:{name}"
+    own = {
+        one.name: one.but(run=run, flags=(), copies=one.copies + 1, stacks=stacks and one.stacks)
+        for one in methods
     }
 
+    def own_ladder(case: Case) -> list[Rung]:
+        return [Rung(own[method.name], reason) for method, reason in ladder(case)]
 
-def _by_svd(name: str, arrays: Mapping[str, Degrees], **more: Any) -> Function:
-    more |= _over(f"dense.functions:{name}", (svd.GRAM, svd.GESVD, svd.GESVDJ, svd.GESDD), svd.ladder)
-    return _function(name, arrays, **more)
-
-
-def _root(name: str, power: float) -> Function:
-    more: dict[str, Any] = _over(f"dense.functions:{name}", (eig.SYEVD, eig.TWO_STAGE), _hermitian_ladder)
-    advice = "func polar takes any matrix, and its P is the square root of AᴴA."
-    return _function(name, {"X": (power, 0)}, any_shape=advice, benchmark=_DEFINITE, **more)
+    return _function(name, arrays, tuple(own.values()), ladder=own_ladder, **more)
 
 
 def _hermitian_ladder(case: Case) -> list[Rung]:
@@ -100,7 +109,14 @@ def _inverse_conflict(options: Options) -> str | None:
     return None if options.rcond is None else "--rcond does not go with inv, which drops nothing. Use pinv."
 
 
-_DEFINITE = Benchmark({"auto": "definite"})
+_by_svd = partial(_built_on, (svd.GRAM, svd.GESVD, svd.GESVDJ, svd.GESDD), svd.ladder)
+_root = partial(
+    _built_on,
+    (eig.SYEVD, eig.TWO_STAGE),
+    _hermitian_ladder,
+    any_shape="func polar takes any matrix, and its P is the square root of AᴴA.",
+    benchmark=Benchmark({"auto": "definite"}),
+)
 FUNCTIONS = {
     function.name: function
     for function in (
@@ -115,10 +131,11 @@ FUNCTIONS = {
             if_singular="Use func pinv for its pseudoinverse",
         ),
         _by_svd("pinv", {"X": (-1, 0)}),
-        _root("sqrt", 0.5),
-        _root("invsqrt", -0.5),
         _by_svd("polar", {"U": (0, 0), "P": (1, 0)}, empty="polar", more_entries=lambda _, m, n: 3 * n * n),
-        _by_svd("null", {"X": (0, 0)}, empty="null", more_entries=lambda _, m, n: 4 * n * n),
+        # As one stack, small inputs would be padded to the widest null space among them.
+        _by_svd("null", {"X": (0, 0)}, stacks=False, empty="null", more_entries=lambda _, m, n: 4 * n * n),
+        _root("sqrt", {"X": (0.5, 0)}),
+        _root("invsqrt", {"X": (-0.5, 0)}),
     )
 }
 _METHODS = {method.name: method for function in FUNCTIONS.values() for method in function.methods}

@@ -4,6 +4,7 @@ import numpy as np
 
 from cusolve_cli.backends.base import Jacobi, Triplets
 from cusolve_cli.backends.layout import Array, Host, epsilon, relative, transposed
+from cusolve_cli.backends.operand import digits_within
 from cusolve_cli.methods.dense import hermitian
 from cusolve_cli.methods.dense.inverse import whole_gram
 from cusolve_cli.methods.dense.svd import not_converged, scaled_triplets
@@ -30,13 +31,22 @@ class Rank:
         details = {"rank": self.count, "condition": np.where(self.count > 0, 1 / self.least_kept, np.inf)}
         return Outcome(arrays, details, faults, cutoff=self.most_dropped)
 
+    def outcome_on_it(self, arrays: dict[str, Array], faults: dict[int, Fault]) -> Outcome:
+        """For a result that changes wholly with the rank, and loses a digit for each of the condition's."""
+        outcome = self.outcome(arrays, faults)
+        outcome.details["digits"] = digits_within(
+            self._problem.rounding / (self.least_kept - self.most_dropped)
+        )
+        outcome.warnings = self._doubts()
+        return outcome
+
     def in_words(self, member: int) -> str:
         return f"rank {self.count[member]} of {self.kept.shape[1]} at --rcond {self.cutoff:.1e}"
 
-    def doubts(self) -> list[tuple[int, str]]:
-        """Warnings for a result that changes wholly with the rank, where chance or units decided that."""
+    def _doubts(self) -> list[tuple[int, str]]:
+        """Where chance or units decided the rank."""
         problem, found = self._problem, []
-        floor = np.maximum(self.most_dropped * (problem.options.rcond is None), problem.epsilon)
+        floor = np.maximum(self.most_dropped * (problem.options.rcond is None), problem.rounding)
         for member in np.flatnonzero(self.least_kept < _CLEAR_GAP * floor).tolist():
             message = (
                 f"The {self.in_words(member)} is in doubt: a value of {self.least_kept[member]:.1e} times "
@@ -72,9 +82,7 @@ def pinv(problem: Problem) -> Outcome:
     backend, (triplets, rank, faults) = problem.backend, _decomposed(problem)
     inverses = np.where(rank.kept, problem.a.scale / triplets.s, 0)
     x = backend.matmul(backend.copy(triplets.v, column_scale=inverses), triplets.u, adjoint_b=True)
-    outcome = rank.outcome({"X": x}, faults)
-    outcome.warnings = rank.doubts()
-    return outcome
+    return rank.outcome_on_it({"X": x}, faults)
 
 
 def polar(problem: Problem) -> Outcome:
@@ -98,9 +106,8 @@ def null(problem: Problem) -> Outcome:
     # The best null vector comes first.
     x = backend.copy(triplets.v, columns=n - 1 - steps[None], column_scale=steps < nullity[:, None])
     backend.normalize_phases(x)
-    outcome = rank.outcome({"X": x}, faults)
+    outcome = rank.outcome_on_it({"X": x}, faults)
     outcome.details["nullity"], outcome.cutoff = nullity, np.full(batch, rank.cutoff)
-    outcome.warnings = rank.doubts()
     for member in np.flatnonzero(nullity == 0).tolist():
         message = (
             f"The matrix has {rank.in_words(member)}, so it has no null vector. Its least singular value is "
@@ -127,14 +134,14 @@ def sqrt(problem: Problem) -> Outcome:
 
 def invsqrt(problem: Problem) -> Outcome:
     w, v, rank, faults = _semidefinite_eigensystem(problem)
-    outcome = rank.outcome({"X": _with_eigenvalues(problem, v, np.where(rank.kept, w**-0.5, 0))}, faults)
+    x = _with_eigenvalues(problem, v, np.where(rank.kept, w**-0.5, 0))
+    outcome = rank.outcome_on_it({"X": x}, faults)
     for member in np.flatnonzero(rank.is_short).tolist():
         message = (
             f"The matrix has {rank.in_words(member)}. Its other eigenvalues, which are near zero or "
             "negative by rounding, are dropped, so X·A·X is a projector and not I."
         )
         outcome.warnings.append((member, message))
-    outcome.warnings += rank.doubts()
     return outcome
 
 
