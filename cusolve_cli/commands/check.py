@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cusolve_cli.commands import eig, factor, flags, solve, svd
 from cusolve_cli.commands.declaration import Case, Command, Flag, Method, Options, Rung, Sparse
 from cusolve_cli.commands.func import FUNCTIONS
 from cusolve_cli.commands.ridge import RIDGE
 
-PROBLEM = "The problem that was solved"
+_PROBLEM, _JUDGING = "The problem that was solved", "Judging"
 
 
 class Form(NamedTuple):
@@ -89,7 +89,7 @@ def _sparse_ladder(case: Case) -> list[Rung]:
     return [Rung(_GIVEN.but(sparse=True, devices=svd.arpack_devices(case.options)), "")]
 
 
-def judging(form: Form) -> Command:
+def judging(form: Form, is_triangular: bool) -> Command:
     """The form's command with nothing to compute, for the core to plan and read as that command would."""
     command, is_square = form.command, all(method.needs for method in form.command.methods)
     is_square |= form.name in ("cholesky", "ldl", "tridiagonal")
@@ -97,7 +97,7 @@ def judging(form: Form) -> Command:
         command,
         name=COMMAND.name,
         flags=command.flags + (_TOL,) * (not command.takes("tol")),
-        methods=(_GIVEN.but(needs="square" if is_square else None),),
+        methods=(_GIVEN.but(needs="triangular" if is_triangular else "square" if is_square else None),),
         ladder=lambda case: [],
         sparse=command.sparse and Sparse(_sparse_ladder, lambda options, names: "any", command.sparse.small),
         more_entries=lambda options, m, n: 0,
@@ -105,19 +105,28 @@ def judging(form: Form) -> Command:
     )
 
 
-def _like(command: Command, name: str, help: str) -> Flag:
+def with_method(given: dict[str, Any], method: str | None, cutoff: float) -> dict[str, Any]:
+    """The flags of a saved solution. svd took a singular matrix too, and triangular made no mirror."""
+    if method == solve.SVD.name:
+        return {"rcond": cutoff} | given
+    if method == solve.TRIANGULAR.name:
+        return {"unit_diagonal": "stored-l"} | given
+    return given | {"unit_diagonal": None} if method == solve.REFACTOR.name else given
+
+
+def _like(command: Command, name: str, help: str, heading: str = _PROBLEM) -> Flag:
     flag = next(flag for flag in command.flags if flag.name == name)
-    return dataclasses.replace(flag, heading=PROBLEM, help=help)
+    return dataclasses.replace(flag, heading=heading, help=help)
 
 
 def _conflict(options: Options) -> str | None:
     return "--check none would leave nothing to do." if options.check == "none" else None
 
 
-_TOL = flags.tol_flag("The limit of every check. The default follows from the result's precision.", "Limits")
+_TOL = flags.tol_flag("The limit of every check. The default follows from the result's precision.", _JUDGING)
 _PRECISION = Flag(
     "precision",
-    "Limits",
+    _JUDGING,
     "single or double: what the result was computed in. The default is what its values show.",
     "NAME",
     flags.PRECISION,
@@ -141,15 +150,15 @@ COMMAND = Command(
         flags.method_flag((), ""),  # Every command has one, and the command line leaves it out.
         Flag(
             "rhs",
-            PROBLEM,
+            _PROBLEM,
             "The B of A X = B: a file, or the word ones.",
             "B",
             flags.FILE,
             excludes=("mass", "func"),
         ),
         _like(solve.COMMAND, "adjoint", "X solves A^H X = B."),
-        dataclasses.replace(RIDGE, heading=PROBLEM, help="X minimizes |Ax - b|^2 + L |x|^2."),
-        Flag("func", PROBLEM, "X is this function of A, such as inv.", "NAME", flags.one_of(*FUNCTIONS)),
+        dataclasses.replace(RIDGE, heading=_PROBLEM, help="X minimizes |Ax - b|^2 + L |x|^2."),
+        Flag("func", _PROBLEM, "X is this function of A, such as inv.", "NAME", flags.one_of(*FUNCTIONS)),
         _like(solve.COMMAND, "rcond", "The rank cutoff that was used."),
         _like(eig.COMMAND, "mass", "The B of A v = w B v."),
         _like(eig.COMMAND, "type", "With --mass, as for eig."),
@@ -159,7 +168,14 @@ COMMAND = Command(
         _like(eig.COMMAND, "near", f"They must be the nearest to this number. {_SELECTION}"),
         _TOL,
         _PRECISION,
-        *(flag for flag in flags.common_flags() if flag.name != "precision"),
+        _like(eig.COMMAND, "device", "auto (the default, or $CUSOLVE_DEVICE), cpu, gpu or gpu:N.", _JUDGING),
+        _like(
+            eig.COMMAND,
+            "check",
+            "auto (the default) uses probes on a large matrix, and full never.",
+            _JUDGING,
+        ),
+        *(flag for flag in flags.common_flags() if flag.heading == flags.READING),
     ),
     conflict=_conflict,
     methods=(_GIVEN,),

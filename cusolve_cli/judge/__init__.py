@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from cusolve_cli.backends.layout import Host
 from cusolve_cli.commands.check import EIGENVALUES, SINGULAR_VALUES, SOLUTION
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Inputs, Session
@@ -68,10 +69,11 @@ def _best_reading(claim: Claim, limit: float | None, session: Session) -> Record
             record["details"] |= {"selection": selection} if selection else {}
             return record
         records.append(record)
-        if selection and not is_bare and not record["checks"][0]["passed"]:
-            return record  # No selection mends a residual.
+        failed = [check["name"] for check in record["checks"] if not check["passed"]]
+        if selection and not is_bare and not all(name.startswith("none missed") for name in failed):
+            return record  # No other selection would mend that.
     record = min(records, key=lambda one: 1 if one["residual"] is None else one["residual"])
-    if len(records) > 2 and sum(not check["passed"] for check in record["checks"]) == 1:
+    if len(records) > 2:  # No selection was named.
         record["error"] = f"{record['error']} {_UNKNOWN_SELECTION}"
     return record
 
@@ -95,13 +97,21 @@ def _readings(claim: Claim) -> Iterator[tuple[str, Claim]]:
         end = "smallest" if "smallest" in flags else "largest"
         yield end, claim.with_flags(**{end: count})
     else:
-        for by in ("real", "modulus"):
-            for end in ("smallest", "largest"):
-                yield f"{end} by {by.replace('real', 'real part')}", claim.with_flags(**{end: count}, by=by)
+        for end in ("largest", "smallest") if _seem_high(claim, values) else ("smallest", "largest"):
+            yield f"{end} by real part", claim.with_flags(**{end: count}, by="real")
+            yield f"{end} by modulus", claim.with_flags(**{end: count}, by="modulus")
         first = values[0]
         middle = complex(first.real.min() + first.real.max(), first.imag.min() + first.imag.max()) / 2
         if abs(middle) < float("inf"):
             yield "a run inside the spectrum", claim.with_flags(near=middle, count=count)
+
+
+def _seem_high(claim: Claim, values: Host) -> bool:
+    """A search at the wrong end of a sparse spectrum is slow, and the diagonal lies between the ends."""
+    if not all(source.header.sparse for source in (claim.a, claim.second) if source):
+        return False
+    of_a, of_mass = (abs(one.read().diagonal()).mean() if one else 1 for one in (claim.a, claim.second))
+    return bool(abs(values).mean() * of_mass > of_a)
 
 
 def _name_the_slip(claim: Claim, record: Record, limit: float | None, session: Session) -> None:

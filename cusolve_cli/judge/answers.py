@@ -11,8 +11,6 @@ from cusolve_cli.backends.sparse import canonical
 from cusolve_cli.judge.claims import ORDERS, Claim, transposed
 from cusolve_cli.sources import is_sparse
 
-_BAND_NAMES = {(None, 0): "lower triangular", (0, None): "upper triangular", (1, 1): "tridiagonal"}
-
 
 class MisfitError(Exception):
     """The arrays cannot be a result for this matrix, whatever their values."""
@@ -56,15 +54,15 @@ def require_fit(claim: Claim, columns: int) -> None:
 def prepared(claim: Claim) -> Prepared:
     arrays = {name: a.real.astype(np.int64) if name in ORDERS else a for name, a in claim.arrays.items()}
     departures = {
-        f"{claim.names[name]} is {_BAND_NAMES[band]}": _outside(arrays[name], *band)
+        f"{'triangularity' if 0 in band else 'bandwidth'} of {claim.names[name]}": _outside(
+            arrays[name], *band
+        )
         for name, band in claim.form.bands.items()
     }
     if "S" in arrays:
         values = arrays["S"]
         sizes, gaps = np.abs(values), np.abs(values - np.abs(values))
-        departures[f"{claim.names['S']} is not negative"] = relative(
-            *(a.max(1, initial=0) for a in (gaps, sizes))
-        )
+        departures[f"sign of {claim.names['S']}"] = relative(*(a.max(1, initial=0) for a in (gaps, sizes)))
         arrays |= _in_order(arrays, values.real, min(claim.shape))
     elif "W" in arrays:
         order = np.lexsort((arrays["W"].imag, arrays["W"].real))

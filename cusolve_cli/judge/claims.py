@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Host, epsilon, host_array
-from cusolve_cli.commands.check import FORMS, OF_FUNCTIONS, SOLUTION, Form
+from cusolve_cli.backends.layout import Host, host_array
+from cusolve_cli.commands.check import FORMS, OF_FUNCTIONS, SOLUTION, Form, with_method
 from cusolve_cli.commands.declaration import Options, flag_name
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.judge.rounding import Rounding, rounding_of
@@ -88,8 +88,9 @@ def claim_of(a: Source, second: Source | None, given: Given, options: Options) -
         )
     rounding = rounding_of([(sources[name].header, arrays[name]) for name in arrays if name not in ORDERS])
     flags = _flags(form, given, options, rounding) | ({"center": True} if "mean" in arrays else {})
-    if form is SOLUTION and given.made_with.get("method") == "svd":  # That takes a singular matrix too.
-        flags.setdefault("rcond", max(a.header.shape[-2:]) * epsilon(arrays["X"].dtype))
+    if form is SOLUTION:
+        cutoff = max(a.header.shape[-2:]) * float(np.finfo(flags["precision"]).eps)
+        flags = with_method(flags, given.made_with.get("method"), cutoff)
     return Claim(form, a, second, arrays, flags, names, rounding, has_permutation_matrix)
 
 

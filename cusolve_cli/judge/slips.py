@@ -55,14 +55,17 @@ def _of_layout(claim: Claim) -> Slips:
     for name, matrix in matrices.items():
         own = claim.names[name]
         words = _WHEN_TRANSPOSED.get(own, "{} were transposed").format(own)
-        changes = [(words, transposed(matrix))]
+        changes = {words: transposed(matrix)}
         if matrix.dtype.kind == "c":
-            adjoint = transposed(matrix).conj()
-            changes = [(words, adjoint), (f"{own} were transposed with no conjugate", transposed(matrix))]
-            if name != "Vh":
-                changes = [(words, transposed(matrix)), (f"{words} and conjugated", adjoint)]
-            changes.append((f"{own} were conjugated", matrix.conj()))
-        yield from ((words, claim.with_arrays(**{name: changed})) for words, changed in changes)
+            plain, adjoint = (
+                (f"{words}, with no conjugate", words) if own == "Vh" else (words, f"{words}, conjugated")
+            )
+            changes = {
+                plain: changes[words],
+                adjoint: changes[words].conj(),
+                f"{own} were conjugated": matrix.conj(),
+            }
+        yield from ((words, claim.with_arrays(**{name: changed})) for words, changed in changes.items())
     turned = claim.with_arrays(**{name: transposed(matrix) for name, matrix in matrices.items()})
     if len(matrices) > 1:
         yield "each matrix of the result were transposed, as from a file in column order", turned
@@ -90,11 +93,15 @@ def _of_form(claim: Claim) -> Slips:
 def _of_the_matrix(claim: Claim) -> Slips:
     a, (m, n) = claim.a, claim.shape
     values = transposed(a.read())
+    if m == n and values.dtype.kind != "c" and not (values != a.read()).sum():
+        return  # A symmetric matrix is the same however it is read.
     header = dataclasses.replace(a.header, shape=values.shape, raw=None)
-    for words, changed in [("A were transposed", values)] + [("A were its adjoint", values.conj())] * (
-        values.dtype.kind == "c"
-    ):
-        yield words, dataclasses.replace(claim, a=ArraySource(changed, header))
+    turned = dataclasses.replace(claim, a=ArraySource(values, header))
+    yield "A were transposed", turned
+    if values.dtype.kind == "c":
+        yield "A were its adjoint", dataclasses.replace(claim, a=ArraySource(values.conj(), header))
+    if claim.form is EIGENPAIRS:
+        yield "the vectors were taken as left ones", turned.with_arrays(V=claim.arrays["V"].conj())
     if m == n and not (claim.flags.get("fill") or claim.flags.get("symmetrize")):
         for part in ("lower", "upper"):
             yield f"only A's {part} triangle were read, as by --fill {part}", claim.with_flags(fill=part)

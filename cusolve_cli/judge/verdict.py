@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Host, complex_type, double_type, real_type, relative
+from cusolve_cli.backends.layout import Array, Host, complex_type, double_type, real_type, relative
+from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.checks.measure import usual_limit
 from cusolve_cli.commands.check import OF_FUNCTIONS, SOLUTION, judging
 from cusolve_cli.commands.declaration import Options
@@ -17,13 +18,16 @@ from cusolve_cli.core.plan import Attempt
 from cusolve_cli.core.trials import Trial, failed_check, verify
 from cusolve_cli.judge.answers import Prepared, prepared
 from cusolve_cli.judge.claims import Claim
-from cusolve_cli.problem import Answer, Check, Fault, Outcome, Problem
+from cusolve_cli.krylov.operators import Inverted
+from cusolve_cli.krylov.searches import SEARCH_FAILURES, eigenvalue_search
+from cusolve_cli.problem import Answer, Check, Fault, Findings, Outcome, Problem
 from cusolve_cli.report.record import Record
 from cusolve_cli.sources import is_sparse
 
 
 def options_of(claim: Claim) -> Options:
-    return Options(judging(claim.form), **claim.flags)
+    is_triangular = claim.form is SOLUTION and bool(claim.flags.get("unit_diagonal"))
+    return Options(judging(claim.form, is_triangular), **claim.flags)
 
 
 def verdict(claim: Claim, limit: float | None, session: Session) -> Record:
@@ -50,12 +54,15 @@ def _checked(
             arrays = _placed(problem, given.arrays, members)
         with job.phase("check", backend):
             mean = arrays.pop("mean", None)
-            found = verify(problem, Answer(arrays, cutoff=_cutoff(claim, problem)))
-            checks = found.checks + [
-                Check(name, values[members], usual_limit(problem))
-                for name, values in given.departures.items()
-            ]
-            checks += [] if mean is None else [_of_mean(problem, mean)]
+            answer = Answer(arrays, cutoff=_cutoff(claim, problem), shift=_shift(problem, arrays))
+            found = verify(problem, answer)
+            for name, values in given.departures.items():
+                found.checks.append(Check(name, values[members], usual_limit(problem)))
+            if mean is not None:
+                found.checks.append(_of_mean(problem, mean))
+            if "W" in arrays and arrays["W"].dtype.kind == "c":
+                found += _of_independence(problem, arrays["V"])
+    checks = found.checks
     if limit is not None:  # A check that counts still fails at 1, since the limit is below that.
         checks = [dataclasses.replace(check, limits=limit) for check in checks]
     faults: dict[int, Fault] = {}
@@ -105,3 +112,29 @@ def _of_mean(problem: Problem, mean: Host) -> Check:
     gap = np.abs(mean.astype(double_type(mean.dtype)) - problem.means).max(axis=1, initial=0)
     size = np.abs(problem.means).max(axis=1, initial=0) + problem.a.peak
     return Check("mean", relative(gap, size), usual_limit(problem))
+
+
+def _shift(problem: Problem, arrays: dict[str, Any]) -> Host | None:
+    """For a sparse matrix's lowest values. Factors can count those, where products may not converge."""
+    is_lowest = problem.options.smallest and arrays["W"].dtype.kind != "c"
+    if not is_lowest or isinstance(problem.a, DenseOperand) or problem.backend.is_gpu:
+        return None
+    try:
+        operator = eigenvalue_search(problem, arrays["W"].shape[1], invert=True).operator
+    except SEARCH_FAILURES:
+        return None
+    return np.array([operator.shift * operator.pencil.unit]) if isinstance(operator, Inverted) else None
+
+
+def _of_independence(problem: Problem, v: Array) -> Findings:
+    """General vectors need not be orthogonal, so no other check sees a pair that is given twice."""
+    backend, is_simple = problem.backend, problem.structure.hermitian and problem.second is None
+    if not is_simple and v.shape[2] == v.shape[1]:  # There the traces show it.
+        return Findings()
+    gram = backend.gram(backend.copy(v, double_type(v.dtype), column_scale=1 / backend.lengths(v)))
+    backend.set_diagonal(gram, -usual_limit(problem), add=True)
+    is_dependent = backend.potrf(gram) != 0
+    if is_simple:
+        return Findings([Check("independence of V", is_dependent.astype(float), 0.5)])
+    message = "Some vectors are parallel: a pair is given twice, or the matrix is defective."
+    return Findings(warnings=[(member, message) for member in np.flatnonzero(is_dependent).tolist()])

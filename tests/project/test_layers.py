@@ -19,7 +19,7 @@ MAY_IMPORT = {
     "api": {"judge", "core", "files", "report"},
     "bench": {"core", "files", "report", "problem", "backends"},
     "runs": {"judge", "core", "results", "files", "report"},
-    "judge": {"core", "report", "checks", *NUMERICS},
+    "judge": {"core", "report", "checks", "krylov", *NUMERICS},
     "core": {"files", "report", *NUMERICS},
     "results": {"files", "report"},
     "methods": {"krylov", *NUMERICS},
