@@ -171,3 +171,12 @@ def test_a_cupyx_sparse_matrix_gives_cupy_arrays(cupy):
     assert_allclose(on_host(cs.solve(p, cupy.asarray(B)))["X"], np.linalg.solve(P, B))
     lu = on_host(cs.factor(p, method="lu", device="cpu"))
     assert_allclose((lu["L"] @ lu["U"]).toarray(), P[lu["perm"]][:, lu["col_perm"]], atol=1e-11)
+
+
+def test_functions_components_ridge_and_check_take_cupy_arrays(cupy):
+    a, p, b = map(cupy.asarray, (A, P, B))
+    assert_allclose(on_host(cs.func("inv", a))["X"], np.linalg.inv(A), atol=1e-10)
+    assert_allclose(on_host(cs.func("sqrt", p))["X"], scipy.linalg.sqrtm(P), atol=1e-11)
+    assert_allclose(on_host(cs.svd(a, center=True, approximate=True))["approximation"], A, atol=1e-11)
+    assert_allclose(on_host(cs.solve(a, b, ridge=2))["X"], np.linalg.solve(A.T @ A + 2 * np.eye(40), A.T @ B))
+    assert cs.check(a, cs.solve(a, b), rhs=b).report["device"] == f"gpu:{a.device.id}"
