@@ -20,8 +20,9 @@ SHARED_FLAGS = """--method --device --precision --fill --no-conjugate --dataset 
     --scheduler --read-as --symmetrize"""
 OWN_FLAGS = {
     "factor": "--full --packed --unit-diagonal --apply",
-    "solve": "--rhs --adjoint --unit-diagonal --tol --rcond",
-    "svd": "--values-only --full --largest --energy --center --tol --max-sweeps --no-sort --plot",
+    "solve": "--rhs --adjoint --unit-diagonal --tol --rcond --ridge",
+    "svd": "--values-only --full --largest --energy --center --tol --max-sweeps --no-sort --plot "
+    "--scores --approximate",
     "eig": "--mass --type --values-only --largest --smallest --near --count --tol --max-sweeps --no-sort "
     "--by --rcond --plot",
 }
@@ -96,7 +97,7 @@ def test_help_groups_the_options_and_fits_80_columns(name):
         ("cusolve svd --method gesv", ["plain,gesvd", "plain,gesvdj"]),
         ("cusolve eig --device c", ["plain,cpu"]),
         ("cusolve solve A.npy --rhs b", ["file,b"]),
-        ("cusolve bench s", ["plain,solve", "plain,svd"]),
+        ("cusolve bench s", ["plain,solve", "plain,svd", "plain,sqrt"]),
         ("cusolve bench lu ch", ["plain,cholesky"]),
         ("cusolve factor sam", ["file,sam"]),
     ],

@@ -85,3 +85,12 @@ def test_a_missing_matplotlib_is_named_before_the_work(monkeypatch):
     result = cusolve("svd A.npy --plot s.png")
     assert (result.exit_code, "pip install matplotlib" in result.stderr) == (5, True)
     assert not os.path.exists("A.svd")
+
+
+def test_under_energy_the_whole_spectrum_is_drawn_with_the_cut(drawn):
+    np.save("D.npy", np.diag([3e200, 2e200, 1e199, 1e198]))
+    spectrum, cut = drawn("svd D.npy --energy 0.99").lines
+    assert_allclose(spectrum.get_ydata(), [3e200, 2e200, 1e199, 1e198])
+    assert (cut.get_xdata()[0], len(np.load("D.svd/S.npy"))) == (2.5, 2)
+    np.save("D.npy", [np.diag([3, 2, 0.1]), np.diag([3, 0.1, 0.1])])
+    assert [line.get_xdata()[0] for line in drawn("svd D.npy --energy 0.99").lines] == [1, 1, 2.5, 1.5]

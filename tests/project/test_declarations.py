@@ -7,14 +7,18 @@ import pkgutil
 import pytest
 
 import cusolve_cli
-from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands import COMMANDS, DECLARED, FUNCTIONS
 from cusolve_cli.commands.declaration import Method
 
-pytestmark = pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
+pytestmark = pytest.mark.parametrize("command", DECLARED.values(), ids=DECLARED)
+
+
+def subcommand_of(command):
+    return "func" if command.name in FUNCTIONS else command.name
 
 
 def test_each_method_and_variant_takes_a_problem_and_its_arguments(command):
-    module = importlib.import_module(f"cusolve_cli.commands.{command.name}")
+    module = importlib.import_module(f"cusolve_cli.commands.{subcommand_of(command)}")
     variants = [value for value in vars(module).values() if isinstance(value, Method)]
     for method in (*command.methods, *variants):
         function = pkgutil.resolve_name(f"cusolve_cli.methods.{method.run}")
@@ -24,6 +28,7 @@ def test_each_method_and_variant_takes_a_problem_and_its_arguments(command):
 def test_its_other_functions_exist(command):
     assert callable(pkgutil.resolve_name(f"cusolve_cli.checks.{command.check}"))
     assert callable(pkgutil.resolve_name(f"cusolve_cli.methods.{command.empty}"))
+    assert not command.derive or callable(pkgutil.resolve_name(f"cusolve_cli.methods.{command.derive}"))
     assert not command.select or callable(pkgutil.resolve_name(f"cusolve_cli.selection:{command.select}"))
 
 
@@ -35,7 +40,7 @@ def test_flags_and_methods_refer_only_to_flags_that_exist(command):
 
 
 def test_the_python_function_has_a_keyword_for_each_flag(command):
-    parameters = set(inspect.signature(getattr(cusolve_cli, command.name)).parameters)
-    keywords = parameters - {"a", "common"} | set(cusolve_cli.api.CommonOptions.__annotations__)
+    parameters = set(inspect.signature(getattr(cusolve_cli, subcommand_of(command))).parameters)
+    keywords = parameters - {"function", "a", "common"} | set(cusolve_cli.api.CommonOptions.__annotations__)
     second = {command.second.keyword} if command.second else set()
     assert keywords == {flag.name for flag in command.flags} | second
