@@ -16,6 +16,8 @@ from cusolve_cli.products import Band, Factor, Input, Matrix, multiply
 
 _POWER_STEPS = 4
 _UNEVEN = 16
+# However ill-conditioned A is, A·X·A may differ from it by no more than this share.
+_GROSS = 0.25
 # Probes may find a residual a few times too small.
 _MARGIN = 4
 _NO_CERTAIN_DIGIT = "The inverse is so sensitive to rounding that no digit of it is certain."
@@ -98,14 +100,15 @@ def _penrose(problem: Problem, answer: Answer, name: str, x: list[Factor], xh: l
         words: str, sides: tuple[list[Factor], list[Factor]], shape: tuple[int, int], size: Host
     ) -> Check:
         error, how = distance(problem, *sides, shape)
-        return Check(words, relative(error, size * growth), limit, how)
+        return Check(words, relative(error, size), limit, how)
 
-    first, one = check(f"A·{name}·A = A", (a + x + a, a), (m, n), of_a), np.ones(1)
+    allowed = np.minimum(growth, max(_GROSS / limit, 1))
+    first = check(f"A·{name}·A = A", (a + x + a, a), (m, n), of_a * allowed)
     return [
-        dataclasses.replace(first, limits=limit + _dropped(problem, answer) / growth),
-        check(f"{name}·A·{name} = {name}", (x + a + x, x), (n, m), of_x),
-        check(f"symmetry of A·{name}", (a + x, xh + ah), (m, m), one),
-        check(f"symmetry of {name}·A", (x + a, ah + xh), (n, n), one),
+        dataclasses.replace(first, limits=limit + _dropped(problem, answer) / allowed),
+        check(f"{name}·A·{name} = {name}", (x + a + x, x), (n, m), of_x * growth),
+        check(f"symmetry of A·{name}", (a + x, xh + ah), (m, m), growth),
+        check(f"symmetry of {name}·A", (x + a, ah + xh), (n, n), growth),
     ]
 
 

@@ -12,7 +12,7 @@ from cusolve_cli.core.plan import facts_of_header
 from cusolve_cli.errors import CusolveError, UsageError
 from cusolve_cli.judge.answers import MisfitError, require_fit
 from cusolve_cli.judge.claims import SELECTIONS, Claim, Given, claim_of
-from cusolve_cli.judge.reference import add_digits, with_vectors
+from cusolve_cli.judge.reference import OwnSolution, with_vectors
 from cusolve_cli.judge.slips import slips, with_inverse_orders
 from cusolve_cli.judge.verdict import options_of, verdict
 from cusolve_cli.report.record import Record
@@ -36,16 +36,18 @@ def judge(a: Source, second: Source | None, given: Given, options: Options, sess
         facts_of_header(a.header, options, 1)  # It raises, in the words of every command.
     claim = claim_of(a, second, given, options)
     if claim.form is SOLUTION and not options.rhs:
-        if (own := a.right_hand_side()) is None:
+        if (b := a.right_hand_side()) is None:
             raise UsageError(
                 f"{given.name} is taken as X. Give its B with --rhs, or name a function of A with --func."
             )
-        claim = claim_of(a, own, given, options)
+        claim = claim_of(a, b, given, options)
+    own = OwnSolution(claim, session) if claim.form is SOLUTION else None
+    claim = own.claim if own else claim
     record = _best_reading(claim, options.tol, session)
     if record["status"] != "ok":
         _name_the_slip(claim, record, options.tol, session)
-    if claim.form is SOLUTION and record["checks"]:
-        add_digits(claim, record, session)
+    if own and record["checks"]:
+        own.add_digits(record)
     _describe(claim, given, options, record)
     record["seconds"]["total"] = time.perf_counter() - started
     return record

@@ -1,7 +1,6 @@
 """What only cusolve's own answer can tell of a claim: a solution's digits, and the vectors of bare values."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -51,38 +50,53 @@ def with_vectors(claim: Claim, session: Session) -> Claim:
     return dataclasses.replace(claim, form=form).with_arrays(**vectors, **{name: paired})
 
 
-def add_digits(claim: Claim, record: Record, session: Session) -> None:
-    """By comparison with a refined solution. That gives the digits that X has, and no mere bound."""
-    try:
-        own, report = _own_answer(claim, session)
-    except UnavailableError as error:
-        record["warnings"].append(f"The digits of X are not known, since A could not be solved here. {error}")
-        return
-    except FailedError:
-        _fail(record, _SINGULAR)
-        return
-    x, found = claim.arrays["X"], report["details"]
-    best = own["X"].reshape(x.shape)
-    with np.errstate(all="ignore"):
-        gaps = relative(*(np.abs(one).max(axis=1, initial=0) for one in (x - best, best)))
-        agreed = int(digits_within(gaps).min(initial=15))
-    trusted: dict[str, Any] = {name: found[name] for name in ("rcond", "rank") if name in found}
-    if "digits" in found:
-        trusted["digits"] = min(agreed, found["digits"])
-    record["details"] |= trusted
-    ranks = [rank for rank in np.ravel(found.get("rank", claim.shape[1])) if rank is not None]
-    if report["status"] != "ok":
-        _fail(record, _SINGULAR if claim.shape[0] == claim.shape[1] else str(report["error"]))
-    elif "digits" not in found:
-        record["warnings"].append("The digits of X are not known, since the condition of A is not.")
-    elif not found["digits"]:
-        record["warnings"].append("X is so sensitive to rounding that no digit of it is certain.")
-    elif not agreed and min(ranks) < claim.shape[1]:
-        record["warnings"].append(
-            "Many X fit equally well, and the digits are counted on that of least norm."
-        )
-    elif not agreed:
-        _fail(record, f"No digit of X is right, despite its small residual: rcond is {found['rcond']:.1e}.")
+class OwnSolution:
+    """A refined solution to compare X with. That gives the digits that X has, and no mere bound."""
+
+    def __init__(self, claim: Claim, session: Session) -> None:
+        (m, n), flags = claim.shape, claim.flags
+        self._x, self._unavailable = None, ""
+        self.claim = claim
+        """With the rank cutoff of its precision, if that drops anything."""
+        cutoff = max(m, n) * float(np.finfo(flags["precision"]).eps)
+        at_cutoff = claim if m == n or "rcond" in flags else claim.with_flags(rcond=cutoff)
+        try:
+            arrays, self._report = _own_answer(
+                at_cutoff if flags["precision"] == "single" else claim, session
+            )
+        except UnavailableError as error:
+            self._unavailable = str(error)
+        except FailedError:  # The matrix is exactly singular.
+            pass
+        else:
+            ranks = np.ravel(self._report["details"].get("rank", n))
+            self._x, self._rank = arrays["X"], min(rank for rank in ranks if rank is not None)
+            self.claim = at_cutoff if self._rank < min(m, n) else claim
+
+    def add_digits(self, record: Record) -> None:
+        warn, (m, n), x = record["warnings"].append, self.claim.shape, self.claim.arrays["X"]
+        if self._unavailable:
+            warn(f"The digits of X are not known, since A could not be solved here. {self._unavailable}")
+            return
+        if self._x is None:
+            _fail(record, _SINGULAR)
+            return
+        best, found = self._x.reshape(x.shape), self._report["details"]
+        with np.errstate(all="ignore"):
+            gaps = relative(*(np.abs(one).max(axis=1, initial=0) for one in (x - best, best)))
+            agreed = int(digits_within(gaps).min(initial=15))
+        record["details"] |= {name: found[name] for name in ("rcond", "rank") if name in found}
+        record["details"] |= {"digits": min(agreed, found["digits"])} if "digits" in found else {}
+        if self._report["status"] != "ok":
+            _fail(record, _SINGULAR if m == n else str(self._report["error"]))
+        elif "digits" not in found:
+            warn("The digits of X are not known, since the condition of A is not.")
+        elif not found["digits"]:
+            warn("X is so sensitive to rounding that no digit of it is certain.")
+        elif not agreed and self._rank < n:
+            warn("Many X fit equally well, and the digits are counted on that of least norm.")
+        elif not agreed:
+            _fail(record, "No digit of X is right, despite its small residual: A is too ill-conditioned.")
 
 
 def _fail(record: Record, message: str) -> None:

@@ -137,6 +137,12 @@ def test_an_inverse_that_fits_but_is_not_the_pseudoinverse_fails(device):
     assert [entry["name"] for entry in checks if not entry["passed"]] == ["symmetry of X·A"]
 
 
+def test_ill_conditioning_does_not_excuse_half_a_pseudoinverse(device):
+    a = matrix("graded", 300, 30, "float32")
+    verdicts = [run("check", a, x * np.linalg.pinv(a), func="pinv", device=device) for x in (1, 0.5)]
+    assert [result.report["status"] for result in verdicts] == ["ok", "inaccurate"]
+
+
 def test_a_singular_matrix_has_no_inverse_and_is_sent_to_pinv(device):
     with pytest.raises(FailedError, match=r"singular: pivot 2 is exactly zero\. Use func pinv"):
         run("func", "inv", np.ones((3, 3)), device=device)

@@ -164,6 +164,15 @@ def test_a_solution_with_a_small_residual_and_no_right_digit_fails(device):
     assert "Many X fit" in report["warnings"][0]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_fit_that_dropped_what_its_precision_cannot_see_passes(device, dtype):
+    q = np.linalg.qr(gaussian((400, 3)))[0]
+    a, b = (q * [1, 1, 100 * eps(dtype)] @ np.linalg.qr(gaussian((3, 3)))[0]).astype(dtype), q.sum(axis=1)
+    x = linalg.lstsq(a, b.astype(dtype), cond=400 * eps(dtype))[0]
+    details = run_ok("check", a, x, rhs=b, device=device).report["details"]
+    assert (details["rank"], details["digits"] >= 3) == (2, True)
+
+
 def test_a_stack_names_the_members_that_fail(device):
     stack = gaussian((2, 3, 5, 5))
     x = np.linalg.solve(stack, np.ones(5))
