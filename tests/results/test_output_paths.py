@@ -98,7 +98,7 @@ def test_a_sparse_factor_stays_sparse():
     [
         ("svd broken.npy -o s.npy", "--values-only"),
         ("svd broken.npy -o -", "several"),
-        ("svd broken.npy --values-only --center -o s.csv", "several"),
+        ("svd broken.npy --scores -o s.csv", "several"),
         ("factor broken.npy -o L.mtx", "cholesky"),
         ("solve broken.npy --rhs ones -o x.txt", "x.txt/ for a folder"),
         ("solve broken.npy --rhs ones -o x.mtx.gz", "written as .gz"),

@@ -46,7 +46,7 @@ ADVICE = [
         ["s", "s.h5", "s.npz", "s.mat", "s.npy --values-only"],
     ),
     ("svd A.npy --full -o {}", "s.npy", "Give a folder, or a .h5, .npz or .mat file.", ["s", "s.h5"]),
-    ("svd A.npy --center -o {}", "-", "Give a folder, or a .h5, .npz or .mat file.", ["s", "s.mat"]),
+    ("svd A.npy --scores -o {}", "-", "Give a folder, or a .h5, .npz or .mat file.", ["s", "s.mat"]),
     ("svd A.npy --format h5 -o {}", "s.npy", "Give a folder, or a .h5 file.", ["s", "s.h5"]),
     ("factor P.npy -o {}", "L.npy", "only --method cholesky gives one array.", ["L.npy --method cholesky"]),
     ("svd A.npy -o s.h5 {}", "--format npz", "Drop --format.", [""]),
