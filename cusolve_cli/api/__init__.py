@@ -217,6 +217,7 @@ def check(
     *,
     rhs: Matrix | None = None,
     adjoint: bool = False,
+    min_norm: bool = False,
     ridge: float | None = None,
     func: FunctionName | None = None,
     rcond: float | None = None,
@@ -226,6 +227,7 @@ def check(
     smallest: int | None = None,
     by: Literal["real", "modulus"] | None = None,
     near: complex | None = None,
+    between: tuple[float, float] | None = None,
     tol: float | None = None,
     **common: Unpack[CommonOptions],
 ) -> Result:
@@ -235,10 +237,10 @@ def check(
         a: The matrix, or a stack of them.
         arrays: The result's arrays by name, such as U, S and Vh. One array alone is X.
         rhs: The B of A X = B, or the word "ones".
-        adjoint, ridge, rcond: As for `solve`.
+        adjoint, min_norm, ridge, rcond: As for `solve`.
         func: X is this function of A.
         mass, type: As for `eig`.
-        largest, smallest, by, near: Which values part of a spectrum must hold.
+        largest, smallest, by, near, between: Which values part of a spectrum must hold.
         tol: The limit of every check. The default follows from the result's precision.
         **common: As for the others. `precision` is what the result was computed in.
 

@@ -106,8 +106,8 @@ def judging(form: Form, is_triangular: bool) -> Command:
 
 
 def with_method(given: dict[str, Any], method: str | None, cutoff: float) -> dict[str, Any]:
-    """The flags of a saved solution. svd took a singular matrix too, and triangular made no mirror."""
-    if method == solve.SVD.name:
+    """The flags of a solution. With svd or --min-norm A may be singular. triangular makes no mirror."""
+    if method == solve.SVD.name or given.get("min_norm"):
         return {"rcond": cutoff} | given
     if method == solve.TRIANGULAR.name:
         return {"unit_diagonal": "stored-l"} | given
@@ -157,6 +157,7 @@ COMMAND = Command(
             excludes=("mass", "func"),
         ),
         _like(solve.COMMAND, "adjoint", "X solves A^H X = B."),
+        _like(solve.COMMAND, "min_norm", "A may be singular, and X is its least-squares answer."),
         dataclasses.replace(RIDGE, heading=_PROBLEM, help="X minimizes |Ax - b|^2 + L |x|^2."),
         Flag("func", _PROBLEM, "X is this function of A, such as inv.", "NAME", flags.one_of(*FUNCTIONS)),
         _like(solve.COMMAND, "rcond", "The rank cutoff that was used."),
@@ -165,6 +166,7 @@ COMMAND = Command(
         _like(eig.COMMAND, "largest", "The values must be the K largest."),
         _like(eig.COMMAND, "smallest", "They must be the K smallest."),
         _like(eig.COMMAND, "by", "What those two order by."),
+        _like(eig.COMMAND, "between", "They must be all that lie in this interval."),
         _like(eig.COMMAND, "near", f"They must be the nearest to this number. {_SELECTION}"),
         _TOL,
         _PRECISION,

@@ -11,6 +11,7 @@ RIDGE = Flag(
     "Minimize |Ax - b|^2 + L |x|^2.",
     "L",
     flags.number(lambda value: 0 <= value < math.inf, "that is finite, and 0 or more"),
+    excludes=("min_norm",),
     stacks=True,
 )
 # Below this, the factors are quick however they fill.
@@ -37,6 +38,6 @@ def damped(case: Case, rungs: list[Rung]) -> list[Rung]:
 def iterating_first(case: Case, lsmr: Method) -> list[Rung]:
     """A ridge bounds the condition, and so the steps. The factors of a wide table of features fill in."""
     options, size = case.options, min(case.facts.shape[1:])
-    if not options.ridge or options.rcond is not None or size < _ITERATING_FROM:
+    if not options.ridge or options.rcond is not None or options.engine or size < _ITERATING_FROM:
         return []
     return damped(case, [Rung(lsmr.but(variant="bounded lsmr", arguments={"bounded": True}), "by LSMR")])

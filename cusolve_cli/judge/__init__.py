@@ -12,7 +12,7 @@ from cusolve_cli.core.plan import facts_of_header
 from cusolve_cli.errors import CusolveError, UsageError
 from cusolve_cli.judge.answers import MisfitError, require_fit
 from cusolve_cli.judge.claims import SELECTIONS, Claim, Given, claim_of
-from cusolve_cli.judge.reference import OwnSolution, with_vectors
+from cusolve_cli.judge.reference import OwnSolution, as_nearest, with_vectors
 from cusolve_cli.judge.slips import slips, with_inverse_orders
 from cusolve_cli.judge.verdict import options_of, verdict
 from cusolve_cli.report.record import Record
@@ -55,17 +55,24 @@ def judge(a: Source, second: Source | None, given: Given, options: Options, sess
 
 def _best_reading(claim: Claim, limit: float | None, session: Session) -> Record:
     """The record of the first reading that passes, or else of the one that comes closest."""
-    inputs, records = Inputs(claim.a, claim.second), []
+    inputs = Inputs(claim.a, claim.second)
     options = options_of(claim.with_flags(**dict.fromkeys(claim.flags.keys() & set(SELECTIONS))))
     job = Job(inputs, options, session, start_record(inputs, options), None)
     try:
         require_fit(claim, job.facts.second_columns)
-        readings = list(_readings(claim))
+        if "between" in claim.flags:
+            claim = as_nearest(claim, session)
+            if not claim.arrays["W"].size:  # The count was all that there is to judge.
+                return job.record
+        return _first_that_passes(claim, limit, session)
     except MisfitError as error:
         job.record["status"], job.record["error"] = "inaccurate", str(error)
         return job.record
-    is_bare = claim.form in (SINGULAR_VALUES, EIGENVALUES)
-    for selection, reading in readings:
+
+
+def _first_that_passes(claim: Claim, limit: float | None, session: Session) -> Record:
+    is_bare, records = claim.form in (SINGULAR_VALUES, EIGENVALUES), []
+    for selection, reading in _readings(claim):
         record = verdict(with_vectors(reading, session) if is_bare else reading, limit, session)
         if record["status"] == "ok":
             record["details"] |= {"selection": selection} if selection else {}

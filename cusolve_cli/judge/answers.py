@@ -41,7 +41,9 @@ def require_fit(claim: Claim, columns: int) -> None:
     count, widths = sizes.get("k", 0), [sizes[axis] for axis in "pq" if axis in sizes]
     if form.command.spectrum or "d" in claim.arrays or "piv" in claim.arrays:
         most = min(m, n, *widths)
-        if count > most or (count < min(m, n) and not (form.command.spectrum and count)):
+        if count > most or (
+            count < min(m, n) and not (form.command.spectrum and (count or "between" in claim.flags))
+        ):
             raise MisfitError(f"It has {count} values, and this {m}×{n} matrix and its vectors have {most}.")
     for name in filter(claim.arrays.__contains__, ORDERS):
         order, size = claim.arrays[name], n if name == "col_perm" else m

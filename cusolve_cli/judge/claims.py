@@ -16,11 +16,11 @@ from cusolve_cli.judge.rounding import Rounding, rounding_of
 from cusolve_cli.sources import Source, dense_on_host, is_sparse, stored_type
 
 ORDERS = ("perm", "col_perm", "piv")
-SELECTIONS = ("largest", "smallest", "near", "by")
+SELECTIONS = ("largest", "smallest", "near", "by", "between")
 # Of the flags that made one of cusolve's own results, these say what problem it answers.
 _INHERITED = (
     *("fill", "no_conjugate", "symmetrize", "transpose", "adjoint", "unit_diagonal"),
-    *("type", "rcond", "ridge", "tol", "precision", *SELECTIONS),
+    *("type", "rcond", "min_norm", "ridge", "tol", "precision", *SELECTIONS),
 )
 
 
@@ -82,12 +82,10 @@ def claim_of(a: Source, second: Source | None, given: Given, options: Options) -
         arrays[name] = values if name in ORDERS else values.astype(stored_type(values.dtype), copy=False)
     if names.get("Vh", "").lower() == "v":
         arrays["Vh"] = transposed(arrays["Vh"]).conj()
-    if stack and "energy" in given.made_with and not arrays["S"].all():
-        raise InvalidInputError(
-            f"{given.name}: --energy padded some of its members, and those cannot be judged."
-        )
     rounding = rounding_of([(sources[name].header, arrays[name]) for name in arrays if name not in ORDERS])
     flags = _flags(form, given, options, rounding) | ({"center": True} if "mean" in arrays else {})
+    if stack and ("between" in flags or ("energy" in given.made_with and not arrays["S"].all())):
+        raise InvalidInputError(f"{given.name}: each member has its own count of values. Check each alone.")
     if form is SOLUTION:
         cutoff = max(a.header.shape[-2:]) * float(np.finfo(flags["precision"]).eps)
         flags = with_method(flags, given.made_with.get("method"), cutoff)

@@ -10,6 +10,7 @@ from cusolve_cli.commands.check import EIGENPAIRS, SINGULAR_VALUES, SVD
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Inputs, Session, compute
 from cusolve_cli.errors import FailedError, UnavailableError
+from cusolve_cli.judge.answers import MisfitError
 from cusolve_cli.judge.claims import Claim
 from cusolve_cli.report.record import Record
 from cusolve_cli.sources import on_host
@@ -38,7 +39,7 @@ def with_vectors(claim: Claim, session: Session) -> Claim:
     own, _ = _own_answer(claim, session)
     given, found = claim.arrays[name], own[name]
     if found.shape != given.shape:
-        raise FailedError(f"It has only {found.shape[1]} finite eigenvalues.")
+        raise MisfitError(f"It has {given.shape[1]} values, and A has {found.shape[1]} such.")
     paired = np.empty(given.shape, np.result_type(given.dtype, 1j if found.dtype.kind == "c" else 1.0))
     for member, (values, ours) in enumerate(zip(given, found, strict=True)):
         if paired.dtype.kind == "c":
@@ -48,6 +49,16 @@ def with_vectors(claim: Claim, session: Session) -> Claim:
             paired[member, np.argsort(ours)] = np.sort(values)
     vectors = {one: own[one] for one in form.axes if one != name}
     return dataclasses.replace(claim, form=form).with_arrays(**vectors, **{name: paired})
+
+
+def as_nearest(claim: Claim, session: Session) -> Claim:
+    """A claim of all the values in an interval, as one of so many nearest to their middle."""
+    count = claim.arrays["W"].shape[1]
+    own = _own_answer(claim.with_flags(values_only=True), session)[0]["W"][0].real
+    if count != len(own):
+        raise MisfitError(f"It has {count} values, and {len(own)} lie in that interval.")
+    flags = {name: value for name, value in claim.flags.items() if name != "between"}
+    return dataclasses.replace(claim, flags=flags | ({"near": (own[0] + own[-1]) / 2} if count else {}))
 
 
 class OwnSolution:

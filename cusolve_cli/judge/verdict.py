@@ -77,6 +77,8 @@ def _checked(
     # The summary reads the spectrum, and needs no other array.
     spectrum = problem.options.command.spectrum
     kept = {spectrum.array: arrays[spectrum.array]} if spectrum else {}
+    if spectrum:
+        found.details["kept"] = np.full(len(members), arrays[spectrum.array].shape[1])
     outcome = Outcome(kept, found.details, faults, found.warnings)
     return Trial(attempt, backend, members, problem.structure, outcome, checks, list(backend.routines))
 

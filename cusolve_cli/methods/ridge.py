@@ -56,12 +56,12 @@ def _joined(problem: Problem) -> tuple[Operand, Host]:
     if not isinstance(a, DenseOperand):
         from scipy import sparse
 
-        from cusolve_cli.backends.sparse import SparseOperand, canonical, sparse_operand
+        from cusolve_cli.backends.sparse import SparseOperand, canonical
 
         assert isinstance(a, SparseOperand)
         join = sparse.hstack if problem.is_wide else sparse.vstack
         joined = canonical(join([root.item() * sparse.eye_array(size), a.matrix]))
-        return sparse_operand(backend, joined), places
+        return a.beside(joined), places
     tall = backend.zeros((batch, m + n, size), np.result_type(a.dtype, problem.dtype))
     backend.set_diagonal(tall, root)
     backend.copy(transposed(a.array) if problem.is_wide else a.array, into=tall[:, size:])

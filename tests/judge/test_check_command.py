@@ -76,6 +76,7 @@ def test_a_folder_of_text_in_r_s_names_and_a_group_of_a_file_pass(a, tmp_path):
         ("factor A.npy --method bidiagonal", ""),
         ("solve A.npy --adjoint --ridge 3", "--rhs ones"),
         ("solve A.npy --method triangular --fill lower", "--rhs ones"),
+        ("eig A.npy --fill lower --between 5 7", ""),
         ("func pinv A.npy --rcond 0.3", ""),
     ],
 )

@@ -130,11 +130,22 @@ def test_part_of_a_sparse_spectrum_must_have_no_value_missing():
     assert (lowest["status"], lowest["checks"][2]["name"]) == ("ok", "none missed (inertia)")
     assert report_on([1, 2, 3])["details"]["selection"] == "a run inside the spectrum"
     assert "none missed" in report_on([1, 2, 3], smallest=3)["error"]
+    band = (w[0] + w[1]) / 2, (w[3] + w[4]) / 2
+    assert [report_on(kept, between=band)["status"] for kept in ([1, 2, 3], [1, 2])] == ["ok", "inaccurate"]
     assert "not the 4 that were asked for" in report_on([0, 1, 2], smallest=4)["error"]
     assert (
         "a run with none left out"
         in run("check", H, {"W": W[[0, 1, 3]], "V": V[:, [0, 1, 3]]}).report["error"]
     )
+
+
+def test_a_band_of_a_dense_matrix_must_be_whole_and_may_be_empty(device):
+    band = (W[0] + W[1]) / 2, (W[3] + W[4]) / 2
+    cases = ([1, 2, 3], band), ([2, 3, 4], band), ([], (50, 60)), ([], band)
+    results = [
+        run("check", H, {"W": W[kept], "V": V[:, kept]}, between=ends, device=device) for kept, ends in cases
+    ]
+    assert [result.report["status"] for result in results] == ["ok", "inaccurate"] * 2
 
 
 def test_sparse_factors_and_ascending_triplets_pass(device):
@@ -160,7 +171,7 @@ def test_a_solution_with_a_small_residual_and_no_right_digit_fails(device):
     assert "No digit" in run("check", a, by_normal_equations, rhs=b, tol=1e-10, device=device).report["error"]
     ones = np.ones((2, 2))
     assert "give --rcond" in run("check", ones, [1.0, 0], rhs="ones", device=device).report["error"]
-    report = run_ok("check", ones, [1.0, 0], rhs="ones", rcond=1e-12, device=device).report
+    report = run_ok("check", ones, [1.0, 0], rhs="ones", min_norm=True, device=device).report
     assert "Many X fit" in report["warnings"][0]
 
 
