@@ -1,16 +1,20 @@
 """The Python functions. They run the same code as the commands, on arrays in memory."""
 
+from collections.abc import Mapping
 from typing import Literal, Unpack
 
-from cusolve_cli.api.calls import CommonOptions, CusolveWarning, Matrix, Result, run
+from cusolve_cli.api.calls import CommonOptions, CusolveWarning, Matrix, Result, run, run_check
 from cusolve_cli.api.loading import load
 from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands.func import FUNCTIONS
+from cusolve_cli.errors import UsageError
 
-__all__ = ["CusolveWarning", "Result", "eig", "factor", "load", "solve", "svd"]
+__all__ = ["CusolveWarning", "Result", "check", "eig", "factor", "func", "load", "solve", "svd"]
 
 UnitDiagonal = Literal["stored-l", "stored-u", "assumed-l", "assumed-u"]
 Engine = Literal["auto", "cudss", "pardiso", "superlu"]
 Preconditioner = Literal["jacobi", "amg", "none"]
+FunctionName = Literal["inv", "pinv", "sqrt", "invsqrt", "polar", "null"]
 
 
 def factor(
@@ -57,6 +61,7 @@ def solve(
     min_norm: bool = False,
     engine: Engine | None = None,
     precondition: Preconditioner | None = None,
+    ridge: float | None = None,
     **common: Unpack[CommonOptions],
 ) -> Result:
     """Solve A X = B: by least squares for a tall A, with the least norm for a wide or rank-deficient one.
@@ -72,6 +77,7 @@ def solve(
         min_norm: Accept a singular A, and give the least-squares answer of least norm.
         engine: Who factors a sparse matrix.
         precondition: For an iteration. The default is jacobi.
+        ridge: Minimize ‖Ax − b‖² + ridge·‖x‖².
         **common: device, precision (also "mixed"), fill, no_conjugate, symmetrize, transpose, dense, check.
 
     Returns:
@@ -92,6 +98,8 @@ def svd(
     largest: int | None = None,
     energy: float | None = None,
     center: bool = False,
+    scores: bool = False,
+    approximate: bool = False,
     tol: float | None = None,
     max_sweeps: int | None = None,
     no_sort: bool = False,
@@ -107,6 +115,8 @@ def svd(
         largest: Keep this many triplets.
         energy: Keep the fewest triplets that hold this fraction of the sum of squares.
         center: Take each column's mean away first, and return it as `mean`.
+        scores: Add `scores` = U diag(S), and `explained`, each value's share of the sum of squares.
+        approximate: Add `approximation` = U diag(S) Vh, plus the mean under `center`.
         tol: Where the Jacobi or subspace iteration stops.
         max_sweeps: The most Jacobi sweeps.
         no_sort: Leave Jacobi's values unsorted.
@@ -171,3 +181,73 @@ def eig(
         CusolveError: As for `factor`.
     """
     return run(COMMANDS["eig"], locals())
+
+
+def func(
+    function: FunctionName,
+    a: Matrix,
+    *,
+    method: str = "auto",
+    rcond: float | None = None,
+    **common: Unpack[CommonOptions],
+) -> Result:
+    """Find a function of a matrix, and check it.
+
+    Args:
+        function: inv, pinv, sqrt, invsqrt, polar or null. The roots take a Hermitian semidefinite matrix.
+        a: The matrix, or a stack of them. It is never changed.
+        method: auto, or a method of the decomposition that the function starts with.
+        rcond: Singular values or eigenvalues below this share of the largest count as zero.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.
+
+    Returns:
+        `X`, or for polar `U` and `P` with A = U P.
+
+    Raises:
+        CusolveError: As for `factor`.
+    """
+    if not isinstance(function, str) or function not in FUNCTIONS:
+        raise UsageError(f"The first argument names the function. Choose from: {', '.join(FUNCTIONS)}.")
+    return run(FUNCTIONS[function], {"a": a, "method": method, "rcond": rcond, "common": common})
+
+
+def check(
+    a: Matrix,
+    arrays: Mapping[str, Matrix] | Result | Matrix,
+    *,
+    rhs: Matrix | None = None,
+    adjoint: bool = False,
+    min_norm: bool = False,
+    ridge: float | None = None,
+    func: FunctionName | None = None,
+    rcond: float | None = None,
+    mass: Matrix | None = None,
+    type: Literal[1, 2, 3] | None = None,
+    largest: int | None = None,
+    smallest: int | None = None,
+    by: Literal["real", "modulus"] | None = None,
+    near: complex | None = None,
+    between: tuple[float, float] | None = None,
+    tol: float | None = None,
+    **common: Unpack[CommonOptions],
+) -> Result:
+    """Judge a result from any program, by the checks that cusolve's own results get.
+
+    Args:
+        a: The matrix, or a stack of them.
+        arrays: The result's arrays by name, such as U, S and Vh. One array alone is X.
+        rhs: The B of A X = B, or the word "ones".
+        adjoint, min_norm, ridge, rcond: As for `solve`.
+        func: X is this function of A.
+        mass, type: As for `eig`.
+        largest, smallest, by, near, between: Which values part of a spectrum must hold.
+        tol: The limit of every check. The default follows from the result's precision.
+        **common: As for the others. `precision` is what the result was computed in.
+
+    Returns:
+        A result with a report and no arrays. For a solution, the report's details have its `digits`.
+
+    Raises:
+        InaccurateError: A check failed. Its message names the slip that would explain that, if one does.
+    """
+    return run_check(locals())

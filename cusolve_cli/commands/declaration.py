@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 BOTH, GPU, CPU = ("gpu", "cpu"), ("gpu",), ("cpu",)
 DEFAULT_NEAR_COUNT = 6
+BY_PRODUCT = "mean"
+"""The array that is left out where there is room for only one."""
 Needs = Literal["square", "triangular", "symmetric", "hermitian"]
 
 
@@ -297,6 +299,10 @@ class Command:
     """As `Method.run`, for a matrix with no rows or no columns, which the libraries refuse."""
     select: str | None = None
     """The function of `selection.py` that cuts a checked `Outcome` down to the values that are wanted."""
+    derive: str | None = None
+    """As `Method.run`. It takes the unscaled `Problem` and the final `Outcome`, and adds what follows."""
+    more_entries: Callable[["Options", int, int], int] = lambda options, m, n: 0
+    """For an m×n matrix, the size of any arrays that can dwarf those that `Method.copies` counts."""
     second: Second | None = None
     spectrum: Spectrum | None = None
     sparse: Sparse | None = None
@@ -424,7 +430,7 @@ class Options:
     @property
     def one_array(self) -> bool:
         """Whether the result is known, before any work, to be a single array."""
-        return len(self.command.arrays(self, self.method)) == 1
+        return len(self.command.arrays(self, self.method).keys() - {BY_PRODUCT}) == 1
 
     @property
     def narrowing_flags(self) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cusolve_cli import files
-from cusolve_cli.commands import COMMANDS
+from cusolve_cli.commands import DECLARED
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
 from cusolve_cli.report.export import SUFFIXES
@@ -183,7 +183,8 @@ def _way_to_one_array(options: Options) -> str:
     for method in command.methods:
         if len(command.arrays(options, method.name)) == 1:
             return f"; only --method {method.name} gives one array"
-    return ", or add --values-only" if command.spectrum and not (options.center or options.full) else ""
+    needs_vectors = any(map(options.given, ("full", "scores", "approximate")))
+    return ", or add --values-only" if command.spectrum and not needs_vectors else ""
 
 
 class CannotReplaceError(UnavailableError):
@@ -285,7 +286,7 @@ def _is_empty_or_cut_short(path: str, mode: int) -> bool:
 def _array_names() -> set[str]:
     """The names of the arrays that any command writes, by any method and with any one switch."""
     names: set[str] = set()
-    for command in COMMANDS.values():
+    for command in DECLARED.values():
         plain = Options(command, device="auto")
         for switch in [{}, *({flag.name: True} for flag in command.flags)]:
             with contextlib.suppress(UsageError):  # The flag takes a value, or needs another flag.

@@ -10,20 +10,22 @@ from cusolve_cli.commands import COMMANDS
 
 PACKAGE = ROOT / "cusolve_cli"
 SHARED = {"commands", "errors", "memory", "sources", "version"}
-NUMERICS = {"selection", "problem", "products", "backends"}
+NUMERICS = {"damping", "selection", "problem", "products", "backends"}
 MAY_IMPORT = {
     "__init__": {"api"},
     "__main__": {"cli"},
     "cli": {"api", "bench", "doctor", "runs", "results", "files", "report"},
     "doctor": {"api", "backends"},
-    "api": {"core", "files", "report"},
+    "api": {"judge", "core", "files", "report"},
     "bench": {"core", "files", "report", "problem", "backends"},
-    "runs": {"core", "results", "files", "report"},
+    "runs": {"judge", "core", "results", "files", "report"},
+    "judge": {"core", "report", "checks", "krylov", *NUMERICS},
     "core": {"files", "report", *NUMERICS},
     "results": {"files", "report"},
     "methods": {"krylov", *NUMERICS},
     "checks": {"krylov", *NUMERICS},
     "krylov": NUMERICS,
+    "damping": {"problem", "backends"},
     "selection": {"problem", "backends"},
     "problem": {"products", "backends"},
     "products": {"backends"},
