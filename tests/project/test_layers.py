@@ -92,7 +92,7 @@ def test_no_files_import_each_other_in_a_circle():
 
 def test_only_the_sparse_engines_import_superlu():
     users = {path.as_posix() for path, _, name in imports() if {"splu", "superlu"} & set(name)}
-    assert users == {f"cusolve_cli/backends/direct/{name}.py" for name in ("__init__", "superlu")}
+    assert users == {f"cusolve_cli/backends/direct/{name}.py" for name in ("engines", "superlu")}
 
 
 def branches_on_a_command_s_name(source):

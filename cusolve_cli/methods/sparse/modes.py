@@ -92,5 +92,6 @@ def _outcome(problem: Problem, search: BlockLanczos, kept: Host) -> Outcome:
         "engine": engine.name,
     }
     outcome = pairs_outcome(problem, search.pencil, values, vectors, True, **details)
-    outcome.details |= problem.phases(factor=engine.device, products=name)
+    # Scripts know Lanczos' recurrence by the name of ARPACK, which ran it in the first release.
+    outcome.details |= problem.phases(factor=engine.device, products=name, arpack=name)
     return outcome
