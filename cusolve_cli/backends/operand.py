@@ -23,6 +23,7 @@ from cusolve_cli.backends.layout import (
 
 # A sum of n terms drifts by about √n roundings. Summing in runs keeps that well below any limit.
 _RUN = 512
+_MANY_RUNS = 16
 _LONGEST = 2.0**1020
 _POWER_STEPS = 3
 _BALANCING_STEPS = 12
@@ -67,18 +68,24 @@ class Operand(ABC):
     @abstractmethod
     def diagonal(self) -> Host: ...
 
+    @property
+    def is_long(self) -> bool:
+        """Whether it is so tall that a figure for each row would cost the host more than a pass over it."""
+        return self.shape[1] >= max(_RUN * _MANY_RUNS, 4 * self.shape[2])
+
     @cached_property
     def row_peaks(self) -> Host:
         return self.magnitudes("max", "row")
 
     @cached_property
     def column_peaks(self) -> Host:
-        return self.peak[:, None] if self.shape[2] == 1 else self.magnitudes("max", "column")
+        is_vector = self.shape[2] == 1 and not self.is_long
+        return self.peak[:, None] if is_vector else self.magnitudes("max", "column")
 
     @cached_property
     def peak(self) -> Host:
         """The largest magnitude in each member."""
-        return np.asarray(self.row_peaks.max(axis=1, initial=0))
+        return np.asarray((self.column_peaks if self.is_long else self.row_peaks).max(axis=1, initial=0))
 
     @cached_property
     def scale(self) -> Host:
@@ -185,14 +192,37 @@ def product(backend: Backend, a: Array, x: Array, adjoint: bool = False, in_runs
         x = backend.copy(x, dtype)
     inner = x.shape[1]
     run = max(_RUN, math.isqrt(inner)) if in_runs or a.dtype != dtype else max(inner, 1)
+    is_long = adjoint and a.shape[0] == 1 and inner >= _MANY_RUNS * run
+    if is_long:  # What must be copied for BLAS is copied a part at a time.
+        is_ready = a.dtype == dtype and (dtype.kind != "c" or is_column_major(a))
+        run = inner if is_ready else -(-inner // _MANY_RUNS)
     out = None
     for start in range(0, max(inner, 1), run):
         span = slice(start, start + run)
         block = a[:, span, :] if adjoint else a[:, :, span]
         if block.dtype != dtype:
             block = backend.copy(block, dtype)
-        out = backend.matmul(block, x[:, span, :], adjoint_a=adjoint, add_to=out)
+        if is_long:
+            part = long_product(backend, block, x[:, span, :])
+            out = part if out is None else backend.copy(part, into=out, add=True)
+        else:
+            out = backend.matmul(block, x[:, span, :], adjoint_a=adjoint, add_to=out)
     return out
+
+
+def long_product(backend: Backend, a: Array, x: Array) -> Array:
+    """aᴴ·x for one tall matrix and an x of its dtype. The runs of rows are multiplied as one stack."""
+    (_, m, n), columns = a.shape, x.shape[2]
+    # The products of the runs then take a small share of a's memory.
+    run = max(_RUN, math.isqrt(m), 16 * columns)
+    count = m // run
+    if count < 2 or not (n and columns):
+        return backend.matmul(a, x, adjoint_a=True)
+    runs = (one[0, : count * run].reshape(count, run, one.shape[2]) for one in (a, x))
+    parts = transposed(backend.matmul(*runs, adjoint_a=True)).reshape(1, count, columns * n)
+    total = backend.matmul(transposed(parts), backend.upload(np.ones((1, count, 1), a.dtype)))
+    out = transposed(total.reshape(1, columns, n))
+    return backend.matmul(a[:, count * run :], x[:, count * run :], adjoint_a=True, add_to=out)
 
 
 def residual(a: Operand, x: Array, b: Array) -> Array:
@@ -207,7 +237,8 @@ def residual_in_range(a: Operand, x: Array, b: Operand | None) -> Residual:
     """A residual that underflows would pass a wrong x, and one that overflows would fail a right one."""
     assert isinstance(b, DenseOperand)
     backend, double = a.backend, np.dtype(float)
-    if not (is_extreme(a.row_peaks, double) or is_extreme(b.column_peaks, double)):
+    peaks = a.column_peaks if a.is_long else a.row_peaks  # Tiny rows have no weight in least squares.
+    if not (is_extreme(peaks, double) or is_extreme(b.column_peaks, double)):
         return Residual(x, b.array, residual(a, x, b.array), 1.0)
     # The largest number of each column's sums goes to 2⁹⁶⁰, which leaves the most room for the smallest.
     weights = np.maximum(a.column_peaks, 1)

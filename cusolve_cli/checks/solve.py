@@ -35,12 +35,17 @@ def _optimality(problem: Problem, found: Residual, residual_norms: Host) -> Host
     backend, a = problem.backend, problem.a
     scale = a.scale_for_adjoint(residual_norms)
     gradient = a.times(backend.copy(found.r, column_scale=scale), adjoint=True)
-    # A norm that errs low can only make the check stricter.
-    norm = a.norm_with_unit_columns[:, None]
     # Only A's rows meet b. Under a large ridge they are small, and X = 0 would pass if all of b counted.
     of_b = backend.lengths(found.b) * (a.share_of_a if isinstance(a, DampedOperand) else 1)
-    size = norm * (norm * backend.lengths(found.x, 1 / a.unit_columns) + of_b)
-    return np.asarray(relative(backend.lengths(gradient, a.unit_columns) / scale, size).max(axis=1))
+    of_x, slope = backend.lengths(found.x, 1 / a.unit_columns), backend.lengths(gradient, a.unit_columns)
+
+    def errors(norm: Host | float) -> Host:
+        return np.asarray(relative(slope / scale, norm * (norm * of_x + of_b)).max(axis=1))
+
+    # A norm that errs low can only make the check stricter. It is at least 1, and takes six passes to find.
+    if a.is_long and (strictest := errors(1)).max() <= 2 * problem.epsilon:
+        return strictest
+    return errors(a.norm_with_unit_columns[:, None])
 
 
 def _leaves_the_range(problem: Problem, x: Array, members: Host) -> bool:
