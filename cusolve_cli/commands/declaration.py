@@ -356,6 +356,8 @@ class Options:
 
     def __init__(self, command: Command, method: str = "auto", **given: Any) -> None:
         self.command = command
+        self.typed_method = method
+        """As it was given, which may be the name of a LAPACK routine."""
         given = {"method": method, "device": default_device(), **given}
         for flag in command.flags:
             setattr(self, flag.name, flag.checked(given.pop(flag.name, flag.default)))
@@ -367,7 +369,7 @@ class Options:
 
     def but(self, **changes: Any) -> "Options":
         flags = {flag.name: getattr(self, flag.name) for flag in self.command.flags}
-        return Options(self.command, **flags | changes)
+        return Options(self.command, **flags | {"method": self.typed_method} | changes)
 
     def given(self, name: str) -> bool:
         value = self.precision == "mixed" if name == "mixed" else getattr(self, name, None)
