@@ -21,6 +21,7 @@ from cusolve_cli.commands.flags import METHOD, switch
 CHOLESKY = Method("cholesky", "dense.cholesky:factor", 3, 0.6, needs="hermitian")
 LU = Method("lu", "dense.lu:factor", 4, 2, flags=("packed", "unit_diagonal"))
 QR = Method("qr", "dense.householder:qr", 4, 8, flags=("full", "apply"))
+CHOLESKY_QR = QR.but(run="dense.cholesky_qr:factor", variant="cholesky")
 METHODS = (
     CHOLESKY,
     LU,
@@ -32,6 +33,17 @@ METHODS = (
 SPARSE_LU = Method(
     "lu", "sparse.direct:factor", devices=CPU, sparse=True, holds="sparse factors", engine="superlu"
 )
+
+# A smaller matrix may run in a stack with others, and must get the same result there.
+_CHOLESKY_QR_ABOVE = 512**2
+_TALL = 4
+
+
+def suits_cholesky_qr(case: Case, or_wide: bool = False) -> bool:
+    """Whether A is one large, tall matrix. A routine that is asked for by LAPACK's name still runs."""
+    batch, m, n = case.facts.shape
+    is_tall = m >= _TALL * n or (or_wide and n >= _TALL * m)
+    return batch == 1 and is_tall and m * n > _CHOLESKY_QR_ABOVE and case.options.typed_method != "geqrf"
 
 
 def square_rungs(case: Case, cholesky: Method, lu: Method) -> list[Rung]:
@@ -53,7 +65,9 @@ def sparse_lu_rungs(lu: Method) -> list[Rung]:
 
 def _ladder(case: Case) -> list[Rung]:
     if not case.facts.is_square:
-        return [Rung(QR, "the matrix is rectangular")]
+        is_quick = suits_cholesky_qr(case) and not (case.options.full or case.options.apply)
+        first = [Rung(CHOLESKY_QR, "Cholesky QR is fastest for a tall matrix")] * is_quick
+        return [*first, Rung(QR, "the matrix is rectangular")]
     return [*square_rungs(case, CHOLESKY, LU), Rung(QR, "the stable factorization of any matrix")]
 
 

@@ -18,6 +18,7 @@ from cusolve_cli.commands.declaration import (
     Sparse,
     Spectrum,
 )
+from cusolve_cli.commands.factor import suits_cholesky_qr
 from cusolve_cli.commands.flags import KEEP, METHOD, switch
 
 _WHOLE = ("full", "energy")
@@ -47,10 +48,13 @@ def ladder(case: Case) -> list[Rung]:
         rungs.append(Rung(BOUNDED if has_backup else SUBSPACE, "few triplets of a large matrix"))
     if case.on_gpu and batch > 1 and max(m, n) <= flags.BATCHED_JACOBI_UP_TO:
         rungs.append(Rung(GESVDJ, "batched Jacobi is fastest for small matrices"))
-    rungs.append(
+    best = (
         Rung(GRAM, "fastest stable SVD at this size") if case.on_gpu else Rung(GESDD, "LAPACK's fastest SVD")
     )
-    return [*rungs, Rung(GESVD, "the QR iteration is the most robust")]
+    if options.method == "auto" and not options.full and suits_cholesky_qr(case, or_wide=True):
+        reduced = best.method.but(run="dense.svd:after_cholesky_qr", variant="cholesky")
+        rungs.append(Rung(reduced, "Cholesky QR first makes the matrix square"))
+    return [*rungs, best, Rung(GESVD, "the QR iteration is the most robust")]
 
 
 def _sparse_ladder(case: Case) -> list[Rung]:

@@ -9,6 +9,7 @@ from cusolve_cli.backends.arrays import random_block
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, double_type, unit_scale
 from cusolve_cli.backends.operand import digits_within, is_extreme, product
+from cusolve_cli.methods.dense.cholesky_qr import ThinQR, broke_down, cholesky_qr, tall_view
 from cusolve_cli.methods.dense.svd import best_svd, not_converged
 from cusolve_cli.methods.factorization import Solution, is_well_scaled
 from cusolve_cli.methods.fitting import RCOND_MARGIN, LeastSquares, fitted, rank_cutoff, rank_deficient
@@ -76,6 +77,29 @@ class SavedQR(TallQR):
         return self.backend.matmul(self._q, b, adjoint_a=True)
 
 
+class CholeskyQR(TallQR):
+    def __init__(self, thin: ThinQR) -> None:
+        super().__init__(thin.backend, thin.r.dtype, None, unit_scale(thin.backend.lengths(thin.r)))
+        self._thin = thin
+        self.r = self.backend.copy(thin.r, column_scale=self.columns)
+
+    def project(self, b: Array) -> Array:
+        """Projecting what is left of b squares Q's loss of orthogonality, and costs less than a round."""
+        first = self._thin.adjoint_times(b)
+        self.backend.copy(self._thin.times(first), into=b, row_scale=-1, add=True)
+        return self.backend.copy(self._thin.adjoint_times(b), into=first, add=True)
+
+
+def by_cholesky_qr(problem: Problem) -> Outcome:
+    """Least squares for one tall A. If it is well conditioned, one Gram matrix is all the factoring."""
+    thin = cholesky_qr(problem.backend, tall_view(problem), condition=problem.epsilon ** (-1 / 6))
+    if thin is None:
+        return broke_down()
+    return solved_if_full_rank(
+        problem, CholeskyQR(thin), None if thin.rcond is None else np.array([thin.rcond])
+    )
+
+
 def by_qr(problem: Problem) -> Outcome:
     """Least squares for a tall A, and the answer of least norm for a wide one."""
     _, m, n = problem.a.shape
@@ -88,10 +112,11 @@ def by_qr(problem: Problem) -> Outcome:
     return solved_if_full_rank(problem, factors)
 
 
-def solved_if_full_rank(problem: Problem, factors: TallQR) -> Outcome:
+def solved_if_full_rank(problem: Problem, factors: TallQR, known: Host | None = None) -> Outcome:
+    """`known` is R's rcond, if the factoring has found it."""
     batch, m, n = problem.a.shape
-    rcond, cutoff = _estimate_rcond(problem.backend, factors.r), rank_cutoff(problem)
-
+    rcond = _estimate_rcond(problem.backend, factors.r) if known is None else known
+    cutoff = rank_cutoff(problem)
     margin = RCOND_MARGIN if problem.options.method == "auto" else 1
     factors.faults = faults_where(~(rcond > margin * cutoff), lambda at: rank_deficient(problem, rcond[at]))
     return fitted(problem, factors, rcond, np.zeros(batch)).outcome(rank=np.full(batch, min(m, n)))

@@ -8,6 +8,7 @@ import numpy as np
 from cusolve_cli.backends.base import Backend, Jacobi, Triplets
 from cusolve_cli.backends.layout import Array, Host
 from cusolve_cli.commands.declaration import Options
+from cusolve_cli.methods.dense.cholesky_qr import broke_down, cholesky_qr, tall_view
 from cusolve_cli.methods.dense.gram import gram_svd
 from cusolve_cli.problem import Fault, Outcome, Problem, faults_where
 
@@ -29,7 +30,24 @@ def scaled_triplets(problem: Problem, vectors: bool, full: bool, jacobi: Jacobi)
 
 def whole(problem: Problem) -> Outcome:
     options, jacobi = problem.options, jacobi_controls(problem.options)
-    triplets = scaled_triplets(problem, problem.wants_vectors, options.full, jacobi)
+    return _outcome(problem, scaled_triplets(problem, problem.wants_vectors, options.full, jacobi), jacobi)
+
+
+def after_cholesky_qr(problem: Problem) -> Outcome:
+    """A = Q·R and R = U·S·Vᴴ, so the only work on the long side is in matrix products."""
+    backend = problem.backend
+    thin = cholesky_qr(backend, tall_view(problem))
+    if thin is None:
+        return broke_down()
+    triplets = best_svd(backend, backend.copy(thin.r, row_scale=problem.a.scale), problem.wants_vectors)
+    if triplets.u is not None:
+        long = thin.times(triplets.u)
+        triplets.u, triplets.v = (triplets.v, long) if problem.is_wide else (long, triplets.v)
+    return _outcome(problem, triplets, None)
+
+
+def _outcome(problem: Problem, triplets: Triplets, jacobi: Jacobi | None) -> Outcome:
+    options = problem.options
     values = np.sort(triplets.s)[:, ::-1] if options.no_sort else triplets.s
     largest = values[:, 0].astype(float)
     cutoff = max(problem.a.shape[1:]) * problem.epsilon * largest
@@ -55,9 +73,9 @@ def svd_arrays(problem: Problem, triplets: Triplets) -> dict[str, Array]:
     return {"U": triplets.u, "S": values, "Vh": backend.adjoint(triplets.v)}
 
 
-def best_svd(backend: Backend, a: Array) -> Triplets:
+def best_svd(backend: Backend, a: Array, vectors: bool = True) -> Triplets:
     """The thin SVD of a tall, scaled stack, by the fastest routine of its device."""
-    return gram_svd(backend, a, True, False) if backend.is_gpu else backend.gesdd(a, True, False)
+    return gram_svd(backend, a, vectors, False) if backend.is_gpu else backend.gesdd(a, vectors, False)
 
 
 def jacobi_controls(options: Options) -> Jacobi:
