@@ -18,7 +18,7 @@ from cusolve_cli.commands.declaration import (
     Sparse,
     flag_name,
 )
-from cusolve_cli.commands.factor import sparse_lu_rungs, square_rungs, with_pivoting
+from cusolve_cli.commands.factor import sparse_lu_rungs, square_rungs, suits_cholesky_qr, with_pivoting
 from cusolve_cli.commands.flags import METHOD
 from cusolve_cli.commands.ridge import RIDGE, damped, iterating_first
 from cusolve_cli.errors import UsageError
@@ -50,6 +50,7 @@ REFACTOR = Method(
 )
 METHODS = (TRIANGULAR, CHOLESKY, LU, LDL, QR, SVD, CG, MINRES, BICGSTAB, REFACTOR)
 
+CHOLESKY_QR = QR.but(run="dense.least_squares:by_cholesky_qr", variant="cholesky")
 SPARSE_TRIANGULAR = Method("triangular", "substitution:with_sparse_triangles", sparse=True)
 SPARSE_LU = Method(
     "lu", "sparse.direct:solve", devices=CPU, sparse=True, holds="sparse factors", engine="superlu"
@@ -81,12 +82,13 @@ def _is_least_squares(case: Case) -> bool:
 def _ladder(case: Case) -> list[Rung]:
     (_, m, n), structure = case.facts.shape, case.structure
     svd = Rung(SVD, "the SVD decides the rank")
+    first = [Rung(CHOLESKY_QR, "least squares by Cholesky QR")] * suits_cholesky_qr(case)
     if case.options.given("ridge"):
-        return damped(case, [Rung(QR, "least squares by QR"), svd])
+        return damped(case, [*first, Rung(QR, "least squares by QR"), svd])
     if m < n and case.options.rcond is not None:
         return [svd]
     if _is_least_squares(case):
-        return [Rung(QR, "least squares by QR" if m >= n else "minimum norm by QR of Aᴴ"), svd]
+        return [*first, Rung(QR, "least squares by QR" if m >= n else "minimum norm by QR of Aᴴ"), svd]
     if (structure.lower or structure.upper) and case.options.precision != "mixed":
         return [Rung(TRIANGULAR, "the matrix is triangular")]
     return [*square_rungs(case, CHOLESKY, LU), Rung(QR, "QR is stable where elimination grows")]
