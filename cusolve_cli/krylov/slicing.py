@@ -23,6 +23,7 @@ _MOVES = (1, 1e2, 1e4, 1e6, 1e7, 1e8)
 # They are not round, so that they miss the repeated values of a regular grid.
 _CUTS = (0.4859, 0.5313, 0.4127, 0.6091)
 _MOST_IDLE_CUTS = 40
+_SURPLUS = 1.2
 
 
 class Edge(NamedTuple):
@@ -32,19 +33,41 @@ class Edge(NamedTuple):
 
 def edges_of_band(problem: Problem, pencil: Pencil) -> tuple[Edge, Edge]:
     """They lie just outside --between, and outside the rounding that its ends allow for."""
-    furthest, slack = pencil.horizon if pencil.b else pencil.ceiling, selection.edge_rounding(problem)
-    low, high = (problem.band[0] / pencil.unit).tolist()
+    (low, high), slack = (problem.band[0] / pencil.unit).tolist(), selection.edge_rounding(problem)
+    return _edge(pencil, low, -1, slack), _edge(pencil, high, 1, slack)
 
-    def edge(end: float, outwards: int) -> Edge:
-        end = min(max(end, -furthest), furthest)
-        margin = outwards * (pencil.typical + abs(end))
-        for move in _MOVES:
-            shift = end + margin * (2 * slack + move * COUNTING_MARGIN)
-            if (negatives := pencil.negatives(shift)) is not None:
-                return Edge(shift, negatives)
-        raise NoConvergenceError(f"No factors gave a count of the eigenvalues near {end * pencil.unit:.3g}")
 
-    return edge(low, -1), edge(high, 1)
+def edges_holding(
+    pencil: Pencil, centre: float, count: int, radius: float, below: Edge | None
+) -> tuple[Edge, Edge]:
+    """Around the centre, with `count` values between them and not many more. `radius` is a first guess.
+
+    `below` is an edge at the centre, if no value lies below that.
+    """
+    short, long, furthest = 0.0, np.inf, pencil.horizon if pencil.b else pencil.ceiling
+    for _ in range(_MOST_IDLE_CUTS):
+        edges = below or _edge(pencil, centre - radius, -1), _edge(pencil, centre + radius, 1)
+        held = edges[1].negatives - edges[0].negatives
+        if held >= count or radius > furthest + abs(centre):
+            long, enough = radius, edges
+        else:
+            short = radius
+        if long < np.inf and ((long == radius and held <= _SURPLUS * count) or long < _SURPLUS * short):
+            return enough
+        radius = (
+            (short + long) / 2 if long < np.inf else radius * max(min(count / max(held, 1), 100), _SURPLUS)
+        )
+    raise NoConvergenceError(f"No band could be found that holds {count} eigenvalues")
+
+
+def _edge(pencil: Pencil, end: float, outwards: int, slack: float = 0) -> Edge:
+    furthest = pencil.horizon if pencil.b else pencil.ceiling
+    end = min(max(end, -furthest), furthest)
+    for move in _MOVES:
+        shift = end + outwards * (pencil.typical + abs(end)) * (2 * slack + move * COUNTING_MARGIN)
+        if (negatives := pencil.negatives(shift)) is not None:
+            return Edge(shift, negatives)
+    raise NoConvergenceError(f"No factors gave a count of the eigenvalues near {end * pencil.unit:.3g}")
 
 
 def collect_band(search: BlockLanczos, first: Edge, last: Edge, on_progress: Callable[[str], None]) -> int:

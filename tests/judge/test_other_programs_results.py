@@ -86,7 +86,7 @@ SLIPS = {
         {},
     ),
     "the rows of L were put in the order": (HOLLOW, named("L D perm", linalg.ldl(HOLLOW)), {}),
-    "the other triangle of U": (M, {"U": linalg.cho_factor(M)[0]}, {}),
+    "the other triangle of U": (M, {"U": linalg.cholesky(M) + np.tril(M, -1)}, {}),
     "each matrix of the result": (A, {"Q": linalg.qr(A)[0].T, "R": linalg.qr(A)[1].T}, {}),
     "--precision single": (A, linalg.solve(A, B) * (1 + 1e-9), {"rhs": B}),
 }

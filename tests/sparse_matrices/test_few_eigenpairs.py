@@ -294,7 +294,16 @@ def test_each_engine_finds_modes(engine, selection, dtype):
     result = run_ok("eig", a, mass=mass, engine=engine, **selection)
     report = judge_modes(result, a, expected, mass)
     assert report["details"]["engine"] == engine and "attempts" not in report["details"]
-    assert report["checks"][2]["name"] == "none missed (inertia)" or "near" in selection
+
+
+@pytest.mark.parametrize("selection", [{"smallest": 130}, {"near": 3.3, "count": 90}])
+def test_many_modes_go_in_slices(engine, selection):
+    a, values = laplacian(23, 19), laplacian_values(23, 19)
+    expected = (
+        values[:130] if "smallest" in selection else np.sort(values[np.argsort(abs(values - 3.3))[:90]])
+    )
+    report = judge_modes(run_ok("eig", a, engine=engine, **selection), a, expected)
+    assert report["checks"][2]["name"] == "none missed (inertia)" and "attempts" not in report["details"]
 
 
 def test_each_engine_finds_many_zero_modes_and_the_values_of_a_general_matrix(engine):

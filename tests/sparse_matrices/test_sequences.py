@@ -125,7 +125,7 @@ def test_a_singular_step_is_noticed_even_if_it_has_solutions(device):
 
 
 @pytest.mark.gpu
-def test_auto_refactors_a_sequence_that_repays_it(sequence):
+def test_without_another_engine_auto_refactors_a_sequence_that_repays_it(without_engines, sequence):
     a = sparse.csr_array(laplacian(150, 150) + sparse.eye_array(22_500))
     assert_refactored(sequence([perturbed(a, seed) for seed in range(4)], "--device gpu"), [0, 1, 1, 1])
 

@@ -161,6 +161,6 @@ def test_pivots_that_leave_the_diagonal_do_not_blow_up_the_fill(kind):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("method", ["auto", "lu"])
-def test_on_the_gpu_a_general_matrix_is_made_dense(method):
+def test_without_cudss_a_general_matrix_is_made_dense_for_the_gpu(without_engines, method):
     report = solved(scattered(N, N), gaussian(N), method=method, device="gpu")
     assert report["device"] == "gpu:0" and "made dense for the GPU" in report["reason"]

@@ -18,6 +18,7 @@ Form = Literal["cholesky", "ldl", "lu"]
 _NULL_VECTOR_STEPS = 8
 # In units of ε. It is what rounding leaves of A·x for a true null vector.
 _NULL_RESIDUAL = 4
+_FREE_PIVOTS = "SuperLU chooses them freely: use --engine auto or superlu, with --device auto or cpu."
 _NOT_DEFINITE = Fault("The matrix is not positive definite: a pivot is not positive. Use --method ldl or lu.")
 
 
@@ -91,8 +92,8 @@ class _StaticSolution(Solution):
             message = f"The matrix is singular to working precision: it has a null vector, to {residual:.0e}."
             fault = Fault(f"{message} {self.problem.singular_advice}.", status="inaccurate", final=True)
         else:
-            message = "The factors do not invert the matrix: it is singular, or needs pivots that are free."
-            fault = Fault(f"{message} SuperLU on the CPU has those.", status="inaccurate")
+            message = "The factors do not invert the matrix: it is singular, or needs other pivots."
+            fault = Fault(f"{message} {_FREE_PIVOTS}", status="inaccurate")
         return Findings(details=found.details, faults={0: fault})
 
     def _null_residual(self) -> float:
@@ -117,7 +118,12 @@ def solve(problem: Problem, form: Form = "lu", pivoting: Pivoting = "static") ->
     )
     device = engine_of(sparse_of(problem)).device
     problem.series.last_factored = sparse_of(problem).pattern
-    return solution.outcome(**factors.details, **problem.phases(factor=device, solve=device))
+    outcome = solution.outcome(**factors.details, **problem.phases(factor=device, solve=device))
+    if isinstance(solution, _StaticSolution):
+        outcome.likely_cause = (
+            f"The pivots were fixed beforehand, and do not suit this matrix. {_FREE_PIVOTS}"
+        )
+    return outcome
 
 
 def factor(problem: Problem, pivoting: Pivoting = "threshold") -> Outcome:

@@ -18,6 +18,8 @@ from cusolve_cli.problem import Outcome, Problem
 
 # The vectors, their products with A and B, and the same again after a rotation.
 _COPIES = 7
+# Values further from a shift crowd together when they are inverted, so more than these go in slices.
+_MOST_AT_ONE_SHIFT = 60
 # Under auto, a band with this share of the values is left to a dense method, if the order allows that.
 _DENSE_SHARE, _DENSE_UP_TO = 0.2, 8000
 
@@ -46,34 +48,38 @@ def _search(problem: Problem, pencil: Pencil, count: int) -> BlockLanczos:
 
 def _nearest(problem: Problem) -> Outcome:
     pencil, count = _pencil(problem), min(problem.options.selected_count or 1, problem.a.shape[1])
-    if problem.near is None and problem.options.by != "modulus":
+    is_lowest = problem.near is None and problem.options.by != "modulus"
+    if is_lowest:
         factors = operators.below_all(pencil)
     else:
         target = operators.target_of(pencil, problem.near).real
         factors = operators.factored_near(pencil, target, "hermitian solving")
     search = _search(problem, pencil, count)
     problem.on_progress("searching by block Lanczos")
-    search.collect_nearest(factors, count)
+    shift, below = factors.shift.real, slicing.Edge(factors.shift.real, factors.negatives or 0)
+    search.collect_nearest(factors, min(count, _MOST_AT_ONE_SHIFT))
+    del factors
+    if count > _MOST_AT_ONE_SHIFT <= len(search.values):
+        _require_room(problem, pencil, count)
+        radius = max(np.abs(search.values - shift).max() * count / len(search.values), 1e-9 * pencil.typical)
+        edges = slicing.edges_holding(pencil, shift, count, radius, below if is_lowest else None)
+        slicing.collect_band(search, *edges, problem.on_progress)
     if len(search.values) < (count if pencil.b is None else 1):
         raise NoConvergenceError(f"Only {len(search.values)} eigenvalues could be found")
     kept = selection.best(problem, search.values[None] * pencil.unit, count)[0]
-    return with_shift(_outcome(problem, search, kept), factors.shift * pencil.unit)
+    return with_shift(_outcome(problem, search, kept), shift * pencil.unit)
 
 
 def _band(problem: Problem) -> Outcome:
     pencil, n = _pencil(problem), problem.a.shape[1]
     first, last = slicing.edges_of_band(problem, pencil)
-    count, free = last.negatives - first.negatives, problem.backend.free_bytes()
+    count = last.negatives - first.negatives
     is_free_to_choose = problem.options.method == "auto" and not (
         problem.options.tol or problem.options.engine
     )
     if is_free_to_choose and n <= _DENSE_UP_TO and count > _DENSE_SHARE * n:
         raise NoConvergenceError(f"The band holds {count:,} of {n:,} eigenvalues, which is faster dense")
-    if (needed := _COPIES * count * n * pencil.dtype.itemsize) > free:
-        raise TooLargeError(
-            f"The band holds {count:,} eigenvalues, whose vectors need {format_bytes(needed)} on "
-            f"{problem.backend.name}, which has {format_bytes(free)} free. Give a narrower one."
-        )
+    _require_room(problem, pencil, count)
     search = _search(problem, pencil, count)
     cuts = slicing.collect_band(search, first, last, problem.on_progress)
     outcome = _outcome(
@@ -81,6 +87,15 @@ def _band(problem: Problem) -> Outcome:
     )
     outcome.details["slices"] = cuts
     return outcome
+
+
+def _require_room(problem: Problem, pencil: Pencil, count: int) -> None:
+    needed, free = _COPIES * count * pencil.size * pencil.dtype.itemsize, problem.backend.free_bytes()
+    if needed > free:
+        raise TooLargeError(
+            f"The band holds {count:,} eigenvalues, whose vectors need {format_bytes(needed)} on "
+            f"{problem.backend.name}, which has {format_bytes(free)} free. Ask for a narrower one."
+        )
 
 
 def _outcome(problem: Problem, search: BlockLanczos, kept: Host) -> Outcome:
