@@ -19,7 +19,7 @@ from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import format_bytes, host_free_bytes
 
 # The real and the complex matrix type.
-_TYPES = {"definite": (2, 4), "hermitian": (-2, -4), "symmetric": (-2, 6), "general": (11, 13)}
+_TYPES = {"definite": (2, 4), "hermitian": (-2,), "symmetric": (-2, 6), "general": (11, 13)}
 _ANALYSE, _FACTOR, _SOLVE, _FREE = 11, 22, 33, -1
 _NO_MEMORY, _ZERO_PIVOT = (-2, -8, -9), (-4, -7)
 # Places in `iparm`, counted from 0.
@@ -57,7 +57,7 @@ class Pardiso(AnalysingEngine):
         pivoting: Pivoting = "threshold",
         pattern: Pattern | None = None,
     ) -> Factors | None:
-        if not (pivoting == "diagonal" and matrix.dtype.kind == "c"):
+        if not (symmetry == "hermitian" and matrix.dtype.kind == "c"):
             return super().factor(matrix, symmetry, pivoting, pattern)
         real, imaginary = matrix.data.real, matrix.data.imag
         blocks = np.stack([real, -imaginary, imaginary, real], axis=1).reshape(-1, 2, 2)
@@ -67,7 +67,10 @@ class Pardiso(AnalysingEngine):
 
 
 class _OnPairs(Factors):
-    """PARDISO gives only a real matrix's inertia, so a Hermitian one is factored on pairs of reals."""
+    """Of a complex Hermitian matrix as it acts on pairs of reals.
+
+    PARDISO's own type for it gives no inertia, and in MKL 2026.2 it corrupts memory on small pivots.
+    """
 
     def __init__(self, real: Factors) -> None:
         self._real, self.is_static = real, True
