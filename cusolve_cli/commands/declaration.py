@@ -248,6 +248,8 @@ class Second(NamedTuple):
 class Spectrum(NamedTuple):
     array: str
     noun: str
+    has_bands: bool = False
+    """Over many matrices, a plot follows each value from one to the next, as bands are drawn."""
 
 
 class Sparse(NamedTuple):
@@ -337,7 +339,7 @@ class Options:
     fill: str | None
     check: str
     # Code that serves every command reads these, so they are off where a command does not declare them.
-    full = apply = adjoint = no_sort = values_only = center = mass = min_norm = False
+    full = apply = adjoint = no_sort = values_only = center = mass = flatten = min_norm = False
     unit_diagonal: str | None = None
     tol: float | None = None
     rcond: float | None = None

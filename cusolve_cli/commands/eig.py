@@ -252,7 +252,7 @@ COMMAND = Command(
         Flag(
             "mass",
             METHOD,
-            "Solve A v = w B v. Expands {stem}, {dir} and {match} for each input.",
+            "Solve A v = w B v. Expands {stem}, {dir}, {match}, {file}, {dataset} and {group}.",
             "B",
             flags.FILE,
             stacks=True,
@@ -283,8 +283,9 @@ COMMAND = Command(
             "K",
             COUNT,
             excludes=("smallest", "near"),
+            stacks=True,
         ),
-        Flag("smallest", KEEP, "The K smallest, likewise.", "K", COUNT, excludes=("near",)),
+        Flag("smallest", KEEP, "The K smallest, likewise.", "K", COUNT, excludes=("near",), stacks=True),
         Flag(
             "by",
             KEEP,
@@ -327,7 +328,7 @@ COMMAND = Command(
         without_factors="--method lobpcg finds the ends of a Hermitian spectrum with no factors.",
     ),
     arrays=_arrays,
-    spectrum=Spectrum("W", "eigenvalue"),
+    spectrum=Spectrum("W", "eigenvalue", has_bands=True),
     benchmark=Benchmark(
         dict.fromkeys(("auto", "syevd", "two-stage", "syevj"), "symmetric") | {"geev": "gaussian"},
         against_cpu_auto=True,

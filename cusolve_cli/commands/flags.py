@@ -121,6 +121,9 @@ FILL = Flag(
     one_of(*FILLS),
     excludes=("symmetrize",),
 )
+FLATTEN = Flag(
+    "flatten", READING, "An array of three or more dimensions is one matrix: its first axis by the rest."
+)
 
 
 def common_flags(more_on_precision: str = "") -> tuple[Flag, ...]:
@@ -135,6 +138,7 @@ def common_flags(more_on_precision: str = "") -> tuple[Flag, ...]:
         ),
         Flag("symmetrize", READING, "Take (A + A^H)/2, for a matrix that is Hermitian but for rounding."),
         Flag("transpose", READING, "The files hold plain transposes, as HDF5 from Fortran or Julia does."),
+        FLATTEN,
         Flag("dense", READING, "Treat a sparse matrix as dense."),
         Flag(
             "device",
