@@ -9,7 +9,7 @@ from command_line import ROOT
 from cusolve_cli.commands import COMMANDS
 
 PACKAGE = ROOT / "cusolve_cli"
-SHARED = {"commands", "errors", "memory", "sources", "version"}
+SHARED = {"commands", "errors", "memory", "names", "sources", "version"}
 NUMERICS = {"damping", "selection", "problem", "products", "backends"}
 MAY_IMPORT = {
     "__init__": {"api"},
