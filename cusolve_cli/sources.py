@@ -5,14 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
 from cusolve_cli.errors import InvalidInputError, UnavailableError
 from cusolve_cli.memory import format_bytes, host_free_bytes
+from cusolve_cli.names import spec_of
 
 Array = np.ndarray[Any, Any]
+Box = list[range]
+"""A part of an array: the indices that are taken along each axis."""
 _MAPPED_BYTES = 1 << 28
 
 
@@ -23,6 +26,8 @@ class RawLayout:
     path: str
     offset: int
     fortran_order: bool
+    half: Literal["float16", "bfloat16"] | None = None
+    """The file has this type of two bytes, where the header has single precision."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,16 @@ class Header:
         """How many matrices it holds."""
         return math.prod(self.shape[:-2])
 
+    @property
+    def name(self) -> str:
+        """As a user would type it. It is empty for an array in memory."""
+        return spec_of(self.path, self.dataset) if self.path else ""
+
+    def box_of_rows(self, start: int, stop: int) -> Box:
+        box, axis = [range(size) for size in self.shape], max(len(self.shape) - 2, 0)
+        box[axis] = box[axis][start:stop]
+        return box
+
 
 class Source(ABC):
     """One input. Its errors are `InvalidInputError` or `UnavailableError`, and name the file."""
@@ -74,7 +89,7 @@ class Source(ABC):
     def read_or_map(self) -> Any:
         """As `read`, but a large input that lies raw in its file is mapped, and so may exceed memory."""
         shape, dtype, raw = self.header.shape, self.header.dtype, self.header.raw
-        if raw is None or math.prod(shape) * dtype.itemsize < _MAPPED_BYTES:
+        if raw is None or raw.half or math.prod(shape) * dtype.itemsize < _MAPPED_BYTES:
             return self.read()
         return np.memmap(raw.path, dtype, "r", raw.offset, shape, "F" if raw.fortran_order else "C")
 
@@ -88,6 +103,10 @@ class Source(ABC):
         This default reads the whole input. A format that can read a part overrides it.
         """
         return rows_of(self.read(), start, stop)
+
+    def read_box(self, box: Box) -> Any:
+        """A part with all of its axes. A format that can read less than the whole overrides this too."""
+        return self.read()[slices_of(box)]
 
     def right_hand_side(self) -> "Source | None":
         """The right-hand side that the file itself pairs with this matrix."""
@@ -227,6 +246,11 @@ def members_of(stack: Any, start: int, stop: int) -> Any:
 
 def rows_of(array: Any, start: int, stop: int) -> Any:
     return array[start:stop] if array.ndim <= 2 else array[..., start:stop, :]
+
+
+def slices_of(box: Box) -> tuple[slice, ...]:
+    """A range that runs down to index 0 stops below it, where a slice would count from the end."""
+    return tuple(slice(kept.start, None if kept.stop < 0 else kept.stop, kept.step) for kept in box)
 
 
 def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

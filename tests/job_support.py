@@ -1,6 +1,7 @@
 """Run cusolve on files in a test's own folder, and judge what it leaves there."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -11,6 +12,12 @@ from click.testing import CliRunner
 from command_line import PROGRAM, environment_with_gpus, strict_json
 
 from cusolve_cli.cli import main
+
+# A prelude for `start`. Python would keep bytecode that the limit had cut short, and fail on it ever after.
+LITTLE_ROOM = (
+    "import resource, sys; sys.dont_write_bytecode = True; "
+    "resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))"
+)
 
 
 class Outcome:
@@ -49,6 +56,20 @@ def start(line, prelude="", **popen):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [*(program if prelude else PROGRAM), *arguments_of(line)]
     return subprocess.Popen(command, env=environment_with_gpus(), **pipes | popen)
+
+
+def run_in_fork(line, prelude):
+    """A fork spares the imports, so that every moment can be tried."""
+    child = os.fork()
+    if child == 0:
+        code = 99
+        try:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            exec(prelude, {})
+            code = cusolve(line).code
+        finally:
+            os._exit(code)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 def finish(process):

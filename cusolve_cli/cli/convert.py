@@ -1,14 +1,15 @@
 """`cusolve convert`."""
 
 import sys
+from typing import Any
 
 import click
 
-from cusolve_cli.cli.options import FILL_OPTION, PATH, READ_AS_OPTION, GroupedCommand
+from cusolve_cli.cli.options import PATH, GroupedCommand, reading_options, take_reading
 from cusolve_cli.errors import UsageError
 from cusolve_cli.files.formats import WRITTEN
 from cusolve_cli.report.text import plain, print_warning, shape_text, write_line
-from cusolve_cli.runs.request import FORMATS
+from cusolve_cli.runs.request import FORMATS, TEXT_FORMATS
 
 EXAMPLES = (
     ("Parse a large text file once", "cusolve convert A.mtx.gz A.npz"),
@@ -16,20 +17,17 @@ EXAMPLES = (
     ("For MATLAB, as the variable K", "cusolve convert K.rsa model.mat:K"),
     ("Print the numbers", "cusolve convert A.npy -"),
 )
+_READING = reading_options("The array in a container.", "Write the plain transpose.")
 
 
-@click.command("convert", cls=GroupedCommand, examples=EXAMPLES)
+@click.command("convert", cls=GroupedCommand, examples=EXAMPLES, params=_READING)
 @click.argument("input_spec", type=PATH, metavar="INPUT")
 @click.argument("output", type=PATH, metavar="OUTPUT")
-@click.option("--dataset", metavar="NAME", help="The array in a container. Or write file.h5:/group/A.")
-@click.option("--read-as", **READ_AS_OPTION)
-@click.option("--fill", **FILL_OPTION)
-@click.option("--transpose", is_flag=True, help="Write the plain transpose.")
 @click.option(
     "--format",
     type=click.Choice(FORMATS),
     metavar="NAME",
-    help="npy, h5, npz, mtx, mat or csv, where OUTPUT's name does not say.",
+    help="npy, h5, npz, mtx, mat, safetensors, csv, tsv or txt, where OUTPUT's name does not say.",
 )
 @click.option("--force", is_flag=True, help="Replace OUTPUT if it exists. The input is never replaced.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
@@ -37,27 +35,24 @@ def command(
     input_spec: str,
     output: str,
     dataset: str | None,
-    read_as: str | None,
-    fill: str | None,
-    transpose: bool,
     format: str | None,
     force: bool,
     quiet: bool,
+    **flags: Any,
 ) -> None:
     """Write a matrix in the format that OUTPUT's name gives, losing no digit.
 
-    A sparse matrix becomes dense only in .npy and .csv. A further .gz, .bz2 or .xz compresses the file.
-    Either argument may be - for a pipe.
+    A sparse matrix becomes dense only in .npy, .safetensors and tables. A further .gz, .bz2 or .xz
+    compresses the file. Either argument may be - for a pipe.
     """
-    from cusolve_cli.files import Reading
     from cusolve_cli.files.conversion import Target, convert
     from cusolve_cli.runs.request import require_dataset_used
 
     require_dataset_used((input_spec,), dataset)
     target = Target(output, format)
-    if target.path == "-" and format not in (None, "mtx", "csv") and sys.stdout.isatty():
+    if target.path == "-" and format not in (None, *TEXT_FORMATS) and sys.stdout.isatty():
         raise UsageError(f"--format {format} is binary, and standard output is a terminal. Name a file.")
-    written = convert(input_spec, target, dataset, Reading(read_as, fill, transpose), force)
+    written = convert(input_spec, target, dataset, take_reading(flags), force)
     for warning in written.warnings:
         print_warning(warning)
     if quiet or target.path == "-":

@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
-from cusolve_cli.cli.options import FILL_OPTION, PATH, READ_AS_OPTION, GroupedCommand
+from cusolve_cli.cli.options import PATH, GroupedCommand, reading_options, take_reading
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.report.record import InfoRecord, input_shape
 from cusolve_cli.report.table import input_name
@@ -36,37 +37,36 @@ _FORMAT_NAMES = {
     "csv": "delimited text",
     "triplets": "triplets",
     "abaqus": "Abaqus matrix",
+    "safetensors": "safetensors",
+    "petsc": "PETSc binary",
+    "raw": "raw binary",
 }
+_READING = reading_options(
+    "Only this array of a container, or those that match.", "The files hold plain transposes."
+)
 
 
-@click.command("info", cls=GroupedCommand, examples=EXAMPLES)
+@click.command("info", cls=GroupedCommand, examples=EXAMPLES, params=_READING)
 @click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
-@click.option("--dataset", metavar="NAME", help="Only this array of a container. Or write file.h5:/group/A.")
-@click.option("--read-as", **READ_AS_OPTION)
-@click.option("--fill", **FILL_OPTION)
-@click.option("--transpose", is_flag=True, help="The files hold plain transposes.")
 @click.option("--pattern", metavar="GLOB", help="In a directory, take only the files whose names match.")
 @click.option("-r", "--recursive", is_flag=True, help="Look in subdirectories too.")
 @click.option("--json", "as_json", is_flag=True, help="Print one line of JSON for each array.")
 def command(
     inputs: tuple[str, ...],
     dataset: str | None,
-    read_as: str | None,
-    fill: str | None,
-    transpose: bool,
     pattern: str | None,
     recursive: bool,
     as_json: bool,
+    **flags: Any,
 ) -> None:
     """Say what each file holds: every array's shape, dtype, density, symmetry and norm.
 
     It reads the values as the other commands do, so it also shows whether a file is sound.
     """
-    from cusolve_cli.files import Reading
     from cusolve_cli.runs.describe import describe
 
     code, gap = 0, ""
-    for record in describe(inputs, dataset, Reading(read_as, fill, transpose), pattern, recursive):
+    for record in describe(inputs, dataset, take_reading(flags), pattern, recursive):
         if as_json:
             write_line(json_line(record), sys.stdout)
         elif record["input"]["shape"] is not None:

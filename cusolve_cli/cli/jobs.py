@@ -9,20 +9,28 @@ from typing import Any
 
 import click
 
-from cusolve_cli.cli.options import PATH, READ_AS_OPTION, REPORTS, GroupedCommand, Option, completing
+from cusolve_cli.cli.options import PATH, REPORTS, GroupedCommand, Option, completing, file_options, take_raw
 from cusolve_cli.commands.declaration import Command, Flag, Options, default_device, flag_name
 from cusolve_cli.commands.flags import READING
 from cusolve_cli.errors import EXIT_CODES, CusolveError, UsageError
 from cusolve_cli.report.record import ended_by, new_record
 from cusolve_cli.report.table import ManyDisplay, OneDisplay, Style
 from cusolve_cli.report.text import json_line, write_line
-from cusolve_cli.runs.request import FORMATS, ONES, Request
+from cusolve_cli.runs.request import FORMATS, ONES, TEXT_FORMATS, Request, values_array
 
 _RESULTS, _MANY = "Results", "Many inputs"
-_INPUTS = "An INPUT is a file, a directory, a quoted glob, or - for standard input."
+_INPUTS = (
+    "An INPUT is a file, a directory, a quoted glob, or - for standard input. 'run.h5:/k*/H' takes each "
+    "matching array, 'A.npy[3]' a slice, and d.csv:age,dose those columns."
+)
 _OUTPUT = (
-    "A folder for results; one .h5, .npz or .mat file; or, for a result of one array, "
-    "a .npy, .mtx or .csv file or - for standard output."
+    "A folder; a .h5 file, with a group for each of many inputs; one group, as r.h5:/k1; a .npz, .mat or "
+    ".safetensors file; or, for one array, a .npy, .mtx, .csv, .tsv or .txt file or - for standard output."
+)
+_FORMAT = "npy (the default), h5, npz, mtx, mat, safetensors, csv, tsv or txt."
+_TABLE = (
+    "Write every input's {} as one CSV, or print it with -. Its columns are path, dataset, member, index, "
+    "value and imag."
 )
 
 
@@ -40,15 +48,16 @@ def _number(text: str) -> complex:
     return number if number.imag else number.real
 
 
-FILE_OPTIONS = (
-    Option(READING, "--dataset", "A's array in a container. Or write file.h5:/group/A.", "NAME"),
-    Option(READING, "--read-as", **READ_AS_OPTION),
-)
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for name in text.split(",")))
+
+
+FILE_OPTIONS = file_options("A's array in a container, or a pattern such as 'k*/H'.")
 _RUN_OPTIONS = (
     Option(_RESULTS, "-o --output", _OUTPUT, "PATH", PATH),
-    Option(
-        _RESULTS, "--format", "npy (the default), h5, npz, mtx, mat or csv.", "NAME", click.Choice(FORMATS)
-    ),
+    Option(_RESULTS, "--format", _FORMAT, "NAME", click.Choice(FORMATS)),
+    Option(_RESULTS, "--only", "Write only these arrays.", "NAME,...", _names),
+    Option(_RESULTS, "--no-write", "Check and report, and save no result."),
     Option(_RESULTS, "--force", "Replace the result of another matrix."),
     Option(_RESULTS, "--dry-run", "Print the plan and the memory it needs, from the header alone."),
     Option(_MANY, "--pattern", "In a directory, take only the files whose names match.", "GLOB"),
@@ -72,15 +81,21 @@ def job_command(declared: Command) -> click.Command:
     options += _RUN_OPTIONS
     if second and second.required:
         heading = second.noun.removeprefix("The ").capitalize()
-        text = "A file, or the word ones. Expands {stem}, {dir} and {match} for each input."
+        text = "A file, or the word ones. Expands {stem}, {dir}, {match}, {file}, {dataset} and {group}."
         options.insert(0, Option(heading, f"--{second.flag}", text, "B", PATH))
         usage = f"A [B] | INPUT... --{second.flag} B"
+    if array := values_array(declared):
+        options.append(Option(REPORTS, "--table", _TABLE.format(array), "FILE", PATH))
     if declared.spectrum:
         options.append(Option(REPORTS, "--plot", "Draw the spectrum as .png, .svg or .pdf.", "FILE", PATH))
 
     def callback(as_json: bool, quiet: bool, **flags: Any) -> None:
         request = _request(declared, flags)
-        stream = sys.stderr if request.output == "-" else sys.stdout
+        if request.output == "-" and request.format not in (None, *TEXT_FORMATS) and sys.stdout.isatty():
+            raise UsageError(
+                f"--format {request.format} is binary, and standard output is a terminal. Pipe it."
+            )
+        stream = sys.stderr if "-" in (request.output, request.table) else sys.stdout
         sys.exit(_run(request, Style(stream, as_json, quiet, request.dry_run)))
 
     params = [click.Argument(["inputs"], nargs=-1, required=True, type=PATH, metavar=usage), *options]
@@ -107,6 +122,7 @@ def option_of(flag: Flag) -> Option:
 
 def _request(command: Command, flags: dict[str, Any]) -> Request:
     chosen = {flag.name: flags.pop(flag.name) for flag in command.flags}
+    flags |= {"raw": take_raw(flags), "only": flags["only"] or ()}
     if (second := command.second) and second.required:
         flags["second"], inputs = flags.pop(second.flag), flags["inputs"]
         if flags["second"] is None and len(inputs) > 2:
@@ -141,18 +157,20 @@ def _run(request: Request, style: Style) -> int:
     try:
         run = Run(request)
         with contextlib.ExitStack() as stack:
-            has_files = (request.report, request.plot) != (None, None)
-            receivers = report_and_plot.open_files(request, run, stack) if has_files else []
+            receivers = report_and_plot.open_files(request, run, stack)
             if run.many or not run.count:
-                display: ManyDisplay | OneDisplay = ManyDisplay(style, command, run.count, run.passed_over)
+                display: ManyDisplay | OneDisplay = ManyDisplay(
+                    style, command, run.count, run.passed_over, run.vectors
+                )
             else:
                 typed_input = "-" in (*request.inputs, request.second) and sys.stdin.isatty()
                 display = OneDisplay(style, f"{command} {request.inputs[0]}", typed_input)
             stack.callback(display.close)
-            for record in stack.enter_context(contextlib.closing(run.records(display.phase))):
+            for record, values in stack.enter_context(contextlib.closing(run.records(display.phase))):
                 codes.add(EXIT_CODES[record["status"]])
-                for receive in (*receivers, display.show):
-                    receive(record)
+                for receive in receivers:
+                    receive(record, values)
+                display.show(record)
     except CusolveError as error:
         if not codes and not isinstance(error, UsageError):
             # Each INPUT gets a record, so that a script learns why nothing ran and finds no stale report.

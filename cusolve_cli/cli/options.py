@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from cusolve_cli.commands.flags import FILL, FILLS
+from cusolve_cli.commands.flags import FILL, FILLS, FLATTEN, READING
 from cusolve_cli.errors import UnavailableError
-from cusolve_cli.files.formats import READ_AS
+from cusolve_cli.files import READ_AS, Raw, Reading, raw_of
 from cusolve_cli.report.text import print_warning
 
 Examples = Sequence[tuple[str, str]]
@@ -18,13 +18,6 @@ Examples = Sequence[tuple[str, str]]
 PATH = click.Path(readable=False)
 """For completion alone: a bad file gets its own record, not a usage error."""
 REPORTS = "Reports"
-FILL_OPTION: dict[str, Any] = {"metavar": FILL.metavar, "type": click.Choice(FILLS), "help": FILL.help}
-READ_AS_OPTION: dict[str, Any] = {
-    "metavar": "FORM",
-    "type": click.Choice(READ_AS),
-    "help": "Text that lists a sparse matrix's entries: triplets (row column value) or abaqus "
-    "(node, dof, node, dof, value).",
-}
 
 
 class Option(click.Option):
@@ -34,6 +27,46 @@ class Option(click.Option):
         kind = {"metavar": metavar, "type": type} if metavar else {"is_flag": True}
         super().__init__(names.split(), help=help, **kind, **more)
         self.heading = heading
+
+
+_READ_AS = (
+    "Text that lists a sparse matrix's entries: triplets (row column value) or abaqus "
+    "(node, dof, node, dof, value). Or raw: bare binary, or one Fortran record."
+)
+
+
+def file_options(dataset: str, heading: str = READING) -> list[Option]:
+    """The options that say where in a file the matrix is. `dataset` starts the help of --dataset."""
+    order = click.Choice(("C", "F"), case_sensitive=False)
+    return [
+        Option(heading, "--dataset", f"{dataset} Or write file.h5:/group/A.", "NAME"),
+        Option(heading, "--read-as", _READ_AS, "FORM", click.Choice(READ_AS)),
+        Option(heading, "--shape", "Of a raw file, as 50x40.", "SIZES"),
+        Option(heading, "--dtype", "Of a raw file: f8 (the default), f4, c16, >f8 and so on.", "TYPE"),
+        Option(
+            heading, "--order", "Of a raw file. The default is C, or F for a Fortran record.", "C|F", order
+        ),
+        Option(heading, "--offset", "The bytes before a raw file's numbers or record.", "N", int),
+    ]
+
+
+def reading_options(dataset: str, transpose: str) -> list[click.Parameter]:
+    """The options of a command that only reads. `take_reading` takes their values."""
+    return [
+        *file_options(dataset, "Options"),
+        Option("Options", "--fill", FILL.help, FILL.metavar, click.Choice(FILLS)),
+        Option("Options", "--transpose", transpose),
+        Option("Options", "--flatten", FLATTEN.help),
+    ]
+
+
+def take_raw(flags: dict[str, Any]) -> Raw | None:
+    """Take the values of the raw file's options out of `flags`."""
+    return raw_of(flags["read_as"], *map(flags.pop, ("shape", "dtype", "order", "offset")))
+
+
+def take_reading(flags: dict[str, Any]) -> Reading:
+    return Reading(raw=take_raw(flags), **flags)
 
 
 class GroupedCommand(click.Command):

@@ -1,45 +1,48 @@
-"""The files that a run writes beside its results, `--report` and `--plot`, and the checks of their paths."""
+"""The files that a run writes beside its results, `--report`, `--table` and `--plot`, and their paths."""
 
 import contextlib
 import importlib.util
-import io
+import itertools
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
-
-import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
 from cusolve_cli.report.export import SUFFIXES, is_csv_report, reporting
 from cusolve_cli.report.plot import SpectrumPlot
-from cusolve_cli.report.record import Record
+from cusolve_cli.report.record import Record, Values
 from cusolve_cli.report.text import either, print_warning
-from cusolve_cli.results.destination import place_in_file, require_creatable
+from cusolve_cli.report.values import tabulating
+from cusolve_cli.results.destination import place_in_file
+from cusolve_cli.results.replacing import require_creatable
 from cusolve_cli.results.saved import read_saved
 from cusolve_cli.runs.request import Request
 from cusolve_cli.runs.run import Run
 
+Receiver = Callable[[Record, Values | None], None]
 
-def open_files(request: Request, run: Run, stack: contextlib.ExitStack) -> list[Callable[[Record], None]]:
+
+def open_files(request: Request, run: Run, stack: contextlib.ExitStack) -> list[Receiver]:
     """Check the paths and open the files on the stack. Return the functions that take each record."""
-    given = {"--report": request.report, "--plot": request.plot}
+    given = {"--report": request.report, "--plot": request.plot, "--table": request.table}
     paths = {flag: for_shard(path, request.shard) for flag, path in given.items() if path is not None}
-    for flag, path in paths.items():
-        require_not_input(flag, path, run.input_paths())
+    on_disk = {flag: path for flag, path in paths.items() if (flag, path) != ("--table", "-")}
+    for flag, path in on_disk.items():
+        require_not_input(flag, path, set(run.input_paths()))
         if _may_be_input(path):
             require_not_input(flag, path, _unnamed_inputs(request, run))
-        if request.output is not None and os.path.realpath(path) == os.path.realpath(request.output):
-            raise UsageError(f"{flag} and -o both name {path}. Give each its own file.")
         if _is_in_result(path) or (not run.many and _is_in_coming_result(path, request)):
             raise UsageError(
                 f"{flag} {path} lies inside a result, which is replaced as a whole. Put it elsewhere."
             )
+    others = {} if request.output is None else {"-o": request.output}
+    for (flag, path), (other, its_path) in itertools.combinations((on_disk | others).items(), 2):
+        if os.path.realpath(path) == os.path.realpath(its_path):
+            raise UsageError(f"{flag} and {other} both name {path}. Give each its own file.")
+    for flag, path in on_disk.items():
         check_path(flag, path)
-    return [
-        stack.enter_context(reporting(path) if flag == "--report" else _plotting(path, request))
-        for flag, path in paths.items()
-    ]
+    opening = {"--report": _reporting, "--plot": _plotting, "--table": _tabulating}
+    return [stack.enter_context(opening[flag](path, request)) for flag, path in paths.items()]
 
 
 def report_refusal(request: Request, records: list[Record]) -> None:
@@ -55,24 +58,27 @@ def report_refusal(request: Request, records: list[Record]) -> None:
 
 
 @contextlib.contextmanager
-def _plotting(path: str, request: Request) -> Iterator[Callable[[Record], None]]:
-    """Plot the values as they are read back, since a worker or an earlier run may have made them."""
+def _reporting(path: str, request: Request) -> Iterator[Receiver]:
+    with reporting(path) as add:
+        yield lambda record, values: add(record)
+
+
+@contextlib.contextmanager
+def _tabulating(path: str, request: Request) -> Iterator[Receiver]:
+    if request.dry_run:
+        yield lambda record, values: None
+        print_warning(f"--table {path} was not written: this is a dry run.")
+        return
+    with tabulating(path) as add:
+        yield lambda record, values: add(record, values) if values else None
+
+
+@contextlib.contextmanager
+def _plotting(path: str, request: Request) -> Iterator[Receiver]:
     spectrum = request.options.command.spectrum
     assert spectrum is not None, "Only such a command has --plot."
-    plot, screen, printed = SpectrumPlot(spectrum.noun), sys.stdout, io.StringIO()
-
-    def add(record: Record) -> None:
-        if (output := record["output"]) == "-":
-            print(printed.getvalue(), end="", file=screen, flush=True)
-            plot.add(record, np.array([complex(word) for word in printed.getvalue().split()]))
-        elif output is not None and not request.dry_run:
-            saved = read_saved(output)
-            plot.add(
-                record, (saved.open_array(spectrum.array) if saved else files.open_matrix(output)).read()
-            )
-
-    with contextlib.redirect_stdout(printed if request.output == "-" else screen):
-        yield add
+    plot = SpectrumPlot(spectrum)
+    yield lambda record, values: plot.add(record, values) if values else None
     if plot.inputs:
         plot.save(path)
     else:
@@ -81,7 +87,7 @@ def _plotting(path: str, request: Request) -> Iterator[Callable[[Record], None]]
 
 
 def check_path(flag: str, path: str) -> None:
-    """Raise unless the file of `--report` or `--plot` can be made at this path."""
+    """Raise unless the file of `--report`, `--table` or `--plot` can be made at this path."""
     if os.path.splitext(path)[1].lower() not in SUFFIXES[flag]:
         raise UsageError(f"{flag} is {path!r}. Give a file name that ends in {either(SUFFIXES[flag])}.")
     if place := place_in_file(path):
@@ -100,6 +106,8 @@ def require_not_input(flag: str, path: str, inputs: Iterable[str]) -> None:
 
 def for_shard(path: str, shard: tuple[int, int] | None) -> str:
     """Give each shard its own file: expand `{shard}`, or else put the index before the extension."""
+    if path == "-":
+        return path
     if "{shard}" in path:
         return path.replace("{shard}", str(shard[0] if shard else 0))
     stem, suffix = os.path.splitext(path)

@@ -18,6 +18,7 @@ STAGING_PREFIX = ".cusolve-partial-"
 _LOCK = "lock"
 _EARLIER = "earlier"
 _OPENING_TRIES = 5
+_RANDOM_DIGITS = 12
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 _REMEDIES = dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, or write to another disk")
@@ -38,10 +39,10 @@ def writing_errors(target: str, advice: str = "Give another path") -> Iterator[N
 class Staging:
     """A hidden folder beside the final names. Its lock tells `sweep` that its owner is alive."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, prefix: str = STAGING_PREFIX) -> None:
         self.folder = folder
         for _ in range(_OPENING_TRIES):
-            self.path = _new_staging_path(folder)
+            self.path = _new_staging_path(folder, prefix)
             os.mkdir(self.path)
             try:
                 self._lock = _open_lock(self.path)
@@ -71,6 +72,10 @@ class Staging:
             os.rename(new, final)
         finally:
             _restore_earlier(self.path, self.folder)
+
+    def abandon(self) -> None:
+        """Leave the folder, as a killed run would."""
+        os.close(self._lock)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # The next `sweep` finishes this.
@@ -111,19 +116,44 @@ def replace_file(new: str, final: str) -> None:
 
 def sweep(folder: str) -> None:
     """Delete what dead runs left in a folder, and put back any result that they had moved aside."""
-    for name in glob.glob(STAGING_PREFIX + "*", root_dir=folder):
-        path, taken = os.path.join(folder, name), _new_staging_path(folder)
-        if os.path.islink(path):
-            continue
-        # The lock is refused while its owner lives, and another user's folder is not ours to delete.
-        with contextlib.suppress(OSError):
-            with open(_open_lock(path), "rb") as lock:
+    with contextlib.suppress(OSError):  # The next run tries again.
+        for path in abandoned(folder, STAGING_PREFIX):
+            _restore_earlier(path, folder)
+
+
+def abandoned(folder: str, prefix: str) -> Iterator[str]:
+    """Yield each staging folder whose owner is dead, and delete it when the next is asked for."""
+    digits = "*" if prefix == STAGING_PREFIX else "[0-9a-f]" * _RANDOM_DIGITS  # Others' prefixes hold a name.
+    for name in glob.glob(glob.escape(prefix) + digits, root_dir=folder):
+        path, taken = os.path.join(folder, name), _new_staging_path(folder, prefix)
+        with contextlib.ExitStack() as stack:
+            try:
+                if os.path.islink(path):
+                    continue
+                lock = stack.enter_context(open(_open_lock(path), "rb"))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 # Where locks do not reach other hosts, the owner may be alive. Once its folder has another
                 # name, it can no longer publish a result that we have half deleted.
                 os.rename(path, taken)
-                _restore_earlier(taken, folder)
-            remove(taken)
+            except OSError:  # Its owner lives, or it is another user's and not ours to delete.
+                continue
+            yield taken
+        remove(taken, quietly=True)
+
+
+@contextlib.contextmanager
+def exclusively(path: str) -> Iterator[None]:
+    """Wait for the lock of this name, and hold it. Its file is there only meanwhile."""
+    while True:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "rb") as lock:
+            with contextlib.suppress(OSError):  # Some file systems have no locks.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(lock.fileno())):
+                try:
+                    yield
+                    return
+                finally:
+                    remove(path, quietly=True)
 
 
 def remove(path: str, quietly: bool = False) -> None:
@@ -150,8 +180,8 @@ def _restore_earlier(staging: str, folder: str) -> None:
             os.rename(earlier, final)
 
 
-def _new_staging_path(folder: str) -> str:
-    return os.path.join(folder, STAGING_PREFIX + os.urandom(6).hex())
+def _new_staging_path(folder: str, prefix: str = STAGING_PREFIX) -> str:
+    return os.path.join(folder, prefix + os.urandom(_RANDOM_DIGITS // 2).hex())
 
 
 def _open_lock(staging: str) -> int:

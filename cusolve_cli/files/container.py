@@ -1,19 +1,25 @@
 """Files of several named arrays: find the one that is meant, and recognize a sparse matrix's parts."""
 
+import bisect
+import copy
 import functools
+import itertools
 import math
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cusolve_cli import names
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.sources import DeferredSource, Header, Source
 
 REPORT_NAME = "report"
 _LISTED = 12
+_NEIGHBOURS = 20
 _INDEX_PARTS = ({"indices", "indptr"}, {"row", "col"}, {"coords"}, {"offsets"})
 PART_NAMES = frozenset({"data"}).union(*_INDEX_PARTS)
 
@@ -24,10 +30,22 @@ class Unreadable(NamedTuple):
     cause: str
     """What follows its name in a message."""
     remedy: str
+    shape: tuple[int, ...] | None = None
 
 
 Item = Source | Unreadable | str
 """A numeric array, or a description of what the item holds instead."""
+
+
+class Matches(NamedTuple):
+    """The names that a pattern matches, in natural order."""
+
+    every: list[str]
+    matrices: list[str]
+    """Without the vectors and single numbers."""
+
+    def sliced(self, index: str) -> "Matches":
+        return Matches(*([name + index for name in found] for found in self))
 
 
 class Container(ABC):
@@ -38,29 +56,59 @@ class Container(ABC):
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
+        self._has_missed = False
 
     @abstractmethod
     def items(self) -> Iterator[tuple[str, Item]]:
         """List everything in the file, at any depth, from its headers alone."""
 
-    def report(self) -> str | None:
-        """Read the text that is stored under `REPORT_NAME`."""
+    def report(self, group: str = "") -> str | None:
+        """Read the text that is stored under `REPORT_NAME`. Only HDF5 has results in groups."""
         return None
 
     def find(self, name: str) -> Item | None:
-        wanted = name.strip("/").replace("/", self.separator)
-        return next((item for found, item in self.items() if found == wanted), None)
+        item = self._by_name.get(name) or self._by_name.get(name.strip("/").replace("/", self.separator))
+        if isinstance(item, Source):  # Each job gets its own, for the values and warnings that it gathers.
+            item = copy.copy(item)
+            item.warnings = item.warnings[:]
+        return item
+
+    def list_shapes(self) -> dict[str, tuple[int, ...] | None]:
+        """The shape of each array that is numeric or may be. None where it is not known."""
+        found = ((name, item) for name, item in self._by_name.items() if not isinstance(item, str))
+        return {name: item.header.shape if isinstance(item, Source) else item.shape for name, item in found}
+
+    @functools.cached_property
+    def shapes(self) -> dict[str, tuple[int, ...] | None]:
+        return self.list_shapes()
+
+    def matches(self, pattern: str) -> Matches:
+        def is_matrix(shape: tuple[int, ...] | None) -> bool:
+            if shape is None or self.format == "mat":  # MATLAB's vectors have two dimensions.
+                return shape is None or _rank(shape) == 2
+            return len(shape) > 1 and _rank(shape) > 0
+
+        every = names.matching(pattern, self.shapes, self.separator)
+        return Matches(every, [name for name in every if is_matrix(self.shapes[name])])
 
     def linked_files(self, name: str | None) -> list[str]:
         """List the other files that `open(name)` depends on."""
         return []
 
-    def top_names(self) -> list[str]:
-        return list(dict.fromkeys(name.split(self.separator)[0] for name, _ in self.items()))
+    def has_groups_of_results(self) -> bool:
+        """Whether cusolve made this file, to hold a result in each of its groups."""
+        return False
 
-    def array_names(self) -> list[str]:
+    def kind_at(self, location: str) -> str | None:
+        """Say whether a `group`, a `dataset` or a `link` lies there. Only HDF5 has such places."""
+        return None
+
+    def top_names(self, group: str = "") -> list[str]:
+        return list(dict.fromkeys(name.split(self.separator)[0] for name in self._by_name))
+
+    def array_names(self, group: str = "") -> list[str]:
         """List the top names but the report's. An array or a group that has that name is no report."""
-        return [name for name in self.top_names() if name != REPORT_NAME or self.report() is None]
+        return [name for name in self.top_names(group) if name != REPORT_NAME or self.report(group) is None]
 
     def open(self, name: str | None) -> Source:
         """Open the array of that name, or with no name the file's one matrix."""
@@ -103,8 +151,41 @@ class Container(ABC):
             return item
         if item is not None:
             raise self._refusal(name, item)
-        held = _listing(_sources(dict(self.items()))) or "no numeric array"
-        raise self.origin.invalid(f"it has no array named {name!r}. It holds {held}.")
+        if not (matches := self.matches(name)).every:
+            fact = (
+                f"no array matches {name!r}" if names.is_pattern(name) else f"it has no array named {name!r}"
+            )
+            raise self.origin.invalid(f"{fact}.{self._guesses(name)} It holds {self._listing(self.shapes)}.")
+        if not matches.matrices:
+            raise self.origin.invalid(f"{name!r} matches no matrix, only {self._listing(matches.every)}.")
+        raise self.origin.invalid(
+            f"{name!r} matches {self._listing(matches.every)}, and one array is wanted here. Name it in "
+            "full. To pair each input with its own, write a template such as '{file}:{group}/S'."
+        )
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Item]:
+        return dict(self.items())
+
+    @functools.cached_property
+    def _sorted_names(self) -> list[str]:
+        return sorted(self.shapes)
+
+    def _guesses(self, name: str) -> str:
+        """A mistyped template misses once for each input. Only the first miss is compared with every name."""
+        candidates = self._sorted_names
+        if self._has_missed:
+            place = bisect.bisect(candidates, name.strip("/"))
+            candidates = candidates[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
+        self._has_missed = True
+        guesses = names.nearest(name, candidates)
+        return f" The nearest {'are' if guesses[1:] else 'is'} {', '.join(map(_printable, guesses))}." * bool(
+            guesses
+        )
+
+    def _listing(self, listed: Collection[str]) -> str:
+        first = itertools.islice(listed, _LISTED)
+        return _listing({name: self.shapes[name] for name in first}, len(listed)) or "no numeric array"
 
     def _only_matrix(self) -> Source:
         items = self._items_to_choose_from()
@@ -113,15 +194,17 @@ class Container(ABC):
             return problem
         for name, item in items.items():
             if isinstance(item, Unreadable):
-                raise self._refusal(name, item, _listing(sources))
+                raise self._refusal(name, item, _listing_of(sources))
         # Files often keep sizes, times and tolerances beside their one matrix.
-        chosen = max(sources, key=_rank)
-        others = [source for source in sources if source is not chosen]
-        if _rank(chosen) in map(_rank, others):
-            advice = f"Name one with --dataset, or as in {self.origin.name}:{_printable(chosen)}."
-            raise self.origin.invalid(f"it holds several arrays: {_listing(sources)}. {advice}")
-        if vectors := [source for source in others if _rank(source) == 1]:
-            choice = f"took its one matrix, {_listing([chosen])}, and passed over {_listing(vectors)}"
+        ranks = [_rank(source.header.shape) for source in sources]
+        chosen = sources[ranks.index(max(ranks))]
+        if ranks.count(max(ranks)) > 1:
+            name, every = self.origin.name, shlex.quote(f"{self.origin.name}:*")
+            advice = f"Name one with --dataset, or as in {name}:{_printable(chosen.header.dataset)}."
+            advice += f" {every} takes every matrix." * (max(ranks) == 2)
+            raise self.origin.invalid(f"it holds several arrays: {_listing_of(sources)}. {advice}")
+        if vectors := [source for source, rank in zip(sources, ranks, strict=True) if rank == 1 < max(ranks)]:
+            choice = f"took its one matrix, {_listing_of([chosen])}, and passed over {_listing_of(vectors)}"
             chosen.warnings.append(f"{self.origin.label}: {choice}.")
         return chosen
 
@@ -146,19 +229,26 @@ def _sources(items: dict[str, Item]) -> list[Source]:
     return [item for item in items.values() if isinstance(item, Source)]
 
 
-def _rank(source: Source) -> int:
+def _rank(shape: tuple[int, ...]) -> int:
     """Return 0 for a number or nothing, 1 for a row or a column, and 2 for a matrix or a stack."""
-    shape = source.header.shape
     return 0 if 0 in shape else min(sum(size > 1 for size in shape), 2)
 
 
-def _listing(sources: list[Source]) -> str:
-    shown = [f"{_printable(source)} ({shape_text(source.header.shape)})" for source in sources[:_LISTED]]
-    return ", ".join(shown) + (f" and {len(sources) - _LISTED} more" if len(sources) > _LISTED else "")
+def _listing(first: Mapping[Any, tuple[int, ...] | None], count: int) -> str:
+    shown = [
+        _printable(name) + ("" if size is None else f" ({shape_text(size)})") for name, size in first.items()
+    ]
+    return ", ".join(shown) + (f" and {count - _LISTED} more" if count > _LISTED else "")
 
 
-def _printable(source: Source) -> str:
-    return name if (name := source.header.dataset) and name.isprintable() else repr(name)
+def _listing_of(sources: list[Source]) -> str:
+    return _listing(
+        {source.header.dataset: source.header.shape for source in sources[:_LISTED]}, len(sources)
+    )
+
+
+def _printable(name: str | None) -> str:
+    return name if name and name.isprintable() else repr(name)
 
 
 def has_sparse_parts(names: Collection[str]) -> bool:

@@ -1,4 +1,4 @@
-"""The table of formats: tell a file's format by its content or its name, and open or write it by that."""
+"""The table of formats: tell a file's format by its content or its name, and write it by that."""
 
 import functools
 import importlib
@@ -6,15 +6,13 @@ import os
 import re
 import struct
 from collections.abc import Callable, Mapping
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple
 
-from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
-from cusolve_cli.files.origin import NO_FLAGS, Origin, Reading, open_origin
+from cusolve_cli.errors import CusolveError, UnavailableError
+from cusolve_cli.files.origin import HEAD_BYTES, Origin
+from cusolve_cli.files.refusals import is_pytorch, pytorch_refusal, refuse_other_formats
 from cusolve_cli.files.text import MATRIX_MARKET_BANNER, head_text
-
-if TYPE_CHECKING:
-    from cusolve_cli.files.container import Container
-    from cusolve_cli.sources import Source
+from cusolve_cli.names import split_slice
 
 StrPath = str | os.PathLike[str]
 
@@ -23,22 +21,12 @@ NPY_SIGNATURE = b"\x93NUMPY"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # It stands at 0, or after a user block of 512 bytes times a power of two.
 _HDF5_OFFSETS = (0, *(1 << power for power in range(9, 25)))
-_BANNER_WORDS = r"(?:matrix|vector)\W+(?:array|coordinate)\W+(?:real|double|complex|int|pattern)"
 _HARWELL_BOEING_HEADER = re.compile(r"(?im)^[ \t]*[rcpiq][suhzr][ae][ \t]+\d.*\n[ \t]*\(\s*\d*\s*I\s*\d")
-# What other files start with, in lower case, and how to get a matrix from them.
-_NOT_MATRICES = {
-    rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with `git lfs pull`",
-    rb"/annex/objects/": "a git-annex pointer, not the data. Fetch the data with `git annex get`",
-    rb"<!doctype html|<html": "a web page, perhaps from a failed download. Download the file itself",
-    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it first, or pipe it in with `zstd -dc`",
-    rb"\x0e\x03\x13\x01": "an HDF4 file. Convert it to HDF5 with `h4toh5`",
-    rb"cdf[\x01\x02]": "a classic NetCDF file. Convert it with `nccopy -k nc4`",
-    rb"octave-1-": "in Octave's own binary format. Save it with `save -v7`",
-    rb"\xd0\xcf\x11\xe0": "an Excel or Office document. Save the sheet as CSV",
-    rb"par1\x15": "a Parquet file. Save the matrix as .npy or CSV",
-    rb"\x80[\x02-\x05]": "a Python pickle, which is never loaded. Save the matrix with numpy.save",
-}
-_UNWRITTEN_SUFFIXES = re.compile(r"\.(?:hdf|he5|h5ad|mm|rb|hb|[rcpi][suhzr]a|tsv|txt|dat)")
+_UNWRITTEN_SUFFIXES = re.compile(r"\.(?:hdf|he5|h5ad|mm|rb|hb|[rcpi][suhzr]a|dat|petsc)")
+_INDEX_SUFFIX = ".safetensors.index.json"
+_RAW_SUFFIXES = (".bin", ".raw", ".unf", ".dat", "")
+# The numbers that start a matrix, a vector and an index set, as integers of 32 and of 64 bits.
+_PETSC_SIGNATURES = [kind.to_bytes(width) for kind in (1211216, 1211214, 1211218) for width in (4, 8)]
 # Notes and logs have these suffixes too, so such a file must show numbers to count as a matrix.
 _VAGUE_SUFFIXES = (".txt", ".dat", ".rb", ".mm", "")
 
@@ -53,14 +41,22 @@ class Format(NamedTuple):
     holds: set[str]
     """What it has room for beyond one dense matrix: "sparse", "stacks", and for a container "names"."""
     suffixes: tuple[str, ...] = ()
-    """Those that choose it for an output. With any, the reader's module also has a function `write`."""
+    """Those that choose it for an output."""
+    writer: str = ""
+    """`module:name` of what writes it, where that is not the function `write` beside its reader."""
+
+    def read(self, *arguments: Any) -> Any:
+        return _imported(self.reader)(*arguments)
+
+    def write(self, *arguments: Any) -> None:
+        _imported(self.writer or self.reader.partition(":")[0] + ":write")(*arguments)
 
 
 @functools.cache
-def _imported(name: str, instead: str = "") -> Any:
-    """Import `module:name`, or that module's `instead`. A .npy job thus loads no other format, nor SciPy."""
+def _imported(name: str) -> Any:
+    """Import `module:name` when it is needed. A .npy job thus loads no other format, nor SciPy."""
     module, function = name.split(":")
-    return getattr(importlib.import_module(f"cusolve_cli.files.{module}"), instead or function)
+    return getattr(importlib.import_module(f"cusolve_cli.files.{module}"), function)
 
 
 def _starts_with(*signatures: bytes, at: int = 0) -> Callable[[Origin], bool]:
@@ -74,6 +70,20 @@ def _text_has(pattern: re.Pattern[str]) -> Callable[[Origin], object]:
 def starts_as_hdf5(head: bytes | bytearray) -> bool:
     is_signed = any(head.startswith(_HDF5_SIGNATURE, offset) for offset in _HDF5_OFFSETS)
     return is_signed and not head.startswith(NPY_SIGNATURE)
+
+
+def may_link(head: bytes) -> bool:
+    """Whether a file with this whole content may take its values from other files."""
+    return starts_as_hdf5(head) or _starts_as_index(head)
+
+
+def _starts_as_index(head: bytes | bytearray) -> bool:
+    return head[:64].lstrip().startswith(b"{") and b'"weight_map"' in head[:HEAD_BYTES]
+
+
+def _is_safetensors(origin: Origin) -> object:
+    # Eight bytes give the header's length. Text has no zeros there.
+    return re.match(rb'(?s).{4}\0{4}\{\s*["}]|.{8}\{"[^"]*":\{"(?:dtype|format)"', origin.head)
 
 
 def _is_hdf5(origin: Origin) -> bool:
@@ -104,89 +114,55 @@ _EVERYTHING = {"sparse", "stacks", "names"}
 FORMATS = (
     Format("npy", _starts_with(NPY_SIGNATURE), "npy:read", {"stacks"}, (".npy",)),
     Format("mat", _is_matlab73, "matlab73:Matlab73Container", _EVERYTHING),
-    Format("h5", _is_hdf5, "hdf5.groups:Hdf5Container", _EVERYTHING, (".h5", ".hdf5")),
+    Format("h5", _is_hdf5, "hdf5.groups:Hdf5Container", _EVERYTHING, (".h5", ".hdf5"), "hdf5.writing:write"),
     Format("npz", _starts_with(b"PK\x03\x04", b"PK\x05\x06"), "npz:NpzContainer", _EVERYTHING, (".npz",)),
     Format("mat", _is_matlab5, "matlab:Matlab5Container", _EVERYTHING, (".mat",)),
-    Format("mat", _is_matlab4, "matlab:Matlab4Container", {"sparse", "names"}),
+    INDEX := Format(
+        "safetensors", lambda origin: _starts_as_index(origin.head), "safetensors:IndexContainer", {"names"}
+    ),
+    Format(
+        "safetensors",
+        _is_safetensors,
+        "safetensors:SafetensorsContainer",
+        {"stacks", "names"},
+        (".safetensors",),
+    ),
+    Format("petsc", _starts_with(*_PETSC_SIGNATURES), "petsc:PetscContainer", {"sparse", "names"}),
+    _MATLAB4 := Format("mat", _is_matlab4, "matlab:Matlab4Container", {"sparse", "names"}),
     Format("mtx", _text_has(MATRIX_MARKET_BANNER), "matrix_market:read", {"sparse"}, (".mtx",)),
     Format("hb", _text_has(_HARWELL_BOEING_HEADER), "harwell_boeing:HarwellBoeingSource", {"sparse"}),
     Format("triplets", None, "coordinates:read_triplets", {"sparse"}),
     Format("abaqus", None, "coordinates:read_abaqus", {"sparse"}),
-    _TABLE := Format("csv", None, "delimited.table:read", set(), (".csv",)),
+    Format("raw", None, "binary:read_raw", {"stacks"}),
+    TABLE := Format("csv", None, "delimited.table:read", set(), (".csv",)),
+    TABLE._replace(name="tsv", suffixes=(".tsv",), writer="delimited.table:write_with_tabs"),
+    TABLE._replace(name="txt", suffixes=(".txt",), writer="delimited.table:write_with_spaces"),
 )
 WRITTEN = {format.name: format for format in FORMATS if format.suffixes}
 CONTAINER_FORMATS = tuple(name for name, format in WRITTEN.items() if "names" in format.holds)
-READ_AS = tuple(format.name for format in FORMATS if format.recognizes is None and format is not _TABLE)
+PLAIN_TEXT = ("tsv", "txt")
+"""These names say little, so a --format or a folder may have one."""
+READ_AS = tuple(format.name for format in FORMATS if format.recognizes is None and not format.suffixes)
 _WRITTEN_SUFFIXES = {suffix: format.name for format in FORMATS for suffix in format.suffixes}
 
 
-def open_matrix(spec: StrPath, dataset: str | None = None, reading: Reading = NO_FLAGS) -> "Source":
-    """Open `path`, `path:dataset` or `-`, and read only its header. A dataset in the spec comes first."""
-    path, named = split_spec(spec)
-    origin, dataset = open_origin(path), named or dataset
-    with origin.naming_errors():
-        opened = _open(origin, format := _detect_format(origin, reading.read_as), reading)
-        if not isinstance(opened, list):
-            source = opened.open(dataset)
-        elif matching := [source for source in opened if source.header.dataset == dataset]:
-            source = matching[0]
-        else:
-            raise origin.invalid(f"it holds one unnamed matrix, so it has no dataset {dataset!r}. Drop it.")
-    if reading.read_as not in (None, format.name):
-        source.warnings.append(f"{origin.label}: --read-as is not used, since the file declares its format.")
-    return source
-
-
-def list_matrices(
-    spec: StrPath, dataset: str | None = None, reading: Reading = NO_FLAGS
-) -> "list[Source | InvalidInputError]":
-    """Open the matrix that is named, or else every numeric array. A broken link is listed as its error."""
-    path, named = split_spec(spec)
-    if named or dataset:
-        return [open_matrix(spec, dataset, reading)]
-    origin = open_origin(path)
-    with origin.naming_errors():
-        opened = _open(origin, _detect_format(origin, reading.read_as), reading)
-        return [*opened] if isinstance(opened, list) else opened.open_all()
-
-
-def linked_files(path: str, dataset: str | None) -> list[str]:
-    """List the other files that an input's values come from. Only a plain HDF5 file can have any."""
-    try:
-        origin = Origin(path) if path != "-" and os.path.isfile(path) else None
-        container = _container(origin) if origin and not origin.compression and _is_hdf5(origin) else None
-        return container.linked_files(dataset) if container else []
-    except CusolveError:  # Reading the file raises this again, for its record.
-        return []
-
-
-def looks_like_matrix(path: StrPath) -> bool:
+def looks_like_matrix(path: StrPath, read_as: str | None = None) -> bool:
     """Whether a scan of its folder should take this file. A broken `.npy` counts, to get its error."""
-    is_vague = suffix_of(without_compression(path)) in _VAGUE_SUFFIXES
-    if has_matrix_suffix(path) and not is_vague:
+    suffix = suffix_of(without_compression(path))
+    is_vague = suffix in _VAGUE_SUFFIXES
+    if (has_matrix_suffix(path) and not is_vague) or (read_as == "raw" and suffix in _RAW_SUFFIXES):
         return True
     if not os.path.isfile(path):  # Looking into a pipe would use it up.
         return False
     try:
-        format = _detect_format(origin := Origin(os.fspath(path)))
+        format = detect_format(origin := Origin(os.fspath(path)))
     except CusolveError:  # Nothing shows that it is a matrix.
         return False
     if format.name == "npz":
         return b".npy" in origin.head[:512]
-    return format is not _TABLE or (is_vague and _imported("delimited.layout:shows_numbers")(origin))
-
-
-def read_report(path: StrPath) -> str | None:
-    """Read the report inside a container that cusolve wrote. Any other file gives None."""
-    try:
-        return container.report() if (container := _container(open_origin(os.fspath(path)))) else None
-    except CusolveError:  # A file that cannot be read is not known to be a result, and so is not replaced.
-        return None
-
-
-def array_names(path: StrPath) -> list[str]:
-    """List everything at the top of a container, numeric or not, but the report."""
-    return container.array_names() if (container := _container(open_origin(os.fspath(path)))) else []
+    if format is INDEX:  # The scan takes its shards.
+        return False
+    return format is not TABLE or (is_vague and _imported("delimited.layout:shows_numbers")(origin))
 
 
 def write_array(path: StrPath, format: str, array: Any) -> None:
@@ -195,14 +171,14 @@ def write_array(path: StrPath, format: str, array: Any) -> None:
     if format in CONTAINER_FORMATS:
         write_container(path, format, {"" if format == "npz" and hasattr(array, "nnz") else "A": array})
     else:
-        _imported(WRITTEN[format].reader, "write")(os.fspath(path), array)
+        WRITTEN[format].write(os.fspath(path), array)
 
 
 def write_container(
     path: StrPath, format: str, arrays: Mapping[str, Any], report: Callable[[], str] | None = None
 ) -> None:
-    """Write several arrays as one h5, npz or mat file. The report is asked for once they are written."""
-    _imported(WRITTEN[format].reader, "write")(os.fspath(path), arrays, report)
+    """Write several arrays as one container file. The report is asked for once they are written."""
+    WRITTEN[format].write(os.fspath(path), arrays, report)
 
 
 def write_text(stream: IO[str], array: Any) -> None:
@@ -217,53 +193,32 @@ def require_holds(format: str, shape: tuple[int, ...]) -> None:
         raise UnavailableError(f"{cause} Use npy, h5, npz or mat.")
 
 
-def _open(origin: Origin, format: Format, reading: Reading) -> "Container | list[Source]":
-    """Open the container, or else the file's one matrix and any right-hand side that comes with it."""
-    origin.refuse_swelling()
-    if "names" in format.holds:
-        return cast("Container", _imported(format.reader)(origin.unpacked()))
-    source: Source = _imported(format.reader)(origin, reading)
-    return [source, partner] if (partner := source.right_hand_side()) else [source]
-
-
-def _container(origin: Origin) -> "Container | None":
-    format = _detect_format(origin)
-    return cast("Container", _open(origin, format, NO_FLAGS)) if "names" in format.holds else None
-
-
-def _detect_format(origin: Origin, read_as: str | None = None) -> Format:
+def detect_format(origin: Origin, read_as: str | None = None) -> Format:
     """Choose the format that the file declares, or else what --read-as says, or else a table."""
     if not origin.head:
         raise origin.invalid("it is empty.")
+    if is_pytorch(origin):
+        raise pytorch_refusal(origin)
+    is_raw = read_as == "raw"  # Bare numbers can look like anything that has no signature.
     for format in FORMATS:
-        if format.recognizes and format.recognizes(origin):
+        if format.recognizes and not (is_raw and format is _MATLAB4) and format.recognizes(origin):
             return format
-    _refuse_other_formats(origin)
-    return next((format for format in FORMATS if format.name == read_as), _TABLE)
-
-
-def _refuse_other_formats(origin: Origin) -> None:
-    start = bytes(origin.head[:64]).lstrip().lower()
-    for signature, what in _NOT_MATRICES.items():
-        if re.match(signature, start):
-            raise origin.invalid(f"it is {what}.")
-    if origin.head[257:262] == b"ustar":
-        raise origin.invalid("it is a tar archive. Unpack it with `tar xf`, and name the matrix file in it.")
-    if re.match(rb"MATLAB [57](?:.{0,10}\Z|\.\d MAT-file)", origin.head):
-        raise origin.invalid("the MATLAB file is damaged or cut short.")
-    # As a table, its banner would be a comment and its size line would be data.
-    if re.search(r"%.{0,12}MatrixMarket|" + _BANNER_WORDS, text := head_text(origin), re.I):
-        raise origin.invalid("its banner is damaged. It must start with %%MatrixMarket and four words.")
-    if re.search(r"[\x00-\x08\x0e-\x19]", text):
-        known = "The formats are .npy, .npz, HDF5, MATLAB, Matrix Market, Harwell-Boeing and delimited text."
-        raise origin.invalid(f"it is in no format that cusolve reads, or is damaged. {known}")
+    if not is_raw:
+        refuse_other_formats(origin)
+    return next((format for format in FORMATS if format.name == read_as), TABLE)
 
 
 def split_spec(spec: StrPath) -> tuple[str, str | None]:
-    """Split `file.h5:/group/A` into the file and the dataset. A file whose name has a colon stays whole."""
+    """Split `file.h5:/group/A` into the file and the dataset. A slice counts as part of the dataset.
+
+    A file that exists as it is typed stays whole, whatever colons and brackets its name has.
+    """
     spec = os.fspath(spec)
-    if ":" not in spec or os.path.lexists(spec):
+    if (":" not in spec and not spec.endswith("]")) or os.path.lexists(spec):
         return spec, None
+    file, index = split_slice(spec)
+    if index and (file == "-" or os.path.isfile(file) or (":" not in file and has_matrix_suffix(file))):
+        return file, index
     splits = [(spec[:at], spec[at + 1 :]) for at in reversed(range(len(spec))) if spec[at] == ":"]
     found = [split for split in splits if split[0] == "-" or os.path.isfile(split[0])]
     # For a glob, a template or a missing file, only the suffix can tell where its name ends.
@@ -274,11 +229,13 @@ def split_spec(spec: StrPath) -> tuple[str, str | None]:
 def stem_of(name: StrPath) -> str:
     """Return the file's name, less one compression suffix and one format suffix."""
     base = without_compression(os.path.basename(name))
+    if base.endswith(_INDEX_SUFFIX):
+        return base.removesuffix(_INDEX_SUFFIX)
     return os.path.splitext(base)[0] if has_matrix_suffix(base) else base
 
 
 def format_of_suffix(path: StrPath) -> str | None:
-    """Return the output format that this name asks for: npy, h5, npz, mtx, mat or csv."""
+    """Return the output format that this name asks for, if any."""
     return _WRITTEN_SUFFIXES.get(suffix_of(path))
 
 

@@ -146,7 +146,7 @@ class Matlab5Container(Container):
     def items(self) -> Iterator[tuple[str, Item]]:
         return ((variable.name, self._item(variable)) for variable in self.variables)
 
-    def report(self) -> str | None:
+    def report(self, group: str = "") -> str | None:
         for variable in self.variables:
             if variable.name == REPORT_NAME and variable.class_code == _CHAR:
                 with self._elements(*variable.place) as elements:

@@ -5,7 +5,7 @@ import dataclasses
 import h5py
 import numpy as np
 
-from cusolve_cli.files.container import Item
+from cusolve_cli.files.container import Container, Item
 from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype
 from cusolve_cli.files.hdf5.groups import Hdf5Container
 from cusolve_cli.files.matlab import NUMERIC_CLASSES, stack_warnings
@@ -16,6 +16,7 @@ class Matlab73Container(Hdf5Container):
     format = "mat"
     separator = "."
     sparse_names = ("jc", "ir", "data")
+    list_shapes = Container.list_shapes  # A dataset's class is in its attributes, so a glance will not do.
 
     def dataset_item(self, dataset: h5py.Dataset, name: str) -> Item:
         matlab_class = as_text(dataset.attrs.get("MATLAB_class"))

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import Any
 
 from cusolve_cli.files import npy
 from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, has_sparse_parts, parts_of
@@ -48,7 +48,7 @@ class NpzContainer(Container):
                 yield str(array.header.dataset), npy.why_not_numeric(array.layout) or array
         yield from ((name, "a file that is not a .npy array") for name in self.foreign)
 
-    def report(self) -> str | None:
+    def report(self, group: str = "") -> str | None:
         return _text(self.arrays.get(REPORT_NAME))
 
     def _array(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> npy.NpySource:
@@ -57,8 +57,10 @@ class NpzContainer(Container):
         if not layout.stored.hasobject and layout.offset + layout.nbytes != member.file_size:
             sizes = f"{layout.nbytes:,} bytes of values, and holds {member.file_size - layout.offset:,}"
             raise self.origin.invalid(f"{member.filename!r} declares {sizes}. {npy.SAVE_AGAIN}")
-        opener = functools.partial(_open_member, self.origin, member.filename)
-        return npy.NpySource(self.origin, layout, opener, _start_of(archive, member), member.filename[:-4])
+        start = _start_of(archive, member)
+        opener = functools.partial(_open_member, self.origin, member, start)
+        is_plain = member.compress_type == zipfile.ZIP_STORED
+        return npy.NpySource(self.origin, layout, opener, start if is_plain else None, member.filename[:-4])
 
     def _sparse(self, folder: str, members: dict[str, npy.NpySource]) -> Item:
         numeric = {leaf: array for leaf, array in members.items() if not npy.why_not_numeric(array.layout)}
@@ -77,9 +79,12 @@ def _text(member: npy.NpySource | None) -> str | None:
 
 
 @contextmanager
-def _open_member(origin: Origin, name: str) -> Iterator[IO[bytes]]:
-    with origin.naming_errors(".npz", _DAMAGE), zipfile.ZipFile(origin.path) as file, file.open(name) as part:
-        yield part
+def _open_member(origin: Origin, member: zipfile.ZipInfo, start: int) -> Iterator[Any]:
+    """`ZipFile` would read the whole list of members again for each one."""
+    with origin.naming_errors(".npz", _DAMAGE), open(origin.path, "rb") as file:
+        file.seek(start)
+        with zipfile.ZipExtFile(file, "r", member) as part:
+            yield part
 
 
 def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None) -> None:
@@ -93,10 +98,9 @@ def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None
             _write_member(archive, REPORT_NAME, report())
 
 
-def _start_of(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int | None:
-    """Locate a member that is not compressed. It follows 30 bytes that end in the lengths of two fields."""
-    if member.compress_type != zipfile.ZIP_STORED or archive.fp is None:
-        return None
+def _start_of(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
+    """Locate a member's content. It follows 30 bytes that end in the lengths of two more fields."""
+    assert archive.fp is not None
     archive.fp.seek(member.header_offset + 26)
     return member.header_offset + 30 + int(sum(struct.unpack("<HH", archive.fp.read(4))))
 

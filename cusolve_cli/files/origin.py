@@ -11,7 +11,7 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
 from cusolve_cli.memory import format_bytes, host_free_bytes
@@ -33,6 +33,15 @@ _UNREADABLE = {
 }
 
 
+class Raw(NamedTuple):
+    """How a file of bare numbers is laid out. Each field is the flag of the same name."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    order: Literal["C", "F"] | None
+    offset: int | None
+
+
 class Reading(NamedTuple):
     """The flags that say how to read a file. Each field is the flag of the same name."""
 
@@ -40,6 +49,8 @@ class Reading(NamedTuple):
     fill: str | None = None
     """The other triangle may be blank in a table. Readers neither mirror nor transpose."""
     transpose: bool = False
+    flatten: bool = False
+    raw: Raw | None = None
 
     def flag_for(self, stored: str) -> str:
         """Name the --fill that takes this triangle of the file, given that --transpose comes first."""
@@ -66,6 +77,9 @@ class Origin:
                 self.size = os.fstat(file.fileno()).st_size
                 self.head = bytearray(file.read(self.size if self.size <= _WHOLE_FILE_BYTES else HEAD_BYTES))
         self.is_copy = self.path != name
+        self.keeps_handle = False
+        self.handle: Any = None
+        """A library's own open file. It stays open between reads only under `keeps_handle`."""
         self.head_text: str | None = None  # Kept by `text.head_text`, which may pass millions of blank lines.
         self.compression = _COMPRESSIONS.get(bytes(self.head[:3]))
         self.head_is_whole = self.compression is None and len(self.head) == self.size

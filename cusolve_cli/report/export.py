@@ -10,7 +10,8 @@ from typing import Any
 from cusolve_cli.files.atomic import writing_errors
 from cusolve_cli.report.text import json_line, plain
 
-SUFFIXES = {"--report": (".jsonl", ".json", ".csv"), "--plot": (".png", ".svg", ".pdf")}
+SUFFIXES = {"--report": (".jsonl", ".json", ".csv"), "--plot": (".png", ".svg", ".pdf"), "--table": (".csv",)}
+TABLE_HEADING = b"path,dataset,member,index,value,imag\n"
 _CSV_START = b"schema,version,command,"
 _JSON_END = b"\n]\n"
 _EMPTY_JSON = b"[" + _JSON_END
@@ -18,10 +19,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def is_csv_report(path: str) -> bool:
-    """Whether an earlier run wrote this file, which is then no matrix."""
+    """Whether an earlier run wrote this file as its report or its table, which is then no matrix."""
     try:
         with open(path, "rb") as stream:
-            return stream.read(len(_CSV_START)) == _CSV_START
+            return stream.read(len(TABLE_HEADING)).startswith((_CSV_START, TABLE_HEADING))
     except OSError:  # It is then taken as an input, and its record gives the cause.
         return False
 
@@ -69,7 +70,7 @@ class _ReportFile:
 
     def add(self, record: Mapping[str, Any]) -> None:
         if self._suffix == ".csv":
-            self._add_row({_cell(name): _cell(value) for name, value in _flatten(record).items()})
+            self._add_row({csv_cell(name): csv_cell(value) for name, value in _flatten(record).items()})
         elif self._suffix == ".json":
             comma = "," if self._size > len(_EMPTY_JSON) else ""
             self._replace_end(_JSON_END, f"{comma}\n{json_line(record)}".encode() + _JSON_END)
@@ -80,12 +81,12 @@ class _ReportFile:
         """Add a row. If it brings new columns, the earlier rows are written again with empty cells."""
         added = [name for name in row if name not in self._columns]
         columns = self._columns + added
-        old, new = b"", _csv_line(row.get(name, "") for name in columns)
+        old, new = b"", csv_line(row.get(name, "") for name in columns)
         if added:
             self.file.seek(0)
             old = self.file.readall() if self._size else b""
-            # No cell holds a line break, since `_cell` spells them out.
-            new = _csv_line(columns) + old.partition(b"\n")[2].replace(b"\n", b"," * len(added) + b"\n") + new
+            # No cell holds a line break, since `csv_cell` spells them out.
+            new = csv_line(columns) + old.partition(b"\n")[2].replace(b"\n", b"," * len(added) + b"\n") + new
         self._replace_end(old, new)
         self._columns = columns
 
@@ -109,13 +110,13 @@ class _ReportFile:
             content = content[os.write(self.file.fileno(), content) :]
 
 
-def _csv_line(cells: Iterable[str]) -> bytes:
+def csv_line(cells: Iterable[str]) -> bytes:
     line = io.StringIO()
     csv.writer(line, lineterminator="\n").writerow(cells)
     return line.getvalue().encode()
 
 
-def _cell(value: Any) -> str:
+def csv_cell(value: Any) -> str:
     if value is None or value == []:
         return ""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):

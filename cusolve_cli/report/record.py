@@ -1,7 +1,7 @@
 """The record of one input: a plain dict of JSON values, with a type for each field. Imports no NumPy."""
 
 import math
-from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, TypedDict, cast
 
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.version import VERSION
@@ -33,6 +33,14 @@ class CheckEntry(TypedDict):
     how: str
 
 
+class Values(NamedTuple):
+    """An input's singular values, eigenvalues or solution, for `--table` and `--plot`."""
+
+    position: int
+    """Of the input, in the run."""
+    array: Any
+
+
 class InfoRecord(TypedDict):
     """The fields that need no computation. `cusolve info` prints only these."""
 
@@ -60,6 +68,8 @@ class Record(InfoRecord):
     """One entry for each of `PHASES`."""
     output: str | None
     resumed: NotRequired[bool]
+    values: NotRequired[Values]
+    """Only on the way from a worker. `Run.records` takes it out, so no view shows it."""
 
 
 def new_record(command: str, path: str | None, header: "Header | None" = None) -> Record:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TextIO
 
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.memory import format_bytes
+from cusolve_cli.names import spec_of
 from cusolve_cli.report.record import PHASES, InfoRecord, Record, input_shape
 from cusolve_cli.report.text import (
     LiveLine,
@@ -83,8 +84,9 @@ class OneDisplay:
 class ManyDisplay:
     """Shows a run of many inputs: a line for each or a progress bar, and a summary. It keeps no records."""
 
-    def __init__(self, style: Style, command: str, count: int, passed_over: int) -> None:
+    def __init__(self, style: Style, command: str, count: int, passed_over: int, vectors: int = 0) -> None:
         self._style, self._command, self._count, self._passed_over = style, command, count, passed_over
+        self._vectors = vectors
         self._statuses: Counter[str] = Counter()
         self._resumed = 0
         self._worst: tuple[float, str] | None = None
@@ -155,6 +157,8 @@ class ManyDisplay:
         if self._passed_over:
             files = counted(self._passed_over, "file")
             rows.append(("passed over", f"{files}: hidden, of other kinds, or cusolve's own"))
+        if self._vectors:
+            rows.append(("passed over", f"{counted(self._vectors, 'vector')} among the matches"))
         if self._worst is not None:
             rows.append(("worst", f"residual {self._worst[0]:.1e}, of {listed([self._worst[1]])}"))
         rows.append(("time", _speed_text(time.perf_counter() - self._started, done - self._resumed)))
@@ -216,16 +220,27 @@ def _show_in_full(record: Record, style: Style) -> None:
 def _show_remarks(record: Record, among_many: bool) -> None:
     """Print the record's warnings and its error on standard error."""
     for warning in record["warnings"]:
-        print_warning(_naming_input(record, warning))
+        print_warning(
+            _naming_input(record, warning, among_many) if _needs_subject(record, warning) else warning
+        )
     if record["error"]:
         # An error names its own subject, which may be B or the result: among many, that is not enough.
-        print_error(_naming_input(record, record["error"]) if among_many else record["error"])
+        print_error(_naming_input(record, record["error"], among_many) if among_many else record["error"])
 
 
-def _naming_input(record: Record, message: str) -> str:
-    path = str(record["input"]["path"])
-    named = ("standard input" if path == "-" else path).lower() in message.lower()
-    return message if named else f"{input_name(record)}: {message}"
+def _needs_subject(record: Record, warning: str) -> bool:
+    """A reader's warning starts with its own file. If that is B's, A's name before it would only mislead."""
+    subject = warning.partition(": ")[0]
+    return subject == record["input"]["path"] or not (subject == "standard input" or os.path.exists(subject))
+
+
+def _naming_input(record: Record, message: str, among_many: bool) -> str:
+    """Put before the message whatever it lacks of the input's name."""
+    path, dataset, name = str(record["input"]["path"]), record["input"]["dataset"], input_name(record)
+    if ("standard input" if path == "-" else path).lower() not in message.lower():
+        return f"{name}: {message}"
+    is_named = not dataset or message.startswith(name) or repr(dataset.strip("/")) in message
+    return f"{dataset}: {message}" if among_many and not is_named else message
 
 
 def _status_text(status: str, stream: TextIO, width: int = 0) -> str:
@@ -234,8 +249,7 @@ def _status_text(status: str, stream: TextIO, width: int = 0) -> str:
 
 def input_name(record: InfoRecord) -> str:
     path, dataset = record["input"]["path"], record["input"]["dataset"]
-    name = "standard input" if path == "-" else path
-    return f"{name}:{dataset}" if dataset else str(name)
+    return spec_of("standard input" if path == "-" else str(path), dataset)
 
 
 def result_table(record: Record, stream: TextIO) -> str:

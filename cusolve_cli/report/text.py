@@ -6,6 +6,7 @@ Rich is not used here: importing it would add a fifth to the time of a small job
 import contextlib
 import json
 import os
+import re
 import sys
 import textwrap
 import threading
@@ -64,8 +65,10 @@ def json_line(record: Any) -> str:
 
 
 def print_error(message: str, label: str = "Error:", style: str = "red") -> None:
-    lines = _wrapped(f"{label} {plain(message)}", width_of(sys.stderr), indent="  ")
-    write_line(styled(label, style, sys.stderr) + "\n".join(lines).removeprefix(label), sys.stderr)
+    # A command between backticks stays on one line, so that it can be pasted.
+    message = re.sub("`[^`]*`", lambda command: command[0].replace(" ", GLUE), plain(message))
+    text = "\n".join(_wrapped(f"{label} {message}", width_of(sys.stderr), indent="  ")).replace(GLUE, " ")
+    write_line(styled(label, style, sys.stderr) + text.removeprefix(label), sys.stderr)
 
 
 def print_warning(message: str) -> None:

@@ -1,30 +1,27 @@
-"""Where a result goes and in what form, from `-o` and `--format`, and what it may replace there."""
+"""Where a result goes and in what form, from `-o` and `--format`."""
 
-import contextlib
 import functools
+import itertools
 import os
 import re
-import shlex
-import stat
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cusolve_cli import files
-from cusolve_cli.commands import DECLARED
 from cusolve_cli.commands.declaration import Options
-from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
+from cusolve_cli.errors import UsageError
+from cusolve_cli.files.formats import PLAIN_TEXT
+from cusolve_cli.names import split_slice
 from cusolve_cli.report.export import SUFFIXES
-from cusolve_cli.report.text import either
-from cusolve_cli.results.saved import REPORT_NAME, REPORT_START, Fingerprint, read_saved
+from cusolve_cli.report.text import either, plain
 
-Form = Literal["folder", "container", "array", "text"]
+Form = Literal["folder", "container", "group", "array", "stream", "none"]
 
 _ARRAY_FORMATS = ("npy", "mtx", "csv")
+_USUAL_CONTAINERS = ("h5", "npz", "mat")
 _OTHER_FILE_SUFFIXES = {*files.COMPRESSION_SUFFIXES, *SUFFIXES["--report"], *SUFFIXES["--plot"]}
-_LOOKS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,14 +30,29 @@ class Destination:
 
     path: str
     form: Form
-    """A folder of arrays, a container file, a file of one array, or text on standard output."""
+    """A folder of arrays, a container, a group of an HDF5 file, a file of one array, or standard output."""
     format: str
     named: bool = False
-    """Whether `-o` gave this very path, which is consent to replace another matrix's result."""
+    """Whether `-o` gave this very place, which is consent to replace another matrix's result."""
+    group: str = ""
+    journals: str = ""
+    """The folder in which a result waits for its group. It is set once the run has begun."""
 
     @property
     def has_report(self) -> bool:
-        return self.form in ("folder", "container")
+        return self.form in ("folder", "container", "group")
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self.form not in ("stream", "none")
+
+    @property
+    def name(self) -> str:
+        """As a record's `output` has it."""
+        return f"{self.path}:/{self.group}" if self.group else self.path
+
+
+NOWHERE = Destination("", "none", "")
 
 
 class Found(NamedTuple):
@@ -52,29 +64,58 @@ class Found(NamedTuple):
     """The folder below which the output mirrors its path."""
     in_directory: bool = False
     """Whether the root is a directory that the user named."""
+    matched: bool = False
+    """Whether a pattern found its dataset."""
 
 
 def destinations_of(
     inputs: Sequence[Found], output: str | None, format: str | None, command: str, second: str | None
 ) -> list[Destination]:
     """Give each input a result of its own in an output folder, such as A.svd or, with a second, A.b.solve."""
-    folders = _folders(inputs, output, command)
-    names = _names(inputs, folders)
-    if _repeated(folders, names):
-        common = os.path.commonpath([os.path.abspath(found.root) for found in inputs])
-        folders = _folders(inputs, output, command, common)
-        names = _names(inputs, folders)
-        while repeated := _repeated(folders, names):
-            for number, position in enumerate(repeated, start=1):
-                names[position] += f"~{number}"
     ending = command if second is None else f"{stem_of_input(files.split_spec(second)[0])}.{command}"
     form: Form = "folder"
     if format in files.CONTAINER_FORMATS:
         form, ending = "container", f"{ending}.{format}"
-    return [
-        Destination(os.path.join(folder, f"{name}.{ending}"), form, format or "npy")
-        for folder, name in zip(folders, names, strict=True)
-    ]
+    places = _places(inputs, output, command, ".".join)
+    return [Destination(f"{place}.{ending}", form, format or "npy") for place in places]
+
+
+def groups_of(inputs: Sequence[Found], file: Destination, is_one_file: bool) -> list[Destination]:
+    """Give each input a group below the file's, by its path and its dataset, or in one file by that alone."""
+
+    def join(parts: list[str]) -> str:
+        parts = parts[1:] if is_one_file else parts
+        return "/".join(part if part.strip(".") else f"_{part}" for part in parts) or "_"
+
+    groups = [plain(place).strip("/") for place in _places(inputs, f"/{file.group}", "", join)]
+    # A result holds no other, so one that is named like the group above another gives way.
+    above = {way for group in groups for way in ways_to(group)[:-1]}
+    taken = above.union(groups)
+    for position, group in enumerate(groups):
+        if group in above:
+            groups[position] = next(name for n in itertools.count(1) if (name := f"{group}~{n}") not in taken)
+    return [Destination(file.path, "group", file.format, group=group) for group in groups]
+
+
+def ways_to(group: str) -> list[str]:
+    """`a/b` gives `a` and `a/b`."""
+    return list(itertools.accumulate(group.split("/"), lambda above, name: f"{above}/{name}"))
+
+
+def _places(
+    inputs: Sequence[Found], output: str | None, command: str, join: Callable[[list[str]], str]
+) -> list[str]:
+    """Give each input a path that no other has. `join` makes a name of a file's and its dataset's parts."""
+    folders = _folders(inputs, output, command)
+    names = _names(inputs, folders, join)
+    if _repeated(folders, names):
+        common = os.path.commonpath([os.path.abspath(found.root) for found in inputs])
+        folders = _folders(inputs, output, command, common)
+        names = _names(inputs, folders, join)
+        while repeated := _repeated(folders, names):
+            for number, position in enumerate(repeated, start=1):
+                names[position] += f"~{number}"
+    return list(map(os.path.join, folders, names))
 
 
 def stem_of_input(path: str) -> str:
@@ -96,20 +137,35 @@ def _folders(
         parts = [part for part in below.split(os.sep) if part not in (os.curdir, os.pardir)]
         return os.path.join(own if output is None else output.rstrip("/") or "/", *parts)
 
-    return [mirror(os.path.dirname(found.path), found.root, found.in_directory) for found in inputs]
+    def folder_of(found: Found) -> str:
+        folder = mirror(os.path.dirname(found.path), found.root, found.in_directory)
+        is_loose = found.matched and output is None and not found.in_directory
+        # A container's many results get a folder, as a directory's do.
+        return os.path.join(folder, f"{stem_of_input(found.path)}.{command}") if is_loose else folder
+
+    return list(map(folder_of, inputs))
 
 
-def _names(inputs: Sequence[Found], folders: list[str]) -> list[str]:
-    """Name each by its stem. Where they collide the extensions stay, and then the datasets are added."""
-    names = [stem_of_input(found.path) for found in inputs]
+def _names(inputs: Sequence[Found], folders: list[str], join: Callable[[list[str]], str]) -> list[str]:
+    """Name each by its stem, match and slice. Where they collide the extensions stay, then any dataset."""
+    names = [join([stem_of_input(found.path), *_parts_of(found, found.matched)]) for found in inputs]
     # A name that grows can meet another input's stem, so each way is tried twice.
     for with_dataset in (False, False, True, True):
         for position in _repeated(folders, names):
             found = inputs[position]
-            groups = found.dataset.split("/") if with_dataset and found.dataset else []
-            longer = ".".join([os.path.basename(found.path), *filter(None, groups)])
+            longer = join([os.path.basename(found.path), *_parts_of(found, with_dataset or found.matched)])
             names[position] = max(names[position], longer, key=len)
     return names
+
+
+def _parts_of(found: Found, with_dataset: bool) -> list[str]:
+    """`k1/H[0, 2:4]` gives `k1`, `H` and `0_2to4`, which need no quotes in a shell."""
+    name, index = split_slice(found.dataset or "")
+    items = filter(None, "".join(index.split()).strip("[]").split(","))
+    words = "_".join(
+        "all" if item == ":" else item.replace(":", "to").replace("...", "all") for item in items
+    )
+    return [plain(part) for part in (*(name.split("/") if with_dataset else ()), words) if part]
 
 
 def _repeated(folders: list[str], names: list[str]) -> list[int]:
@@ -119,17 +175,21 @@ def _repeated(folders: list[str], names: list[str]) -> list[int]:
 
 
 def named_destination(
-    output: str | None, format: str | None, options: Options, many: bool, resume: bool
+    output: str | None, format: str | None, options: Options, only: Sequence[str], many: bool, resume: bool
 ) -> Destination | None:
-    """What `-o` names if it is one file or standard output. None if it is a folder, or absent."""
+    """What `-o` names if it is a file, a group or standard output. None if it is a folder, or absent."""
     if output is None:
         return None
-    one_array = options.one_array and not resume
-    formats = (*(_ARRAY_FORMATS if one_array else ()), *files.CONTAINER_FORMATS)
-    fitting = [f".{name}" for name in formats if format in (None, name) and not many]
+    if place := place_in_file(output):
+        return _named_group(*place, format, many)
+    one_array = len(only) == 1 if only else options.one_array
+    formats = ("h5",) if many else (*(_ARRAY_FORMATS if one_array and not resume else ()), *_USUAL_CONTAINERS)
+    fitting = [f".{name}" for name in formats if format in (None, name)]
     or_file = f", or a {either(fitting)} file" if fitting else ""
-    _require_outside_files(output, fitting)
-    own_format = "text" if output == "-" else files.format_of_suffix(output)
+    own_format = (format or "txt") if output == "-" else files.format_of_suffix(output)
+    # Earlier releases took some of these names for a folder's, as long as that folder was there.
+    if output != "-" and os.path.isdir(output) and (many or own_format in (*PLAIN_TEXT, "safetensors")):
+        return None
     if own_format is None:
         suffix = files.suffix_of(output)
         if (files.has_matrix_suffix(output) or suffix in _OTHER_FILE_SUFFIXES) and not os.path.isdir(output):
@@ -138,34 +198,38 @@ def named_destination(
                 f"Give {output}/ for a folder of that name{or_file}."
             )
         return None
+    if many and own_format == "h5":
+        return _named_group(output, "", format, many)
     if many:
-        raise UsageError(f"-o {output} takes one result, and there are many inputs. Give -o a folder.")
+        raise UsageError(
+            f"-o {output} takes one result, and there are many inputs. Give -o a folder{or_file}. "
+            "--table gathers their values in one table."
+        )
     is_container = own_format in files.CONTAINER_FORMATS
     if not is_container and resume:
         raise UsageError(f"--resume reads a result's report, and {output} has none. Give -o a folder.")
-    if not is_container and not options.one_array:
+    if not is_container and not one_array:
         instead = "" if format not in (None, own_format) else _way_to_one_array(options)
         raise UsageError(
             f"-o {output} holds one array, and this result has several. Give a folder{or_file}{instead}."
         )
     if format not in (None, own_format):
         raise UsageError(f"-o {output} is a {own_format} file, but --format is {format}. Drop --format.")
-    form: Form = "container" if is_container else "text" if output == "-" else "array"
+    form: Form = "container" if is_container else "stream" if output == "-" else "array"
     return Destination(output, form, own_format, named=True)
 
 
-def _require_outside_files(output: str, fitting: list[str]) -> None:
-    """Refuse `-o bands.h5:/k1`, which means a group but would make a folder called `bands.h5:`."""
-    if (place := place_in_file(output)) is None:
-        return
-    file, group = place
-    stem, suffix = os.path.splitext(file)
-    name = "_".join([stem, *re.findall(r"[\w-]+", group)])
-    ending = suffix if f".{files.format_of_suffix(file)}" in fitting else "/"
-    raise UsageError(
-        f"-o {output} names a place inside the file {file}, and a result is a whole file or folder. "
-        f"Give it a path of its own, such as -o {shlex.quote(name + ending)}"
-    )
+def _named_group(file: str, group: str, format: str | None, many: bool) -> Destination:
+    """With many inputs, it is the group above theirs."""
+    parts = list(filter(None, group.split("/")))
+    if files.format_of_suffix(file) != "h5":
+        example = f"{os.path.splitext(file)[0]}.h5:{group or '/NAME'}"
+        raise UsageError(f"-o names a place inside {file}, and only HDF5 has groups. Give -o {example}")
+    if format not in (None, "h5"):
+        raise UsageError(f"-o {file} is a h5 file, but --format is {format}. Drop --format.")
+    if not (parts or many) or not all(part.strip(".") and part.isprintable() for part in parts):
+        raise UsageError(f"-o {file}:{group} names no group. Give one, as -o {file}:/k1")
+    return Destination(file, "group", "h5", named=True, group="/".join(parts))
 
 
 def place_in_file(path: str) -> tuple[str, str] | None:
@@ -182,134 +246,6 @@ def _way_to_one_array(options: Options) -> str:
     command = options.command
     for method in command.methods:
         if len(command.arrays(options, method.name)) == 1:
-            return f"; only --method {method.name} gives one array"
-    needs_vectors = any(map(options.given, ("full", "scores", "approximate")))
-    return ", or add --values-only" if command.spectrum and not needs_vectors else ""
-
-
-class CannotReplaceError(UnavailableError):
-    """Something that must stay lies at a result's path."""
-
-
-def require_inputs_spared(inputs: Collection[str], results: Iterable[str]) -> None:
-    """Raise if a result's path is an input, holds one, or is part of one, under any link or spelling."""
-    own = {_identity(0 if path == "-" else path): path for path in inputs}
-    holders = {_identity(folder): path for folder, path in {_holder(path): path for path in inputs}.items()}
-    for known in (own, holders):
-        known.pop(None, None)
-    for path in filter(_identity, results):
-        identity = _identity(path)
-        if harmed := own.get(identity) or holders.get(identity) or own.get(_identity(_holder(path))):
-            raise UsageError(f"Writing {path} would overwrite the input {harmed}. Give another path with -o.")
-
-
-def require_creatable(subject: str, path: str) -> None:
-    """Raise unless the file could be written, with any missing folders. Nothing is created."""
-    if os.path.isdir(path):
-        raise UnavailableError(f"Cannot write {subject}: it is a folder. Give a file's name.")
-    existing = os.path.abspath(path)
-    while not os.path.lexists(existing):
-        existing = os.path.dirname(existing)
-    if existing != os.path.abspath(path) and not os.path.isdir(existing):
-        raise UnavailableError(f"Cannot write {subject}: {existing} is not a folder. Give another path.")
-    if not os.access(existing, os.W_OK):
-        raise UnavailableError(f"Cannot write {subject}: {existing} is read-only. Give another path.")
-
-
-def require_replaceable(
-    destination: Destination, matrix: Fingerprint, dataset: str | None, force: bool
-) -> None:
-    """Raise `CannotReplaceError` unless what lies at the destination, if anything, may go."""
-    path = destination.path
-    for _ in range(_LOOKS):
-        if (before := _identity(path)) is None:
-            return
-        try:
-            objection = _objection(destination, matrix, dataset, force)
-        except OSError as error:
-            objection = f"it cannot be read ({error.strerror}). Give another path with -o."
-        except CusolveError as error:
-            objection = f"it cannot be read. {error}"
-        if objection is None:
-            return
-        # Another run may have swapped its own result in while we were looking.
-        if _identity(path) == before:
-            break
-    raise CannotReplaceError(f"Cannot replace {path}: {objection}")
-
-
-def _objection(destination: Destination, matrix: Fingerprint, dataset: str | None, force: bool) -> str | None:
-    path = destination.path
-    mode = os.stat(path).st_mode
-    elsewhere = "Move it away, or give another path with -o."
-    if destination.form == "folder" and not stat.S_ISDIR(mode):
-        return f"it is not a folder. {elsewhere}"
-    if destination.form != "folder" and not stat.S_ISREG(mode):
-        return f"it is not a plain file. {elsewhere}"
-    if not os.access(path, os.W_OK):
-        return f"it is read-only. {elsewhere}"
-    if destination.form == "array":
-        return f"it is a container, whatever its name says. {elsewhere}" if _is_container(path) else None
-    saved = read_saved(path)
-    if saved is None:
-        return None if _is_empty_or_cut_short(path, mode) else f"cusolve did not write it. {elsewhere}"
-    if saved.why_too_new:
-        return saved.why_too_new
-    if foreign := saved.foreign_names():
-        more = f" and {len(foreign) - 1} more" if foreign[1:] else ""
-        return f"it holds {foreign[0]}{more}, which cusolve did not write. {elsewhere}"
-    owner, owner_dataset = saved.section["input"]["path"], saved.record["input"]["dataset"]
-    file = matrix["path"]
-    is_same_file = owner == file or (file and _identity(file) in map(_identity, saved.matrix_places()))
-    if force or destination.named or (owner_dataset == dataset and is_same_file):
-        return None
-    owner = (owner or "standard input") + (f":{owner_dataset}" if owner_dataset else "")
-    return f"it is the result of another matrix, {owner}. Add --force to replace it, or use -o."
-
-
-def _is_empty_or_cut_short(path: str, mode: int) -> bool:
-    """Whether it is empty, or what a power cut leaves of a result: our names and a report cut short."""
-    if not stat.S_ISDIR(mode):
-        return os.path.getsize(path) == 0
-    entries = list(os.scandir(path))
-    if not entries:
-        return True
-    arrays = [entry.name for entry in entries if entry.name != REPORT_NAME]
-    if len(arrays) == len(entries) or not all(entry.is_file() for entry in entries):
-        return False
-    if not all(map(files.format_of_suffix, arrays)) or set(map(files.stem_of, arrays)) - _array_names():
-        return False
-    text = Path(path, REPORT_NAME).read_bytes().rstrip(b"\0")
-    return REPORT_START.startswith(text[: len(REPORT_START)]) and not text.endswith(b"\n}\n")
-
-
-def _array_names() -> set[str]:
-    """The names of the arrays that any command writes, by any method and with any one switch."""
-    names: set[str] = set()
-    for command in DECLARED.values():
-        plain = Options(command, device="auto")
-        for switch in [{}, *({flag.name: True} for flag in command.flags)]:
-            with contextlib.suppress(UsageError):  # The flag takes a value, or needs another flag.
-                options = plain.but(**switch)
-                names.update(*(command.arrays(options, method.name) for method in command.methods))
-    return names
-
-
-def _is_container(path: str) -> bool:
-    try:
-        return bool(files.array_names(path))
-    except CusolveError:  # No reader knows it as one.
-        return False
-
-
-def _holder(path: str) -> str:
-    """The folder that holds the file, or that holds what it links to."""
-    return os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path) or os.curdir
-
-
-def _identity(path: str | int) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:  # Nothing is there, or nothing that a write could reach.
-        return None
-    return status.st_dev, status.st_ino
+            return f"; --method {method.name} gives one array, and --only NAME picks one"
+    has_switch = command.spectrum and not any(map(options.given, ("full", "scores", "approximate")))
+    return f", or add {'--values-only or ' if has_switch else ''}--only NAME"

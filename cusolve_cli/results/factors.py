@@ -12,15 +12,19 @@ from cusolve_cli.commands import makes_factors
 from cusolve_cli.commands.declaration import Command
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.report.record import input_shape
-from cusolve_cli.results.saved import SavedResult, content_digest, read_saved
+from cusolve_cli.results.fingerprints import Fingerprinter
+from cusolve_cli.results.saved import SavedResult, read_saved
 from cusolve_cli.sources import ArraySource, SavedFactors, Source
 
 
-def open_factors(path: str, dataset: str | None, command: Command) -> SavedFactors | None:
+def open_factors(
+    path: str, dataset: str | None, command: Command, opener: files.Opener = files.ONCE
+) -> SavedFactors | None:
     """Return None if the input is no saved result. Raise if it is one that the command cannot take."""
-    saved = read_saved(path) if path != "-" else None
-    if saved is None or (dataset is not None and not saved.is_folder):
+    group = "" if os.path.isdir(path) else (dataset or "").strip("/")
+    if path == "-" or (saved := read_saved(path, group, opener)) is None:
         return None
+    path, dataset = saved.name, None if group else dataset
     if saved.why_too_new:
         raise InvalidInputError(f"{path}: {saved.why_too_new}")
     made_by = saved.record["command"]
@@ -29,12 +33,16 @@ def open_factors(path: str, dataset: str | None, command: Command) -> SavedFacto
         raise InvalidInputError(
             f"{path}: it is a result of {made_by}, and {command.name} takes {takes}. {_advice(saved)}"
         )
+    if only := saved.section["options"].get("only"):
+        raise InvalidInputError(
+            f"{path}: it was saved with --only {','.join(only)}. Factor it again without."
+        )
     if damaged := saved.damaged_names():
         raise InvalidInputError(
             f"{path}: {damaged[0]} is missing or has changed in size. Run cusolve factor again."
         )
     return SavedFactors(
-        path=path,
+        path=saved.path,
         method=str(saved.record["method"]),
         options=saved.section["options"],
         shape=input_shape(saved.record),
@@ -47,7 +55,8 @@ def open_factors(path: str, dataset: str | None, command: Command) -> SavedFacto
 def _advice(saved: SavedResult) -> str:
     for name, entry in saved.arrays.items():
         if len(entry["shape"]) >= 2:
-            example = os.path.join(saved.path, entry["file"]) if saved.is_folder else f"{saved.path}:{name}"
+            inside = f"{saved.name}{'/' if saved.group else ':'}{name}"
+            example = os.path.join(saved.path, entry["file"]) if saved.is_folder else inside
             return f"To use one of its arrays, name it: {example}."
     return "It holds no matrix."
 
@@ -70,9 +79,11 @@ def _open_array(saved: SavedResult, name: str) -> Source:
 
 def _open_original(saved: SavedResult) -> Source | None:
     fingerprint, options = saved.section["input"], saved.section["options"]
-    reading = files.Reading(fingerprint.get("read_as"), options.get("fill"), options.get("transpose", False))
+    raw = fingerprint.get("raw") and files.raw_of("raw", **fingerprint["raw"])
+    switches = options.get("transpose", False), options.get("flatten", False)
+    reading = files.Reading(fingerprint.get("read_as"), options.get("fill"), *switches, raw)
     for path in saved.matrix_places():
-        if content_digest(path, fingerprint["dataset"]) == fingerprint["digest"]:
+        if Fingerprinter().digest(path, fingerprint["dataset"]) == fingerprint["digest"]:
             with contextlib.suppress(CusolveError):  # The answer is then checked against the factors.
                 return files.open_matrix(path, fingerprint["dataset"], reading)
     return None

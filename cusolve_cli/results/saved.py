@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import functools
-import hashlib
 import io
 import json
 import os
@@ -19,16 +18,14 @@ from cusolve_cli.commands.declaration import BY_PRODUCT
 from cusolve_cli.errors import CusolveError, UnavailableError
 from cusolve_cli.files import atomic, npy
 from cusolve_cli.report.record import Record
+from cusolve_cli.results.fingerprints import Fingerprint, same_content
+from cusolve_cli.results.journal import JournalWriter
 from cusolve_cli.sources import Source, is_sparse
 from cusolve_cli.version import VERSION
 
 FORMAT_VERSION = 1
 REPORT_NAME = "report.json"
 REPORT_START = b'{\n  "schema"'
-WHOLE_FILE_BYTES = 8 << 20
-"""A larger file is fingerprinted by samples."""
-_SAMPLES = 16
-_SAMPLE_BYTES = 1 << 16
 _SECTION_TYPES = {"format": str, "options": dict, "input": dict, "arrays": dict}
 _ALWAYS_SHORT_NAME_BYTES = 128
 _ONE_CALL_BYTES = 1 << 20
@@ -36,8 +33,6 @@ _TRIES = 8
 _TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 _encode = json.JSONEncoder(allow_nan=False).encode
 
-Fingerprint = dict[str, Any]
-"""Tells later whether an input is the same file with the same content."""
 Report = Callable[[dict[str, Any]], str]
 """Given a description of the arrays once they are written, it returns the report's text."""
 
@@ -59,6 +54,13 @@ class SavedResult(NamedTuple):
     is_folder: bool
     record: Record
     section: dict[str, Any]
+    group: str = ""
+    """Its place in a file of many results."""
+    opener: files.Opener = files.ONCE
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}:/{self.group}" if self.group else self.path
 
     @property
     def why_too_new(self) -> str | None:
@@ -77,7 +79,7 @@ class SavedResult(NamedTuple):
 
     def open_array(self, name: str) -> Source:
         if not self.is_folder:
-            return files.open_matrix(self.path, name)
+            return self.opener.open_matrix(self.path, f"{self.group}/{name}".lstrip("/"))
         return files.open_matrix(os.path.join(self.path, os.path.basename(self.arrays[name]["file"])))
 
     def matrix_places(self) -> list[str]:
@@ -91,7 +93,7 @@ class SavedResult(NamedTuple):
     def foreign_names(self) -> list[str]:
         """What it holds that cusolve did not write."""
         if not self.is_folder:
-            return sorted(set(files.array_names(self.path)) - set(self.arrays))
+            return sorted(self._held_names() - set(self.arrays))
         own = {REPORT_NAME, *(entry["file"] for entry in self.arrays.values())}
         with os.scandir(self.path) as entries:
             return sorted(e.name for e in entries if e.name not in own or e.is_dir(follow_symlinks=False))
@@ -99,7 +101,7 @@ class SavedResult(NamedTuple):
     def damaged_names(self) -> list[str]:
         """The arrays that are missing, or no longer have the size that they were written with."""
         if not self.is_folder:
-            return sorted(set(self.arrays) - set(files.array_names(self.path)))
+            return sorted(set(self.arrays) - self._held_names())
         sizes = {entry["file"]: entry["bytes"] for entry in self.arrays.values()}
         return [name for name, size in sizes.items() if file_size(os.path.join(self.path, name)) != size]
 
@@ -107,25 +109,29 @@ class SavedResult(NamedTuple):
         return (
             self.section["format"] == provenance.format
             and self.section["options"] == provenance.options
-            and _same_content(self.section["input"], provenance.input)
-            and _same_content(self.section["second"], provenance.second)
+            and same_content(self.section["input"], provenance.input)
+            and same_content(self.section["second"], provenance.second)
         )
 
+    def _held_names(self) -> set[str]:
+        return set(files.array_names(self.path, self.group, self.opener))
 
-def read_saved(path: str) -> SavedResult | None:
-    """Read the result at this path. Return None for anything that is not one."""
+
+def read_saved(path: str, group: str = "", opener: files.Opener = files.ONCE) -> SavedResult | None:
+    """Read the result at this path, or in that group of an HDF5 file. Anything else gives None."""
     is_folder = os.path.isdir(path)
     file = os.path.join(path, REPORT_NAME) if is_folder else path
     if not os.path.isfile(file):
         return None
     try:
-        record = json.loads((Path(file).read_bytes() if is_folder else files.read_report(file)) or "null")
+        text = Path(file).read_bytes() if is_folder else files.read_report(file, group, opener)
+        record = json.loads(text or "null")
     except (OSError, ValueError, RecursionError, CusolveError):  # Without a report it is no result.
         return None
     section = record.pop("saved", None) if isinstance(record, dict) else None
     if not isinstance(section, dict) or not isinstance(section.get("format_version"), int):
         return None
-    saved = SavedResult(path, is_folder, record, section)
+    saved = SavedResult(path, is_folder, record, section, group, opener)
     return saved if saved.why_too_new or _is_well_formed(record, section, is_folder) else None
 
 
@@ -154,72 +160,6 @@ def file_size(path: str) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
-def path_resolver() -> Callable[[str], str]:
-    """Make a function that resolves a path's folder. It keeps its answers, which cost many system calls."""
-    real_folder = functools.cache(os.path.realpath)
-    return lambda path: os.path.join(real_folder(os.path.dirname(path)), os.path.basename(path))
-
-
-def take_fingerprint(path: str, dataset: str | None, read_as: str | None, resolved: str) -> Fingerprint:
-    """Fingerprint a file. Do so before it is read, so that a change during the job shows."""
-    digest = content_digest(path, dataset)
-    taken = {"path": resolved if digest else None, "dataset": dataset, "digest": digest}
-    return taken | ({"read_as": read_as} if read_as else {})
-
-
-def seen_from(result: str, taken: Fingerprint) -> Fingerprint:
-    """Add the path from the result to the file, which still holds after both have moved together."""
-    return {**taken, "relative": taken["path"] and os.path.relpath(taken["path"], os.path.dirname(result))}
-
-
-def content_digest(path: str, dataset: str | None = None) -> str | None:
-    """Hash the file, and any others that the dataset's values come from.
-
-    None for what cannot be read twice, or at all: standard input, a pipe, a missing file.
-    """
-    if path == "-":
-        return None
-    try:
-        status = os.stat(path)
-        if stat.S_ISREG(status.st_mode):
-            digest, may_link = _file_digest(path, status)
-            linked = files.linked_files(path, dataset) if may_link else []
-            others = [_file_digest(other, os.stat(other))[0] for other in linked]
-            return _hash(repr([digest, *others]).encode()) if others else digest
-        if not stat.S_ISDIR(status.st_mode):
-            return None
-        members = (os.path.join(path, name) for name in sorted(os.listdir(path)))
-        return _hash(repr([content_digest(member) for member in members if os.path.isfile(member)]).encode())
-    except OSError:  # Opening it as an input gives the cause.
-        return None
-
-
-def _same_content(saved: object, current: object) -> bool:
-    """Compare two fingerprints. For an input with no file, either may be None or a word such as `ones`."""
-    if not (isinstance(saved, dict) and isinstance(current, dict)):
-        return saved == current
-    keys = ("digest", "dataset", "read_as")
-    return current["digest"] is not None and all(saved.get(key) == current.get(key) for key in keys)
-
-
-def _file_digest(path: str, status: os.stat_result) -> tuple[str, bool]:
-    """Hash one file, and say whether it may be HDF5, so that any other is opened only once."""
-    size = status.st_size
-    with open(path, "rb", buffering=0) as file:
-        if size <= WHOLE_FILE_BYTES:
-            content = os.read(file.fileno(), size)
-            return _hash(content), files.starts_as_hdf5(content)
-        # Samples miss a small edit. The times catch it, and nobody can set the second one back.
-        times = f"{size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
-        offsets = (sample * (size - _SAMPLE_BYTES) // (_SAMPLES - 1) for sample in range(_SAMPLES))
-        samples = b"".join(os.pread(file.fileno(), _SAMPLE_BYTES, offset) for offset in offsets)
-    return _hash(times + samples), not samples.startswith(files.NPY_SIGNATURE)
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
 def report_text(record: Record, provenance: Provenance, arrays: dict[str, Any]) -> str:
     section = {"format_version": FORMAT_VERSION, **provenance._asdict(), "arrays": arrays}
     # One key a line. `indent` would switch to the encoder that is written in Python, which is slower.
@@ -233,6 +173,7 @@ class ResultWriter:
     def __init__(self) -> None:
         self._staging: atomic.Staging | None = None
         self._writable: set[str] = set()
+        self._journal = JournalWriter()
 
     def require_writable(self, path: str) -> None:
         """Find out now, by trying, whether the folder of this path takes new files."""
@@ -291,7 +232,16 @@ class ResultWriter:
 
         self._persist(path, write)
 
+    def write_group(
+        self, name: str, folder: str, group: str, arrays: Mapping[str, Any], report: Report
+    ) -> None:
+        """Add the result to a journal in this folder, from which it will go into its group."""
+        entries = {name: _entry(array) for name, array in arrays.items()}
+        with atomic.writing_errors(name, "Give another path with -o"):
+            self._journal.add(folder, group, arrays, lambda: report(entries))
+
     def close(self) -> None:
+        self._journal.close()
         staging, self._staging = self._staging, None
         if staging is not None:
             staging.close()
@@ -349,7 +299,7 @@ def _entry(array: Any) -> dict[str, Any]:
 
 
 def only_array(arrays: Mapping[str, Any]) -> Any:
-    arrays = {name: array for name, array in arrays.items() if name != BY_PRODUCT}
+    arrays = {name: array for name, array in arrays.items() if name != BY_PRODUCT or len(arrays) == 1}
     if len(arrays) != 1:
         raise UnavailableError(f"The result has several arrays ({', '.join(arrays)}). Give -o a folder.")
     return next(iter(arrays.values()))

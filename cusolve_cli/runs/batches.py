@@ -1,6 +1,7 @@
 """Run many tasks in one process: load them in batches, and compute those that are alike as stacks."""
 
 import contextlib
+import functools
 import threading
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -104,18 +105,25 @@ def start_early(session: Session, device: str | None) -> None:
             session.backend(device)
 
 
-def typical_header(request: Request, tasks: list[Task]) -> Header | None:
-    """The header of a readable file of middling size, among a few from all over the list."""
+def typical_header(request: Request, tasks: list[Task], opener: files.Opener) -> Header | None:
+    """The header of a readable input of middling size, among a few from all over the list."""
+
+    @functools.cache
+    def header_of(task: Task) -> Header | None:
+        try:
+            header = opener.open_matrix(task.path, task.dataset, request.reading).header
+        except (CusolveError, MemoryError):  # A bad file gets its record in its turn.
+            return None
+        return header if len(header.shape) >= 2 else None
+
     sampled = tasks[:: max(len(tasks) // _SAMPLED_FILES, 1)]
     sizes = {task: size for task in sampled if (size := file_size(task.path)) is not None}
-    ranked = sorted(sizes, key=sizes.__getitem__)
-    middle = len(ranked) // 2
-    for task in ranked[middle:] + ranked[:middle][::-1]:
-        with contextlib.suppress(CusolveError, MemoryError):  # A bad file gets its record in its turn.
-            header = files.open_matrix(task.path, task.dataset, request.reading).header
-            if len(header.shape) >= 2:
-                return header
-    return None
+    with contextlib.closing(opener):  # Workers may be forked next.
+        if len({task.path for task in sizes}) < len(sizes):  # A file's size says nothing of its datasets.
+            sizes = {task: bytes_of(header) for task in sizes if (header := header_of(task))}
+        ranked = sorted(sizes, key=sizes.__getitem__)
+        middle = len(ranked) // 2
+        return next(filter(None, map(header_of, ranked[middle:] + ranked[:middle][::-1])), None)
 
 
 def batch_size(typical: Header | None) -> int:

@@ -1,4 +1,4 @@
-"""Run tasks on a Dask cluster that shares our file system. Only paths and records travel."""
+"""Run tasks on a Dask cluster that shares our file system. Only paths, records and spectra travel."""
 
 import contextlib
 import functools
@@ -13,6 +13,7 @@ from typing import Any
 
 from cusolve_cli.core import Session
 from cusolve_cli.errors import UnavailableError
+from cusolve_cli.files import Opener
 from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.report.record import Record
 from cusolve_cli.runs.batches import batch_size, run_in_order, typical_header
@@ -28,14 +29,17 @@ _MOST_CALLS_PENDING = 1024
 
 _one_call_at_a_time = threading.Lock()
 _worker_session = functools.cache(Session)
+_worker_opener = Opener(keeps=True)
 
 
-def run_on_cluster(request: Request, tasks: list[Task], on_phase: Callable[[str], None]) -> Iterator[Record]:
+def run_on_cluster(
+    request: Request, tasks: list[Task], on_phase: Callable[[str], None], opener: Opener
+) -> Iterator[Record]:
     with _connect(request) as client:
         if not client.nthreads():
             on_phase("waiting for a Dask worker")
             client.wait_for_workers(1)
-        yield from _DaskDispatcher(client, request, tasks).records()
+        yield from _DaskDispatcher(client, request, tasks, opener).records()
 
 
 def run_call(version: str, request: Request, tasks: list[Task], share: int) -> Reply:
@@ -43,7 +47,10 @@ def run_call(version: str, request: Request, tasks: list[Task], share: int) -> R
     if version != VERSION:
         raise RuntimeError(f"it has cusolve {VERSION}, and this machine has {version}")
     keep_freed_memory()
-    with _one_call_at_a_time, contextlib.closing(Runner(request, _worker_session())) as runner:
+    with (
+        _one_call_at_a_time,
+        contextlib.closing(Runner(request, _worker_session(), _worker_opener)) as runner,
+    ):
         runner.session.expect(share)
         records = list(run_in_order(runner, tasks))
     return Reply(len(tasks), {task.index: record for task, record in zip(tasks, records, strict=False)})
@@ -52,12 +59,14 @@ def run_call(version: str, request: Request, tasks: list[Task], share: int) -> R
 class _DaskDispatcher(Dispatcher):
     """Submits to Dask's executor, which queues the calls itself and gives a dead worker's to another."""
 
-    def __init__(self, client: Any, request: Request, tasks: list[Task]) -> None:
+    def __init__(self, client: Any, request: Request, tasks: list[Task], opener: Opener) -> None:
         workers = max(len(client.nthreads()), 1)
         self._share = math.ceil(len(tasks) / workers)
         self._room = 2 * workers if request.fail_fast else _MOST_CALLS_PENDING
         self._executor = client.get_executor(pure=False)
-        size = min(_MOST_IN_A_CALL, batch_size(typical_header(request, tasks)), self._share // _CALLS_EACH)
+        size = min(
+            _MOST_IN_A_CALL, batch_size(typical_header(request, tasks, opener)), self._share // _CALLS_EACH
+        )
         # Calls carry the request, and a shell glob may have put thousands of names in it.
         super().__init__(replace(request, inputs=request.inputs[:1]), tasks, max(size, 1))
 
@@ -87,7 +96,7 @@ class _DaskDispatcher(Dispatcher):
         for task in tasks:
             if record := reply.records.get(task.index):  # It gets the paths as the user gave them.
                 record["input"]["path"] = task.path
-                record["output"] = record["output"] and task.destination.path
+                record["output"] = record["output"] and task.destination.name
         self.accept(tasks, reply)
 
 

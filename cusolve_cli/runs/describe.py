@@ -1,5 +1,6 @@
 """`cusolve info`: one record for each numeric array in each file."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator
@@ -14,9 +15,10 @@ from cusolve_cli.core.structures import symmetry_tolerance, symmetry_weights
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files.fill import filled
 from cusolve_cli.report.record import InfoRecord, Record, ended_by, json_value, new_record
+from cusolve_cli.results.destination import Found
 from cusolve_cli.results.saved import read_saved
+from cusolve_cli.runs.listing import Listing
 from cusolve_cli.runs.request import Request
-from cusolve_cli.runs.run import Listing
 from cusolve_cli.sources import Array, Source, stored_type
 
 _TILE = 512
@@ -28,21 +30,33 @@ def describe(
 ) -> Iterator[InfoRecord]:
     """Failures are records too. Directories and globs expand as they do for `svd`."""
     inputs = tuple(path for spec in inputs for path in _array_files(spec))
-    request = Request(Options(svd.COMMAND), inputs, dataset=dataset, pattern=pattern, recursive=recursive)
+    request = Request(
+        Options(svd.COMMAND),
+        inputs,
+        dataset=dataset,
+        read_as=reading.read_as,
+        pattern=pattern,
+        recursive=recursive,
+    )
     try:
         listing = Listing(request)
     except InvalidInputError as error:
         yield _failure(", ".join(inputs), error)
         return
-    for found in listing.found:
-        try:
-            sources = files.list_matrices(found.path, found.dataset, reading)
-        except CusolveError as error:
-            yield _failure(found.path, error)
-            continue
-        while sources:  # Each is let go once it is described, with the values that it keeps.
-            source = sources.pop(0)
-            yield _record(source, reading) if isinstance(source, Source) else _failure(found.path, source)
+    with contextlib.closing(files.Opener(keeps=True)) as opener:
+        for found in listing.found:
+            yield from _records_of(found, reading, opener)
+
+
+def _records_of(found: Found, reading: files.Reading, opener: files.Opener) -> Iterator[InfoRecord]:
+    try:
+        sources = opener.list_matrices(found.path, found.dataset, reading)
+    except CusolveError as error:
+        yield _failure(found.path, error)
+        return
+    while sources:  # Each is let go once it is described, with the values that it keeps.
+        source = sources.pop(0)
+        yield _record(source, reading) if isinstance(source, Source) else _failure(found.path, source)
 
 
 def _array_files(spec: str) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from cusolve_cli.core import Inputs
 from cusolve_cli.errors import UnavailableError
+from cusolve_cli.names import spec_of
 from cusolve_cli.report.record import Record, ended_by, new_record
 from cusolve_cli.runs.request import Request
 from cusolve_cli.runs.runner import Task
@@ -93,10 +94,12 @@ class Dispatcher(ABC):
         first = tasks[0]
         if len(tasks) == 1 and (has_killed_others or first.index in self._suspects):
             error = UnavailableError(
-                f"{first.path}: the worker that had it died again and again ({cause}). It may need more "
-                "memory: try it alone, or with fewer workers."
+                f"{spec_of(first.path, first.dataset)}: the worker that had it died again and again "
+                f"({cause}). It may need more memory: try it alone, or with fewer workers."
             )
-            self._report(first, ended_by(error, new_record(self.request.options.command.name, first.path)))
+            record = new_record(self.request.options.command.name, first.path)
+            record["input"]["dataset"] = first.dataset
+            self._report(first, ended_by(error, record))
         else:
             self._suspects.update(task.index for task in tasks)
             self._waiting.extendleft(reversed(tasks))

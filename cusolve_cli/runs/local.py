@@ -29,6 +29,7 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from cusolve_cli.core import Computed, Inputs, Session
 from cusolve_cli.errors import CusolveError, UnavailableError
+from cusolve_cli.files import Opener
 from cusolve_cli.memory import host_free_bytes, keep_freed_memory, usable_cores
 from cusolve_cli.report.record import Record
 from cusolve_cli.runs import batches
@@ -63,7 +64,7 @@ _worker: "Worker"
 def run_locally(runner: Runner, tasks: list[Task], one_at_a_time: bool) -> Iterator[Record]:
     request, session = runner.request, runner.session
     session.expect(len(tasks))
-    typical = None if one_at_a_time else batches.typical_header(request, tasks)
+    typical = None if one_at_a_time else batches.typical_header(request, tasks, runner.opener)
     device = "cpu" if typical is None and request.options.device_kind != "gpu" else None
     if typical is not None:
         with contextlib.suppress(CusolveError):  # Each input will get that error for its record.
@@ -152,7 +153,7 @@ class _LocalDispatcher(Dispatcher):
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError):  # The hard limit is lower.
             resource.setrlimit(resource.RLIMIT_NOFILE, (soft + _DESCRIPTORS_A_WORKER * len(roles), hard))
-        self._lanes = [_Lane(runner.request, replace(role, threads=threads)) for role in roles]
+        self._lanes = [_Lane(runner, replace(role, threads=threads)) for role in roles]
         # Set once, for all forks to inherit: after a fork, setting it starts a whole pool of BLAS threads.
         self._thread_limit = libraries.limit(limits=threads)
         self._idle = deque(self._lanes)
@@ -175,7 +176,7 @@ class _LocalDispatcher(Dispatcher):
             reply: Reply = lane.mailbox.get(call.result())
         except BrokenProcessPool:
             self.retry(tasks, lane.cause_of_death())
-            self._lanes[self._lanes.index(lane)] = successor = _Lane(self.request, lane.role)
+            self._lanes[self._lanes.index(lane)] = successor = _Lane(self._runner, lane.role)
             self._idle.append(successor)
             return
         self.accept(tasks, reply)
@@ -218,13 +219,15 @@ class _LocalDispatcher(Dispatcher):
 class _Lane:
     """One worker process, in an executor of its own: in a shared one, its death would fail every call."""
 
-    def __init__(self, request: Request, role: Role) -> None:
+    def __init__(self, runner: Runner, role: Role) -> None:
         self.role = role
         self.mailbox = Mailbox(shared=role.forks)
         self.process: multiprocessing.process.BaseProcess | None = None
         context = multiprocessing.get_context("fork" if role.forks else "spawn")
         try:
-            self.executor = ProcessPoolExecutor(1, context, _start, (request, role, self.mailbox))
+            self.executor = ProcessPoolExecutor(
+                1, context, _start, (runner.request, runner.opener, role, self.mailbox)
+            )
         except (OSError, NotImplementedError) as error:
             advice = "Name one GPU, and give --jobs 1" if role.gpu else "Give --jobs 1"
             raise UnavailableError(f"Worker processes cannot be started ({error}). {advice}.") from error
@@ -288,7 +291,7 @@ class Mailbox:
         return pickle.load(self._memory)
 
 
-def _start(request: Request, role: Role, mailbox: Mailbox) -> None:
+def _start(request: Request, opener: Opener, role: Role, mailbox: Mailbox) -> None:
     """Set up a new process as a worker."""
     global _worker
     gc.freeze()  # Collecting a parent's objects would copy their pages, and could free its GPU arrays.
@@ -299,7 +302,7 @@ def _start(request: Request, role: Role, mailbox: Mailbox) -> None:
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(role.threads)))
     if not role.forks:  # The libraries that a fork has loaded were limited by its parent.
         threadpool_limits(role.threads)
-    _worker = Worker(request, role, mailbox)
+    _worker = Worker(request, opener, role, mailbox)
 
 
 def _call(step: Callable[["Worker", Any], Reply], sent: bytes | None) -> bytes | None:
@@ -311,10 +314,10 @@ def _call(step: Callable[["Worker", Any], Reply], sent: bytes | None) -> bytes |
 class Worker:
     """Runs calls of a few tasks each. `take` is followed by `store` if any await the main process's GPU."""
 
-    def __init__(self, request: Request, role: Role, mailbox: Mailbox) -> None:
+    def __init__(self, request: Request, opener: Opener, role: Role, mailbox: Mailbox) -> None:
         if role.gpu is not None:
             request = replace(request, options=request.options.but(device=role.gpu))
-        self.runner = Runner(request, Session() if role.gpu else _HelperSession())
+        self.runner = Runner(request, Session() if role.gpu else _HelperSession(), opener)
         self.mailbox = mailbox
         self._role = role
         self._awaiting_gpu: list[OpenTask] = []

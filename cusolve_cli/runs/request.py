@@ -4,11 +4,13 @@ import re
 from dataclasses import dataclass
 
 from cusolve_cli import files
-from cusolve_cli.commands.declaration import Options
+from cusolve_cli.commands.declaration import Command, Options
 from cusolve_cli.errors import UsageError
+from cusolve_cli.names import split_slice
 from cusolve_cli.report.record import Record
 
-FORMATS = ("npy", "h5", "npz", "mtx", "mat", "csv")
+FORMATS = ("npy", "h5", "npz", "mtx", "mat", "csv", "tsv", "txt", "safetensors")
+TEXT_FORMATS = ("mtx", "csv", "tsv", "txt")
 ONES = "ones"
 
 
@@ -25,8 +27,12 @@ class Request:
     """Whether the second input is the word for a vector of ones, and not a file of that name."""
     dataset: str | None = None
     read_as: str | None = None
+    raw: files.Raw | None = None
+    """--shape, --dtype, --order and --offset."""
     output: str | None = None
     format: str | None = None
+    only: tuple[str, ...] = ()
+    no_write: bool = False
     force: bool = False
     dry_run: bool = False
     pattern: str | None = None
@@ -37,6 +43,7 @@ class Request:
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
     report: str | None = None
+    table: str | None = None
     plot: str | None = None
     devices: tuple[str, ...] = ()
     """A --device list. `options.device` is then its first."""
@@ -53,7 +60,13 @@ class Request:
 
     @property
     def reading(self) -> files.Reading:
-        return files.Reading(self.read_as, self.options.fill, self.options.transpose)
+        options = self.options
+        return files.Reading(self.read_as, options.fill, options.transpose, options.flatten, self.raw)
+
+    @property
+    def wanted_values(self) -> str | None:
+        """The array that each record brings along, for --table and --plot."""
+        return None if self.table is None and self.plot is None else values_array(self.options.command)
 
     def stops_at(self, record: Record) -> bool:
         """Whether --fail-fast ends the run at this record."""
@@ -79,10 +92,27 @@ class Request:
         for flag, value in (("-o", self.output), ("--scheduler", self.scheduler)):
             if value == "":
                 raise UsageError(f"{flag} is empty. Is a shell variable unset?")
-        if self.output == "-" and (self.format or self.resume):
-            flag = "--format" if self.format else "--resume"
-            raise UsageError(f"{flag} does not go with -o -, which prints text. Give -o a folder.")
+        self._check_outputs()
         self._check_workers()
+
+    def _check_outputs(self) -> None:
+        if self.output == "-" and (self.resume or self.format in files.CONTAINER_FORMATS):
+            flag = "--resume" if self.resume else f"--format {self.format}"
+            raise UsageError(f"{flag} does not go with -o -, which prints one array. Give -o a folder.")
+        if self.output == self.table == "-":
+            raise UsageError("-o and --table cannot share standard output. Give one of them a file.")
+        saving = {"-o": self.output, "--format": self.format, "--only": self.only, "--resume": self.resume}
+        for flag in (flag for flag, value in (saving | {"--force": self.force}).items() if value):
+            if self.no_write:
+                raise UsageError(f"--no-write saves no result, so it excludes {flag}. Give one of them.")
+        options = self.options
+        names = [
+            name for method in options.candidates for name in options.command.arrays(options, method.name)
+        ]
+        for name in (name for name in self.only if name not in names):
+            raise UsageError(
+                f"--only names {name!r}. This result can have: {', '.join(dict.fromkeys(names))}."
+            )
 
     def _check_workers(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -104,10 +134,17 @@ class Request:
             )
 
 
+def values_array(command: Command) -> str | None:
+    """The array that --table lists: the spectrum, or else the answer to a right-hand side."""
+    if command.spectrum:
+        return command.spectrum.array
+    return command.second.shapes if command.second and command.second.required else None
+
+
 def require_dataset_used(specs: tuple[str, ...], dataset: str | None) -> None:
     """Raise if --dataset has no effect, because each input names another array."""
     if dataset is None:
         return
-    named = [(files.split_spec(spec)[1] or dataset).strip("/") for spec in specs]
-    if dataset.strip("/") not in named:
+    named = [(files.split_spec(spec)[1] or "") for spec in specs]
+    if all(split_slice(name)[0] and name.strip("/") != dataset.strip("/") for name in named):
         raise UsageError(f"--dataset is {dataset}, but {specs[0]} names another array. Give one of them.")

@@ -13,22 +13,29 @@ from typing import Any
 
 from cusolve_cli import files
 from cusolve_cli.core import Computed, Inputs, Session, compute, preview
+from cusolve_cli.core.job import Job, start_record
 from cusolve_cli.errors import CusolveError, FailedError, InvalidInputError, UnavailableError, UsageError
-from cusolve_cli.report.record import PHASES, Record, ended_by, new_record
+from cusolve_cli.files import conversion
+from cusolve_cli.files.views import kernel_hint
+from cusolve_cli.report.record import PHASES, Record, Values, ended_by, new_record
 from cusolve_cli.report.text import own_fault, print_traceback_if_debugging
 from cusolve_cli.results import saved
-from cusolve_cli.results.destination import (
+from cusolve_cli.results.destination import Destination
+from cusolve_cli.results.factors import open_factors
+from cusolve_cli.results.fingerprints import Fingerprint, Fingerprinter, seen_from
+from cusolve_cli.results.replacing import (
     CannotReplaceError,
-    Destination,
     require_creatable,
     require_inputs_spared,
     require_replaceable,
 )
-from cusolve_cli.results.factors import open_factors
 from cusolve_cli.runs.request import ONES, Request
-from cusolve_cli.sources import ArraySource, Header, SavedFactors, Source
+from cusolve_cli.sources import ArraySource, Header, SavedFactors, Source, dense_on_host
 
 _READ_AHEAD_BYTES = 1 << 30
+# From this size on, a matrix that lies raw in its file is left there, to stream to the GPU.
+_STREAMED_BYTES = 16 << 20
+_MAY_LINK = ("h5", "mat", "safetensors")
 _LONE_FACTOR = (
     "A file of one array has no report, so solve takes it as a plain triangular matrix. "
     "To solve with the factorization later, save it as a folder or as .h5, .npz or .mat."
@@ -86,19 +93,22 @@ class Runner:
     `load` may run in another thread than the other steps, which share one.
     """
 
-    def __init__(self, request: Request, session: Session) -> None:
-        self.request, self.session = request, session
+    def __init__(self, request: Request, session: Session, opener: files.Opener) -> None:
+        self.request, self.session, self.opener = request, session, opener
         # A result keeps no GPU's number, which differs between workers.
         self._options = {**request.options.as_dict(), "device": request.options.device_kind}
+        if request.only:
+            self._options["only"] = sorted(set(request.only))
         self._reading = request.reading
         self._second_reading = self._reading if request.options.mass else files.Reading()
-        self._resolve = saved.path_resolver()
-        self._second_fingerprint: dict[str, saved.Fingerprint] = {}
+        self._fingerprinter = Fingerprinter(opener)
+        self._second_fingerprint: dict[str, Fingerprint] = {}
         self._second_source: Source | None = None
         self._writer = saved.ResultWriter()
 
     def close(self) -> None:
-        """Remove the hidden folder in which results are written. The runner can be used again."""
+        """Close the files, and remove the hidden folder of half-written results. It can be used again."""
+        self.opener.close()
         self._writer.close()
 
     def run_alone(self, task: Task, on_phase: Callable[[str], None]) -> Record:
@@ -117,7 +127,7 @@ class Runner:
         opened = None
         try:
             provenance = self._provenance_of(task)
-            if self.request.resume and (record := _resumed(task, provenance)):
+            if self.request.resume and (record := self._resumed(task, provenance)):
                 return record
             opened = self._open(task, provenance)
             if read_bytes is not None and not self.request.dry_run:
@@ -130,8 +140,10 @@ class Runner:
         """Make sure that the result has somewhere to go. A dry run ends here."""
         if not isinstance(opened, OpenTask):
             return opened
-        path, is_file = opened.task.destination.path, opened.task.destination.form != "text"
+        destination = opened.task.destination
+        path, is_file = destination.path, destination.is_on_disk
         try:
+            self._require_table_holds(opened)
             if not self.request.dry_run:
                 if is_file:
                     self._writer.require_writable(path)
@@ -142,7 +154,8 @@ class Runner:
         except Exception as error:  # As in `load`.
             return self._failure(error, opened.task, opened)
         record["warnings"] = [*opened.warnings, *record["warnings"]]
-        record["details"]["would_write"] = path
+        if destination.form != "none":
+            record["details"]["would_write"] = destination.name
         return record
 
     def compute(self, inputs: Inputs, on_phase: Callable[[str], None] | None = None) -> Computed:
@@ -157,6 +170,7 @@ class Runner:
         """Write the result and finish its record. The total time counts from `started`, if that is given."""
         record, destination = computed.record, opened.task.destination
         record["warnings"] = [*opened.warnings, *record["warnings"]]
+        record["input"]["dataset"] = record["input"]["dataset"] or opened.task.dataset
         seconds = record["seconds"] = dict(record["seconds"])
         seconds["read"] += opened.read_seconds
         writing = time.perf_counter()
@@ -175,16 +189,13 @@ class Runner:
         if not computed.arrays:
             stop_clock()
             return _with_earlier_result(record, destination)
-        record["output"] = destination.path
-        if self.request.options.command.makes_factors and not destination.has_report:
+        record["output"] = destination.name or None
+        if self.request.options.command.makes_factors and destination.form in ("array", "stream"):
             record["details"]["notes"] = [*record["details"].get("notes", []), _LONE_FACTOR]
         try:
-            if destination.form == "text":
-                _print(saved.only_array(computed.arrays))
-            else:
-                write = self._writer.write_folder if destination.form == "folder" else self._writer.write_file
-                check = functools.partial(self._require_replaceable, opened)
-                write(destination.path, destination.format, computed.arrays, report, check)
+            self._write(opened, _chosen(computed, self.request.only), report)
+            if name := self.request.wanted_values:
+                record["values"] = Values(opened.task.index, dense_on_host(computed.arrays[name]))
         except BrokenPipeError:  # Nobody reads the output any more, which ends the run.
             raise
         except Exception as error:  # As in `load`.
@@ -194,26 +205,57 @@ class Runner:
             stop_clock()
         return record
 
+    def _write(self, opened: OpenTask, arrays: dict[str, Any], report: saved.Report) -> None:
+        place, writer = opened.task.destination, self._writer
+        if place.form == "stream":
+            _print(saved.only_array(arrays), place.format)
+        elif place.form == "group":
+            writer.write_group(place.name, place.journals, place.group, arrays, report)
+        elif place.is_on_disk:
+            write = writer.write_folder if place.form == "folder" else writer.write_file
+            write(
+                place.path, place.format, arrays, report, functools.partial(self._require_replaceable, opened)
+            )
+
+    def _resumed(self, task: Task, provenance: saved.Provenance) -> Record | None:
+        """The record of the task's result, if that is whole and was made from the same things."""
+        place, wanted = task.destination, self.request.wanted_values
+        earlier = saved.read_saved(place.path, place.group, self.opener if place.group else files.ONCE)
+        if (
+            not earlier
+            or earlier.why_too_new
+            or not earlier.is_made_from(provenance)
+            or earlier.damaged_names()
+        ):
+            return None
+        earlier.record["input"]["path"] = task.path
+        record: Record = {**earlier.record, "output": place.name, "resumed": True}
+        if wanted and not self.request.dry_run:
+            if wanted not in earlier.arrays:  # --only left it out.
+                return None
+            shape = earlier.arrays[wanted]["shape"]  # Text and MATLAB files do not keep a vector's.
+            self._require_vectors(task, shape[-1] if len(shape) == len(record["input"]["shape"] or ()) else 1)
+            record["values"] = Values(task.index, earlier.open_array(wanted).read().reshape(shape))
+        return record
+
     def _failure(self, error: Exception, task: Task, opened: OpenTask | None) -> Record:
         record = new_record(self.request.options.command.name, task.path, opened.header if opened else None)
         record = _failure_record(error, record)
+        record["input"]["dataset"] = record["input"]["dataset"] or task.dataset
         if isinstance(error, CannotReplaceError):  # It already says what lies there.
             return record
         return _with_earlier_result(record, task.destination)
 
     def _provenance_of(self, task: Task) -> saved.Provenance:
-        def fingerprint(path: str, dataset: str | None, reading: files.Reading) -> saved.Fingerprint:
-            return saved.take_fingerprint(path, dataset, reading.read_as, self._resolve(path))
-
-        result = self._resolve(task.destination.path)
-        matrix = saved.seen_from(result, fingerprint(task.path, task.dataset, self._reading))
-        second: saved.Fingerprint | str | None = ONES if self.request.second_is_ones else None
+        fingerprint, result = self._fingerprinter.take, self._fingerprinter.resolve(task.destination.path)
+        matrix = seen_from(result, fingerprint(task.path, task.dataset, self._reading))
+        second: Fingerprint | str | None = ONES if self.request.second_is_ones else None
         if task.second is not None:
             # One file often serves every task. It is fingerprinted and read once.
             if task.second not in self._second_fingerprint:
                 taken = fingerprint(*files.split_spec(task.second), self._second_reading)
                 self._second_fingerprint, self._second_source = {task.second: taken}, None
-            second = saved.seen_from(result, self._second_fingerprint[task.second])
+            second = seen_from(result, self._second_fingerprint[task.second])
         return saved.Provenance(task.destination.format, self._options, matrix, second)
 
     def _open(self, task: Task, provenance: saved.Provenance) -> OpenTask:
@@ -227,8 +269,10 @@ class Runner:
                 f"{task.second} is square, with A's shape, and was taken as the right-hand sides. If a shell "
                 "glob put it there, quote the glob; if it is meant, --rhs says so without this warning."
             )
+        if opened.header and (hint := kernel_hint(opened.header)):
+            opened.warnings.append(hint)
         self._require_format_holds(opened)
-        if task.destination.form != "text":
+        if task.destination.is_on_disk:
             self._require_unnamed_inputs_spared(opened)
             self._require_replaceable(opened)
         return opened
@@ -238,8 +282,12 @@ class Runner:
         a, second = opened.inputs.a, opened.inputs.second
         if isinstance(a, SavedFactors):
             return
+        raw, nbytes = a.header.raw, math.prod(a.header.shape) * a.header.dtype.itemsize
+        if raw and nbytes >= _STREAMED_BYTES:
+            _prefetch(raw.path, raw.offset, nbytes // (2 if raw.half else 1))
+            return
         if opened.nbytes > most_bytes:
-            _prefetch(opened.task.path)
+            _prefetch(opened.task.path, 0, _READ_AHEAD_BYTES)
             return
         started = time.perf_counter()
         second = None if second is None else _in_memory(second)
@@ -251,26 +299,28 @@ class Runner:
 
     def _require_replaceable(self, opened: OpenTask) -> None:
         dataset = opened.header.dataset if opened.header else None
-        require_replaceable(opened.task.destination, opened.provenance.input, dataset, self.request.force)
+        place, force = opened.task.destination, self.request.force
+        opener = self.opener if place.group else files.ONCE  # A file of many results is opened once too.
+        require_replaceable(place, opened.provenance.input, dataset or opened.task.dataset, force, opener)
 
     def _open_a(self, task: Task) -> Source | SavedFactors:
         """Open A. A matrix is the common case, so saved factors are looked for only where they could be."""
         command = self.request.options.command
         try:
-            source = files.open_matrix(task.path, task.dataset, self._reading)
+            source = self.opener.open_matrix(task.path, task.dataset, self._reading)
         except InvalidInputError as error:
             if os.path.isdir(task.path) and not os.access(task.path, os.R_OK | os.X_OK):
                 raise InvalidInputError(f"{task.path}: no permission to look in this folder.") from error
-            if (factors := open_factors(task.path, task.dataset, command)) is None:
+            if (factors := open_factors(task.path, task.dataset, command, self.opener)) is None:
                 raise
             return factors
-        if command.from_factors and source.header.format in files.CONTAINER_FORMATS:
-            return open_factors(task.path, task.dataset, command) or source
+        if command.from_factors and task.dataset is None and source.header.format in files.CONTAINER_FORMATS:
+            return open_factors(task.path, None, command) or source
         return source
 
     def _open_second(self, task: Task, a: Source | SavedFactors) -> Source | None:
         if task.second is not None:
-            second = self._second_source or files.open_matrix(task.second, None, self._second_reading)
+            second = self._second_source or self.opener.open_matrix(task.second, None, self._second_reading)
             self._second_source = second
             return second.aligned_with(a) if isinstance(a, Source) else second
         if self.request.second_is_ones or not self.request.needs_second:
@@ -288,8 +338,27 @@ class Runner:
         if len(shape) <= 2:
             return
         vectors = self.request.needs_second and (second is None or len(second.header.shape) < len(shape))
-        if len(shape) > 3 or not (options.values_only or vectors):
-            files.require_holds(opened.task.destination.format, shape)
+        is_spectrum = options.values_only or self.request.only == (options.command.spectrum or ())[:1] != ()
+        # As plain text on standard output, blank lines part a stack's matrices.
+        place = opened.task.destination
+        if (len(shape) > 3 or not (is_spectrum or vectors)) and (place.form, place.format) != (
+            "stream",
+            "txt",
+        ):
+            files.require_holds(place.format, shape)
+
+    def _require_table_holds(self, opened: OpenTask) -> None:
+        if self.request.table is not None and self.request.needs_second:
+            inputs, options = opened.inputs, self.request.options
+            b = Job(inputs, options, self.session, start_record(inputs, options), None).second_shape
+            self._require_vectors(opened.task, b.columns if b else 1)
+
+    def _require_vectors(self, task: Task, columns: int) -> None:
+        if columns > 1 and self.request.needs_second:
+            raise UsageError(
+                f"--table lists one vector for each matrix, and the right-hand side of {task.path} has "
+                f"{columns} columns. Take one of them, as in 'B.npy[:, 0]', or leave --table out."
+            )
 
     def _require_unnamed_inputs_spared(self, opened: OpenTask) -> None:
         """Raise if the result would replace the matrix behind saved factors, or a file that HDF5 links to."""
@@ -298,24 +367,23 @@ class Runner:
         if isinstance(a, SavedFactors) and a.original is not None and (path := a.original.header.path):
             paths += [path, *files.linked_files(path, a.original.header.dataset)]
         sources = (source for source in (a, opened.inputs.second) if isinstance(source, Source))
-        if any(source.header.format in ("h5", "mat") for source in sources) and os.path.exists(destination):
-            paths += linked_paths([opened.task])
+        if any(source.header.format in _MAY_LINK for source in sources) and os.path.exists(destination):
+            paths += linked_paths([opened.task], self.opener)
         if paths:
             require_inputs_spared(paths, [destination])
 
 
-def _resumed(task: Task, provenance: saved.Provenance) -> Record | None:
-    """The record of the task's result, if that is whole and was made from the same things."""
-    earlier = saved.read_saved(task.destination.path)
-    if not earlier or earlier.why_too_new or not earlier.is_made_from(provenance) or earlier.damaged_names():
-        return None
-    earlier.record["input"]["path"] = task.path
-    return {**earlier.record, "output": task.destination.path, "resumed": True}
+def _chosen(computed: Computed, only: tuple[str, ...]) -> dict[str, Any]:
+    """The arrays of --only. Under `auto`, the method decides which there are."""
+    if missing := [name for name in only if name not in computed.arrays]:
+        made = f"{computed.record['method']} gives {', '.join(computed.arrays)}"
+        raise UnavailableError(f"--only names {missing[0]}, but {made}. Name those, or give --method.")
+    return {name: array for name, array in computed.arrays.items() if name in only or not only}
 
 
-def _print(array: Any) -> None:
+def _print(array: Any, format: str) -> None:
     try:
-        files.write_text(sys.stdout, array)
+        conversion.write(conversion.Target("-", None if format == "txt" else format), None, array)
         sys.stdout.flush()
     except BrokenPipeError:
         raise
@@ -323,11 +391,12 @@ def _print(array: Any) -> None:
         raise UnavailableError(f"Cannot write to standard output: {error.strerror}.") from error
 
 
-def linked_paths(tasks: list[Task]) -> Iterator[str]:
+def linked_paths(tasks: list[Task], opener: files.Opener) -> Iterator[str]:
     """The files that these tasks read without naming them."""
     named = {(task.path, task.dataset) for task in tasks}
-    for path, dataset in named | {files.split_spec(task.second) for task in tasks if task.second}:
-        yield from files.linked_files(path, dataset)
+    named |= {files.split_spec(task.second) for task in tasks if task.second}
+    for path, dataset in sorted(named, key=lambda pair: pair[0]):  # So that each file is opened once.
+        yield from opener.linked_files(path, dataset)
 
 
 def bytes_of(header: Header) -> int:
@@ -346,10 +415,10 @@ def _in_memory(source: Source) -> Source:
     return loaded
 
 
-def _prefetch(path: str) -> None:
+def _prefetch(path: str, offset: int, length: int) -> None:
     if hasattr(os, "posix_fadvise") and os.path.isfile(path):
         with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:  # It is only a hint.
-            os.posix_fadvise(file.fileno(), 0, _READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
+            os.posix_fadvise(file.fileno(), offset, min(length, _READ_AHEAD_BYTES), os.POSIX_FADV_WILLNEED)
 
 
 def _is_same_square(shape: tuple[int, ...], b: Source | None) -> bool:
@@ -369,8 +438,9 @@ def _failure_record(error: Exception, record: Record) -> Record:
 
 def _with_earlier_result(record: Record, destination: Destination) -> Record:
     """Add to an error that an earlier result stays, so that nobody takes it for this run's."""
-    if destination.form == "text" or record["status"] == UsageError.status:
+    if not destination.is_on_disk or record["status"] == UsageError.status:
         return record
-    if (os.path.isfile if destination.form == "array" else saved.read_saved)(destination.path):
-        record["error"] = f"{record['error']} The earlier result, {destination.path}, is unchanged."
+    path = destination.path
+    if os.path.isfile(path) if destination.form == "array" else saved.read_saved(path, destination.group):
+        record["error"] = f"{record['error']} The earlier result, {destination.name}, is unchanged."
     return record

@@ -17,14 +17,14 @@ from cusolve_cli.runs.request import Request
 JOBS = ("factor", "solve", "svd", "eig")
 SHARED_FLAGS = """--method --device --precision --fill --no-conjugate --dataset --transpose --dense --check -o
     --output --format --force --json --report -q --dry-run --pattern -r --resume --fail-fast --jobs --shard
-    --scheduler --read-as --symmetrize"""
+    --scheduler --read-as --symmetrize --flatten --shape --dtype --order --offset --only --no-write"""
 OWN_FLAGS = {
     "factor": "--full --packed --unit-diagonal --apply",
-    "solve": "--rhs --adjoint --unit-diagonal --tol --rcond --ridge",
+    "solve": "--rhs --adjoint --unit-diagonal --tol --rcond --ridge --table",
     "svd": "--values-only --full --largest --energy --center --tol --max-sweeps --no-sort --plot "
-    "--scores --approximate",
+    "--scores --approximate --table",
     "eig": "--mass --type --values-only --largest --smallest --near --count --tol --max-sweeps --no-sort "
-    "--by --rcond --plot",
+    "--by --rcond --plot --table",
 }
 
 
@@ -66,7 +66,7 @@ def test_the_function_takes_every_option_of_its_command(name):
     assert flags == keywords - {"a", "b", "common"}
     others = {param.name for param in command_named(name).params} - computing
     assert others <= {field.name for field in dataclasses.fields(Request)} | {
-        *("rhs", "as_json", "quiet", "report", "plot")
+        *("rhs", "as_json", "quiet", "shape", "dtype", "order", "offset")
     }
 
 

@@ -94,3 +94,24 @@ def test_under_energy_the_whole_spectrum_is_drawn_with_the_cut(drawn):
     assert (cut.get_xdata()[0], len(np.load("D.svd/S.npy"))) == (2.5, 2)
     np.save("D.npy", [np.diag([3, 2, 0.1]), np.diag([3, 0.1, 0.1])])
     assert [line.get_xdata()[0] for line in drawn("svd D.npy --energy 0.99").lines] == [1, 1, 2.5, 1.5]
+
+
+def test_many_hermitian_matrices_are_drawn_as_bands_against_their_names(drawn):
+    np.savez("run.npz", **{f"k{k}/H": np.diag([k / 10, -1, 5 - k / 10]) for k in range(1, 12)})
+    axes = drawn("eig 'run.npz:k*/H' --no-write")
+    k = np.arange(1, 12)
+    assert_allclose([line.get_ydata() for line in axes.lines], [0 * k - 1, k / 10, 5 - k / 10])
+    assert (axes.get_xlabel(), [label.get_text() for label in axes.get_xticklabels()]) == (
+        "run.npz:k*/H",
+        list(map(str, k)),
+    )
+
+
+def test_layers_get_a_panel_for_each_kind_and_a_key_of_their_numbers(drawn):
+    layers = {f"h.{n}.{kind}": (n + 1) * np.eye(2) for n in range(10) for kind in ("attn", "$mlp")}
+    np.savez("m.npz", embed=np.eye(3), **layers)
+    panels = {axes.get_title(): axes for axes in drawn("svd 'm.npz:*' --no-write").figure.axes}
+    assert set(panels) == {"h.*.$mlp", "h.*.attn", "the others", ""}
+    assert [line.get_ydata()[0] for line in panels["h.*.attn"].lines] == list(range(1, 11))
+    assert [label.get_text() for label in panels[""].get_yticklabels()] == list("0123456789")
+    assert [text.get_text() for text in panels["the others"].get_legend().get_texts()] == ["embed"]

@@ -21,7 +21,7 @@ from scipy import sparse
 
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError, UnavailableError
-from cusolve_cli.files import origin, text
+from cusolve_cli.files import binary, origin, text
 
 TEXTS = {
     "coordinate": BANNER + "coordinate real general\n% note\n3 3 4\n1 1 1.5\n1 3 -2e0\n2 2 3\n3 2 4.25\n",
@@ -205,9 +205,12 @@ def test_lack_of_memory_is_not_called_damage(tmp_path, monkeypatch, failure):
         raise failure
 
     files.write_array(tmp_path / "A.h5", "h5", WIDE)
+    with h5py.File(tmp_path / "chunked.h5", "w") as file:
+        file.create_dataset("A", data=WIDE, chunks=True)
     monkeypatch.setattr(h5py.Dataset, "read_direct", fail)
+    monkeypatch.setattr(binary.np, "empty", fail)
     monkeypatch.setattr(text, "decode", fail)
-    for path in (tmp_path / "A.h5", saved(tmp_path, "1,2\n")):
+    for path in (tmp_path / "A.h5", tmp_path / "chunked.h5", saved(tmp_path, "1,2\n")):
         assert_refused(path, "too little memory", UnavailableError)
 
 

@@ -37,26 +37,26 @@ SPELLINGS = {
     "Octave": "# name: A\n# type: matrix\n# rows: 2\n# columns: 3\n 1.5 0 -2\n 0 3 4.25\n",
 }
 DRESSED = {
-    "header": ("x,y,z\n" + PLAIN, ["line 1"]),
-    "Windows-1252 header": (("x in °C,y,z\n" + PLAIN).encode("cp1252"), ["line 1.*°C"]),
-    "a UTF-8 minus below a header": ("x,y,z\n" + PLAIN.replace("-", "−"), ["line 1"]),
-    "Chinese header": (("温度,压力,时间\n" + PLAIN).encode("gbk"), ["line 1"]),
-    "Japanese header": (("°C,y,z\n" + PLAIN).encode("shift_jis"), ["line 1"]),
-    "Japanese in UTF-16 with no mark": (("名前,値,高さ\n" + PLAIN).encode("utf-16-le"), ["line 1.*名前"]),
+    "header": ("x,y,z\n" + PLAIN, []),
+    "Windows-1252 title": (("Run at 20 °C\n" + PLAIN).encode("cp1252"), ["line 1.*°C"]),
+    "a UTF-8 minus below a header": ("x,y,z\n" + PLAIN.replace("-", "−"), []),
+    "Chinese header": (("温度,压力,时间\n" + PLAIN).encode("gbk"), []),
+    "Japanese header": (("°C,y,z\n" + PLAIN).encode("shift_jis"), []),
+    "Japanese in UTF-16 with no mark": (("名前と値と高さ\n" + PLAIN).encode("utf-16-le"), ["line 1.*名前"]),
     "header of units": ("10mm,20mm,30mm\n" + PLAIN, ["line 1"]),
     "title": ("Stiffness, run 5 of 12\n\n" + PLAIN, ["line 1"]),
     "title with a number": ("Run 5 of\n1.5 0 -2\n0 3 4.25\n", ["line 1"]),
-    "title and header": ("Results 2024,,\n,,\nx,y,z\n" + PLAIN, ["line 1", "line 3"]),
-    "ruled header": ("x y z\n-------\n1.5 0 -2\n0 3 4.25\n", ["line 1", "line 2"]),
+    "title and header": ("Results 2024,,\n,,\nx,y,z\n" + PLAIN, ["line 1"]),
+    "ruled header": ("x y z\n-------\n1.5 0 -2\n0 3 4.25\n", ["line 2"]),
     "row labels": ("a,1.5,0,-2\nrow 2,0,3,4.25\n", ["column 1.*'a'"]),
-    "dates": ("day,x,y,z\n2024-01-05,1.5,0,-2\n2024-01-06,0,3,4.25\n", ["line 1", "column 1"]),
+    "dates": ("day,x,y,z\n2024-01-05,1.5,0,-2\n2024-01-06,0,3,4.25\n", ["column 1"]),
     "labels last": ("1.5,0,-2,setosa\n0,3,4.25,virginica\n", ["column 4"]),
     "pandas": (",0,1,2\n0,1.5,0,-2\n1,0,3,4.25\n", ["line 1", "column 1"]),
-    "pandas with names": (",x,y,z\n10,1.5,0,-2\n20,0,3,4.25\n", ["line 1", "column 1"]),
+    "pandas with names": (",x,y,z\n10,1.5,0,-2\n20,0,3,4.25\n", ["column 1"]),
     "pandas with no index": ("0,1,2\n1.5,0.0,-2.0\n0.0,3.0,4.25\n", ["line 1"]),
-    "R write.csv": ('"","V1","V2","V3"\n"1",1.5,0,-2\n"2",0,3,4.25\n', ["line 1", "column 1"]),
-    "R write.table": ('"V1" "V2" "V3"\n"1" 1.5 0 -2\n"2" 0 3 4.25\n', ["line 1", "column 1"]),
-    "id column": ("id,x,y,z\n1,1.5,0,-2\n2,0,3,4.25\n", ["line 1", "column 1"]),
+    "R write.csv": ('"","V1","V2","V3"\n"1",1.5,0,-2\n"2",0,3,4.25\n', ["column 1"]),
+    "R write.table": ('"V1" "V2" "V3"\n"1" 1.5 0 -2\n"2" 0 3 4.25\n', ["column 1"]),
+    "id column": ("id,x,y,z\n1,1.5,0,-2\n2,0,3,4.25\n", ["column 1"]),
     "trailing delimiters": ("1.5,0,-2,\n0,3,4.25,\n", ["column 4, which is empty"]),
     "empty margin": (",1.5,0,-2\n,0,3,4.25\n", ["column 1, which is empty"]),
     "blank row": ("1.5,0,-2\n,,\n0,3,4.25\n", ["blank line 2"]),
@@ -109,7 +109,7 @@ def test_every_ordinary_spelling_gives_the_same_matrix_and_no_warning(tmp_path, 
 
 
 @pytest.mark.parametrize("dress", DRESSED)
-def test_each_row_and_column_that_is_skipped_gets_a_warning(tmp_path, dress):
+def test_whatever_is_skipped_gets_a_warning_but_an_ordinary_header(tmp_path, dress):
     content, skipped = DRESSED[dress]
     source = open_matrix(saved(tmp_path, content))
     assert_same(source.read(), WIDE)
@@ -174,7 +174,7 @@ def test_one_name_above_two_columns_of_integers_raises_the_doubt_of_a_decimal_co
 
 
 def test_only_a_column_of_text_becomes_a_matrix_where_one_is_wanted(tmp_path):
-    column = open_matrix(saved(tmp_path, "load\n1.5\n2\n")).as_matrix()
+    column = open_matrix(saved(tmp_path, "Run 2\nload\n1.5\n2\n")).as_matrix()
     assert (column.header.shape, column.read().tolist()) == ((2, 1), [[1.5], [2]])
     assert "skipped line 1" in column.warnings[0]
     np.save(tmp_path / "b.npy", [1.5, 2])

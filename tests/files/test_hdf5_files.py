@@ -108,7 +108,7 @@ def test_links_are_followed_once(path, tmp_path):
     with h5py.File(path, "a") as file:
         file["far"] = h5py.ExternalLink("other.h5", "/B")
     assert_same(read(path, "far"), 2 * WIDE)
-    assert_refused(f"{path}:g", r"no array named 'g'. It holds far \(2 × 3\), g/A")
+    assert_refused(f"{path}:g", r"no array named 'g'. The nearest is g/A. It holds far \(2 × 3\), g/A")
 
 
 def test_a_missing_filter_is_named(path):

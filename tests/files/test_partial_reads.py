@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
-from matrix_files import FORMATS, assert_same, dense, saved
+from matrix_files import FORMATS, assert_same, dense, petsc_bytes, saved
 from scipy import sparse
 
 from cusolve_cli import files
@@ -22,13 +22,15 @@ def numbered(*shape):
 
 
 def assert_rows(path, array, read_as=None):
-    source = files.open_matrix(path, None, files.Reading(read_as))
+    source = files.open_matrix(
+        path, None, files.Reading(read_as, raw=files.Raw(array.shape, "f8", None, None))
+    )
     for start, stop in SPANS:
         expected = array[start:stop] if array.ndim < 3 else array[..., start:stop, :]
         assert_same(dense(source.read_rows(start, stop)), expected)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", formats.WRITTEN)
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 def test_every_format_gives_its_rows(tmp_path, format, storage):
     files.write_array(tmp_path / "A", format, storage(numbered(7, 3)))
@@ -41,7 +43,7 @@ def test_every_format_gives_the_rows_of_a_vector(tmp_path, format):
     assert_rows(tmp_path / "A", numbered(7))
 
 
-@pytest.mark.parametrize("format", ["npy", "npz", "h5", "mat"])
+@pytest.mark.parametrize("format", ["npy", "npz", "h5", "mat", "safetensors"])
 def test_every_format_of_stacks_gives_the_rows_of_each_member(tmp_path, format):
     files.write_array(tmp_path / "A", format, numbered(2, 7, 3))
     assert_rows(tmp_path / "A", numbered(2, 7, 3))
@@ -74,6 +76,8 @@ NEVER_WRITTEN = {
     "MATLAB v4": lambda path, matrix: scipy.io.savemat(path, {"A": matrix}, format="4"),
     "MATLAB v7.3": save_v73,
     "netCDF": save_packed_netcdf,
+    "petsc": lambda path, matrix: path.write_bytes(petsc_bytes(sparse.csr_array(matrix))),
+    "raw": lambda path, matrix: matrix.tofile(path),
 }
 
 
@@ -84,7 +88,7 @@ def test_every_format_that_is_only_read_gives_its_rows(tmp_path, format):
 
 
 def test_no_format_is_left_out_of_these_tests():
-    assert {format.name for format in formats.FORMATS} <= {*FORMATS, *NEVER_WRITTEN}
+    assert {format.name for format in formats.FORMATS} <= {*formats.WRITTEN, *NEVER_WRITTEN}
 
 
 @pytest.mark.parametrize("shape", [(7,), (7, 3), (2, 7, 3)])

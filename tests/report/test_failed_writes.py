@@ -7,6 +7,7 @@ import resource
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from command_line import PROGRAM, cusolve, environment
@@ -29,7 +30,8 @@ def files_limited_to(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        with mock.patch("sys.dont_write_bytecode", True):  # Python would keep a file that was cut short.
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 

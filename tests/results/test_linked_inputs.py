@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from job_support import contents, cusolve
 
-from cusolve_cli.results.saved import WHOLE_FILE_BYTES, content_digest
+from cusolve_cli.results.fingerprints import WHOLE_FILE_BYTES, Fingerprinter
 
 WAYS = ["link", "group", "chain", "virtual", "virtual link", "raw", "user block", "large"]
 
@@ -107,15 +107,17 @@ def test_a_dataset_that_lies_in_its_own_file_has_that_file_s_digest():
     with h5py.File("main.h5", "a") as file:
         file["own"] = np.eye(2)
     for path, dataset in (("data.h5", None), ("main.h5", "own")):
-        assert content_digest(path, dataset) == hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32]
+        assert (
+            Fingerprinter().digest(path, dataset) == hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32]
+        )
 
 
 def test_linked_files_can_move_together():
     make_main("chain")
-    before = content_digest("main.h5")
+    before = Fingerprinter().digest("main.h5")
     for name in ("main.h5", "middle.h5", "data.h5"):
         os.renames(name, f"moved/{name}")
-    assert content_digest("moved/main.h5") == before
+    assert Fingerprinter().digest("moved/main.h5") == before
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import json
 import os
 from pathlib import Path
 
+import command_line
 import h5py
 import numpy as np
 import pytest
@@ -62,7 +63,14 @@ def test_a_folder_takes_text_formats(format, read):
 
 
 @pytest.mark.parametrize(
-    ("name", "read"), [("x.npy", np.load), ("x.mtx", scipy.io.mmread), ("x.CSV", np.loadtxt)]
+    ("name", "read"),
+    [
+        ("x.npy", np.load),
+        ("x.mtx", scipy.io.mmread),
+        ("x.CSV", np.loadtxt),
+        ("x.txt", np.loadtxt),
+        ("x.tsv", np.loadtxt),
+    ],
 )
 def test_one_array_goes_to_one_file(name, read):
     a, b = save("A.npy"), save("b.npy", shape=(5,))
@@ -77,6 +85,43 @@ def test_standard_output_gets_the_array_and_nothing_else():
     np.testing.assert_allclose(np.loadtxt(io.StringIO(outcome.stdout)), np.linalg.svd(a)[1], rtol=1e-14)
     assert "A.npy" in outcome.stderr
     assert names_in() == ["A.npy"]
+
+
+@pytest.mark.parametrize(("suffix", "delimiter"), [("csv", ","), ("tsv", "\t"), ("txt", " ")])
+def test_only_picks_one_array_for_a_table_with_the_delimiter_of_its_name(suffix, delimiter):
+    a = save("A.npy")
+    assert cusolve(f"svd A.npy --only U -o u.{suffix}").code == 0
+    u = np.loadtxt(f"u.{suffix}", delimiter=delimiter)
+    np.testing.assert_allclose(abs(u), abs(np.linalg.svd(a)[0]), atol=1e-12)
+
+
+def test_a_result_of_some_arrays_is_not_taken_for_a_whole_one():
+    save("A.npy")
+    assert cusolve("factor A.npy --only L,U").code == 0
+    assert names_in("A.factor") == ["L.npy", "U.npy", "report.json"]
+    assert "saved with --only" in cusolve("solve A.factor --rhs ones").record["error"]
+    assert cusolve("factor A.npy --only U,L --resume").record["resumed"]
+    assert "resumed" not in cusolve("factor A.npy --resume").record
+
+
+def test_only_names_an_array_that_the_chosen_method_lacks():
+    save("A.npy")
+    record = cusolve("factor A.npy --only Q").record
+    assert (record["status"], "lu gives L, U, perm" in record["error"]) == ("unavailable", True)
+    assert names_in() == ["A.npy"]
+
+
+def test_no_write_checks_and_saves_nothing():
+    save("runs/A.npy")
+    record = cusolve("svd runs --no-write").record
+    assert (record["status"], record["output"], record["checks"][0]["passed"]) == ("ok", None, True)
+    assert names_in() == ["runs"]
+
+
+def test_one_array_is_piped_as_npy():
+    stack = save("A.npy", shape=(2, 5, 5))
+    printed = command_line.cusolve("svd A.npy --only S -o - --format npy").stdout_bytes
+    np.testing.assert_allclose(np.load(io.BytesIO(printed)), np.linalg.svd(stack)[1])
 
 
 def test_standard_input_gives_a_result_called_stdin():
@@ -100,14 +145,29 @@ def test_a_sparse_factor_stays_sparse():
         ("svd broken.npy -o -", "several"),
         ("svd broken.npy --scores -o s.csv", "several"),
         ("factor broken.npy -o L.mtx", "cholesky"),
-        ("solve broken.npy --rhs ones -o x.txt", "x.txt/ for a folder"),
+        ("solve broken.npy --rhs ones -o x.dat", "x.dat/ for a folder"),
         ("solve broken.npy --rhs ones -o x.mtx.gz", "written as .gz"),
         ("svd . -o report.json", "written as .json"),
         ("svd . --scheduler=", "--scheduler is empty"),
         ("svd broken.npy -o r.h5 --format npz", "--format"),
-        ("svd broken.npy --values-only -o - --format csv", "--format"),
+        ("svd broken.npy --values-only -o - --format h5", "--format"),
         ("svd broken.npy --values-only -o s.npy --resume", "report"),
-        ("svd . -o r.h5", "many inputs"),
+        ("svd . -o r.npz", "many inputs"),
+        ("svd broken.npy -o r.h5:/", "names no group"),
+        ("svd broken.npy -o r.h5:/a/../b", "names no group"),
+        ("svd broken.npy --only U,X", "can have: S, U, Vh"),
+        ("svd broken.npy --values-only --only U", "can have: S."),
+        ("svd broken.npy --only U,S -o u.csv", "several"),
+        ("svd broken.npy --no-write -o out", "excludes -o"),
+        ("svd broken.npy --no-write --resume", "excludes --resume"),
+        ("svd broken.npy --values-only -o - --table -", "share standard output"),
+        ("svd broken.npy --table t.csv --report t.csv", "its own file"),
+        ("svd broken.npy --table t.xlsx", "ends in .csv"),
+        ("svd broken.npy --shape 2x2", "needs --read-as raw"),
+        ("svd broken.npy --read-as raw", "needs --shape"),
+        ("svd broken.npy --read-as raw --shape 2x0", "as 50x40"),
+        ("svd broken.npy --read-as raw --shape 2x2 --dtype O", "NumPy's name"),
+        ("svd broken.npy --read-as raw --shape 2x2 --offset -1", "0 or more"),
         ("svd . --values-only -o -", "many inputs"),
         ("svd broken.npy -r", "directory"),
         ("svd . --shard 2/2", "count from 0"),

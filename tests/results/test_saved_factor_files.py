@@ -10,7 +10,7 @@ from job_support import cusolve, save
 
 from cusolve_cli.commands import COMMANDS
 from cusolve_cli.results.factors import open_factors
-from cusolve_cli.results.saved import WHOLE_FILE_BYTES, content_digest
+from cusolve_cli.results.fingerprints import WHOLE_FILE_BYTES, Fingerprinter
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 FORMATS = ["npy", "mtx", "csv", "h5", "npz", "mat"]
@@ -80,12 +80,12 @@ def test_the_matrix_is_found_after_either_has_moved():
 def test_a_large_file_shows_a_change_between_the_samples():
     Path("large").write_bytes(bytes(WHOLE_FILE_BYTES + 1))
     os.utime("large", (1, 1))
-    before = content_digest("large")
-    assert content_digest("large") == before
+    before = Fingerprinter().digest("large")
+    assert Fingerprinter().digest("large") == before
     with open("large", "r+b") as file:
         file.seek(100_000)
         file.write(b"\1")
-    assert content_digest("large") != before
+    assert Fingerprinter().digest("large") != before
 
 
 def test_a_glob_gives_solve_many_saved_factors():

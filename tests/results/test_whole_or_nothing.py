@@ -5,7 +5,18 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from job_support import assert_is_svd, contents, cusolve, finish, names_in, save, save_many, start
+from job_support import (
+    LITTLE_ROOM,
+    assert_is_svd,
+    contents,
+    cusolve,
+    finish,
+    names_in,
+    run_in_fork,
+    save,
+    save_many,
+    start,
+)
 
 from cusolve_cli.files import atomic
 
@@ -39,20 +50,6 @@ if os.geteuid() == 0:
 pytestmark = pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
 
 
-def run_in_fork(line, prelude):
-    """A fork spares the imports, so that every moment can be tried."""
-    child = os.fork()
-    if child == 0:
-        code = 99
-        try:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            exec(prelude, {})
-            code = cusolve(line).code
-        finally:
-            os._exit(code)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-
-
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_signal_at_any_moment_leaves_the_earlier_result_or_the_new_one(number, code):
     survivors = set()
@@ -79,7 +76,7 @@ def test_a_write_that_runs_out_of_room_leaves_the_earlier_result(flags):
     save("A.npy", shape=(60, 60))
     cusolve(f"svd A.npy {flags}")
     before = contents()
-    little_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
+    little_room = LITTLE_ROOM.format(20_000)
     outcome = finish(start(f"svd A.npy {flags}", little_room))
     assert outcome.code == 5, outcome
     assert "Cannot write" in outcome.record["error"]

@@ -34,32 +34,44 @@ def remark_of(line):
 
 # A command with a gap, what fills the gap at first, the advice, and the ways to fill it that follow it.
 ADVICE = [
-    ("svd runs -o {}", "all.h5", "Give -o a folder.", ["all"]),
-    ("svd runs -o {}", "s.npy", "Give -o a folder.", ["s"]),
+    (
+        "svd runs -o {}",
+        "s.npy",
+        "Give -o a folder, or a .h5 file. --table gathers their values in one table.",
+        ["s", "s.h5", "s --table s.csv"],
+    ),
+    ("eig P.npy -o {}", "b.npz:K", "Give -o b.h5:K", ["b.h5:K"]),
+    ("eig P.npy -o {}", "b.h5:", "Give one, as -o b.h5:/k1", ["b.h5:/k1", "new/b.HDF5:a/b/"]),
+    ("svd {}", "two.npz", "'two.npz:*' takes every matrix.", ["'two.npz:*'"]),
     ("svd A.npy --resume -o {}", "s.npy", "Give -o a folder.", ["s"]),
     ("solve A.npy b.npy --resume -o {}", "-", "Give -o a folder.", ["x"]),
     ("solve A.npy b.npy --format h5 -o {}", "-", "Give -o a folder.", ["x"]),
     (
         "svd A.npy -o {}",
         "s.npy",
-        "Give a folder, or a .h5, .npz or .mat file, or add --values-only.",
-        ["s", "s.h5", "s.npz", "s.mat", "s.npy --values-only"],
+        "Give a folder, or a .h5, .npz or .mat file, or add --values-only or --only NAME.",
+        ["s", "s.h5", "s.npz", "s.mat", "s.npy --values-only", "s.npy --only S"],
     ),
-    ("svd A.npy --full -o {}", "s.npy", "Give a folder, or a .h5, .npz or .mat file.", ["s", "s.h5"]),
-    ("svd A.npy --scores -o {}", "-", "Give a folder, or a .h5, .npz or .mat file.", ["s", "s.mat"]),
+    ("svd A.npy --full -o {}", "s.npy", ".mat file, or add --only NAME.", ["s", "s.h5", "s.npy --only U"]),
+    ("svd A.npy --scores -o {}", "-", ".mat file, or add --only NAME.", ["s", "s.mat", "- --only scores"]),
     ("svd A.npy --format h5 -o {}", "s.npy", "Give a folder, or a .h5 file.", ["s", "s.h5"]),
-    ("factor P.npy -o {}", "L.npy", "only --method cholesky gives one array.", ["L.npy --method cholesky"]),
+    (
+        "factor P.npy -o {}",
+        "L.npy",
+        "gives one array, and --only NAME picks one.",
+        ["L.npy --method cholesky"],
+    ),
     ("svd A.npy -o s.h5 {}", "--format npz", "Drop --format.", [""]),
     (
         "svd A.npy -o {}",
-        "s.txt",
-        "s.txt/ for a folder of that name, or a .h5, .npz or .mat file.",
-        ["s.txt/"],
+        "s.dat",
+        "s.dat/ for a folder of that name, or a .h5, .npz or .mat file.",
+        ["s.dat/"],
     ),
-    ("svd runs -o {}", "s.txt", "Give s.txt/ for a folder of that name.", ["s.txt/"]),
+    ("svd runs -o {}", "s.dat", "Give s.dat/ for a folder of that name, or a .h5 file.", ["s.dat/"]),
     (
         "solve A.npy b.npy -o {}",
-        "x.txt",
+        "x.dat",
         "or a .npy, .mtx, .csv, .h5, .npz or .mat file.",
         ["x.npy", "x.mtx", "x.csv", "x.h5", "x.npz", "x.mat"],
     ),
@@ -104,25 +116,13 @@ def test_a_command_works_once_it_is_changed_as_its_message_says(line, wrong, adv
         assert_works(line.format(words))
 
 
-@pytest.mark.parametrize(
-    "output",
-    [
-        "bands.h5:/k1",
-        "bands.h5:k1",
-        "bands.h5:",
-        "new/b.HDF5:/a/b/",
-        "b.npz:K",
-        "b.mat:K",
-        "two.npz:/x.h5",
-        "x.npy:S",
-    ],
-)
-@pytest.mark.parametrize("line", ["eig P.npy", "svd runs", "svd A.npy --format csv"])
-def test_a_place_inside_a_file_is_refused_and_the_path_that_is_offered_works(line, output):
+@pytest.mark.parametrize("output", ["b.npz:K", "b.mat:", "two.npz:/x.h5", "x.npy:S"])
+@pytest.mark.parametrize("line", ["eig P.npy", "svd runs"])
+def test_a_place_inside_a_file_with_no_groups_is_refused_and_the_offered_path_works(line, output):
     before = contents()
     result = cusolve(f"{line} -o {output}")
     assert (result.exit_code, contents()) == (2, before)
-    assert_works(f"{line} {result.stderr.partition('such as ')[2]}")
+    assert_works(f"{line} -o {result.stderr.partition('Give -o ')[2]}")
     assert not any(":" in name for name in contents())
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from command_line import environment
 from job_support import (
@@ -16,6 +17,8 @@ from job_support import (
     start,
     wait_until,
 )
+
+from cusolve_cli import load
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 
@@ -109,6 +112,13 @@ def test_a_cluster_finishes_the_run_although_a_worker_is_killed(cluster):
     for flags in (f"--scheduler {address}", ""):
         records = cusolve(f"svd runs -o out --resume {flags}").records
         assert [record["resumed"] for record in records] == [True] * 48
+
+    np.savez("all.npz", **matrices)  # The same cluster takes datasets too, and brings their values back.
+    outcome = cusolve(f"svd all.npz:m* -o all.h5 --table t.csv --scheduler {address}")
+    assert {record["output"] for record in outcome.records} == {f"all.h5:/{name}" for name in matrices}
+    exact = np.linalg.svd(list(matrices.values()), compute_uv=False)
+    np.testing.assert_allclose(list(load("all.h5:*/S").values()), exact)
+    np.testing.assert_allclose(np.loadtxt("t.csv", delimiter=",", skiprows=1, usecols=4), exact.ravel())
 
 
 def test_a_run_says_that_it_waits_for_a_worker_and_goes_on_when_one_comes(cluster):

@@ -3,7 +3,7 @@
 import itertools
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _SAMPLE_CHARACTERS = 20_000
 _FEWEST_SAMPLE_LINES = 6
 _SAMPLE_CELLS = 64
 # Where two of them explain as many lines, the earlier wins: 1,5;2,5 has semicolons and decimal commas.
-_DELIMITERS = ("\t", ";", "|", ",", " ")
+DELIMITERS = ("\t", ";", "|", ",", " ")
 _SPACED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?")
 _WORD = re.compile(r'[^\s,;|"]+')
 # R quotes names and never numbers. A spreadsheet quotes a number only if it has a comma.
@@ -54,6 +54,18 @@ class Layout:
     """A line above the numbers that starts with how many rows follow."""
     lacks_header: bool = False
     """At most a title stands above the numbers, so their first row may be meant as a header."""
+    picked: list[int] | None = None
+    """The columns that the user named, in that order."""
+
+    @property
+    def columns(self) -> Sequence[int]:
+        return self.picked or range(self.start, self.stop)
+
+    def is_plain_header(self, row: Row) -> bool:
+        """Whether the line is what tables usually start with: a name for each column of numbers."""
+        names = trimmed(row.cells)[self.start - self.width :][: self.stop - self.start]
+        is_as_wide = len(trimmed(row.cells)) in (self.width, self.width - min(self.start, 1))
+        return row.cells is self.names and is_as_wide and all(map(is_label, names))
 
 
 def sample_rows(origin: Origin) -> tuple[str, list[Row]]:
@@ -82,7 +94,7 @@ def shows_numbers(origin: Origin) -> bool:
 def _choose_delimiter(texts: list[str]) -> tuple[str, int]:
     """Find the delimiter that turns the most lines into rows of numbers, and how many those are."""
     scores = {}
-    for mark in _DELIMITERS:
+    for mark in DELIMITERS:
         if mark == " " or any(mark in text for text in texts):
             rows = (syntax.split_cells(text, mark) for text in texts)
             scores[mark] = sum((len(cells) > 1 or mark == " ") and _is_data(cells) for cells in rows)

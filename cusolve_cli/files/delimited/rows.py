@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -39,9 +39,9 @@ class Numbers:
         self.grouped: tuple[int, str] | None = None
         """The line and the text of the first number with a thousands separator."""
 
-    def add_cells(self, row: Row, start: int, stop: int) -> None:
+    def add_cells(self, row: Row, columns: Iterable[int]) -> None:
         values = []
-        for column, cell in enumerate(row.cells[start:stop], start + 1):
+        for column, cell in ((at + 1, row.cells[at]) for at in columns if at < len(row.cells)):
             if (value := syntax.parse_cell(cell, self.decimal)) is None:
                 what = "but other cells have another decimal mark. Use one" if is_number(cell) else ""
                 cause = f"holds {quoted(cell)}, {what or 'which is not a number'}." if cell else MISSING_VALUE
@@ -66,11 +66,11 @@ def read_table(origin: Origin, layout: Layout) -> tuple[Array, Numbers]:
     values = numbers.values()
     # A double cannot hold every integer past 2⁵³, so a table of integers that large stays integer.
     if values.dtype.kind == "f" and 2**53 <= max(values.max(), -values.min()) <= 2**64:
-        cells = (cell for row in table_rows(origin, layout) for cell in row.cells[layout.start : layout.stop])
+        cells = (row.cells[at] for row in table_rows(origin, layout) for at in layout.columns)
         is_unsigned = values.min() >= 0 and values.max() >= 2**63
         with contextlib.suppress(ValueError, OverflowError):  # They are not all integers of one type.
             values = np.fromiter(map(int, cells), np.uint64 if is_unsigned else np.int64)
-    return values.reshape(-1, layout.stop - layout.start), numbers
+    return values.reshape(-1, len(layout.columns)), numbers
 
 
 def table_rows(origin: Origin, layout: Layout) -> Iterator[Row]:
@@ -113,7 +113,7 @@ def _add_table(origin: Origin, layout: Layout, numbers: Numbers) -> None:
         for row in split_rows(lines if values is None else [], layout.delimiter):
             if any(row.cells) or row.text.strip() == '""':
                 _require_width(layout, row)
-                numbers.add_cells(row, layout.start, layout.stop)
+                numbers.add_cells(row, layout.columns)
         if len(numbers.content) > checked + _BYTES_BETWEEN_MEMORY_CHECKS:
             checked = len(numbers.content)
             origin.require_memory(4 * _BYTES_BETWEEN_MEMORY_CHECKS, f"on from line {numbers.last[0]}")
@@ -125,7 +125,7 @@ def _plain_rows(texts: list[str], layout: Layout, decimal: str) -> Array | None:
         return None
     texts = [text.translate(_SWAPPED_MARKS) for text in texts] if decimal == "," else texts
     delimiter = None if layout.delimiter in (" ", TAB_RUNS) else layout.delimiter
-    labels: Any = dict.fromkeys([*range(layout.start), *range(layout.stop, layout.width)], len)
+    labels: Any = dict.fromkeys(set(range(layout.width)).difference(layout.columns), len)
     margins = [at for at in range(layout.start) if not layout.rows[0].cells[at]]
     for dtype in (float, complex):
         try:
@@ -135,7 +135,7 @@ def _plain_rows(texts: list[str], layout: Layout, decimal: str) -> Array | None:
                 break
         else:
             is_sound = cells.shape == (len(texts), layout.width) and not cells[:, margins].any()
-            return cells[:, layout.start : layout.stop] if is_sound else None
+            return cells[:, layout.picked or slice(layout.start, layout.stop)] if is_sound else None
     return None
 
 
@@ -146,7 +146,7 @@ def _require_width(layout: Layout, row: Row) -> None:
             raise _RowError(first.line, column, f"column {column} is empty. Fill it in.")
     if count <= width <= len(row.cells):
         return
-    if width < count <= len(first.cells):
+    if width < count <= len(first.cells) and not layout.picked:
         raise _RowError(first.line, 0, f"column {width + 1} is empty. Fill it in.")
     advice = "Give every row the same number"
     for cell in row.cells if count < width else first.cells:
@@ -190,7 +190,7 @@ def read_triangle(
 
     def add_rows(numbers: Numbers) -> None:
         for row, start, count in zip(split_rows(lines[top:], delimiter), starts, counts[top:], strict=True):
-            numbers.add_cells(row, start, start + count - extra)
+            numbers.add_cells(row, range(start, start + count - extra))
 
     values = _with_decimal_mark(origin, delimiter, add_rows).values()
     matrix, below = np.zeros((order, order), values.dtype), np.tri(order, dtype=bool)

@@ -1,5 +1,6 @@
 """Read and write delimited text, as spreadsheets, NumPy, pandas, R and people have it."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ import numpy as np
 
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files.delimited import syntax
+from cusolve_cli.files.delimited.columns import layout_of_columns
 from cusolve_cli.files.delimited.layout import NO_NUMBERS, Layout, Row, find_layout, sample_rows
 from cusolve_cli.files.delimited.rows import Numbers, read_table, read_triangle
 from cusolve_cli.files.delimited.syntax import TAB_RUNS, counts_from, is_grouped, is_label, is_whole, trimmed
@@ -23,8 +25,8 @@ _PAIR = re.compile(r"\s*-?\d+,\d+(?:[eE][+-]?\d+)?\s*")
 # Signs that such a pair is one number: an exponent, many decimals, a leading zero, or a minus before a zero.
 _FRACTION = re.compile(r"[eE]|,\d{5}|,0\d|-0,")
 _PRINTOUTS = {
-    r"^%?Mat Object:(?:.*\n)+?(?:row 0:|zzz = )": "PETSc's text. Save it as Matrix Market, with the viewer "
-    "ascii:A.mtx:ascii_matrixmarket",
+    r"^%?Mat Object:(?:.*\n)+?(?:row 0:|zzz = )": "PETSc's text. Save it with the viewer binary:A.petsc, or "
+    "as Matrix Market with ascii:A.mtx:ascii_matrixmarket",
     r"^ *\[(?:,1|1,)\] ": "a matrix as R prints it, with few digits. Save it with write.csv",
 }
 _FEWEST_ROWS = 3
@@ -35,8 +37,15 @@ _COMPARED_PLACES = 1000
 _EMPTY_COMMENT = "# empty, of shape"
 
 
-def read(origin: Origin, reading: Reading) -> Source:
-    """Read all of it at once, since a table has no header that gives its shape."""
+def read(origin: Origin, reading: Reading, columns: str | None = None) -> Source:
+    """Read all of it at once, or the columns of these names, since nothing in a table gives its shape."""
+    if columns is not None:
+        layout = layout_of_columns(origin, columns)
+        values, numbers = read_table(origin, layout)
+        warnings = [*_doubt_total(numbers), *_doubt_marks(layout, numbers, values)]
+        return _source(
+            origin, values, [*_skipped_blanks(origin, layout, numbers, len(values)), *warnings], columns
+        )
     delimiter, sample = sample_rows(origin)
     if not sample:
         declared = re.fullmatch(rf"{_EMPTY_COMMENT}((?: \d{{1,9}}){{1,2}})\s*", head_text(origin))
@@ -67,10 +76,10 @@ def read(origin: Origin, reading: Reading) -> Source:
     return _source(origin, values, warnings)
 
 
-def _source(origin: Origin, values: Array, warnings: list[str]) -> Source:
+def _source(origin: Origin, values: Array, warnings: list[str], columns: str | None = None) -> Source:
     is_column = values.shape[1:] == (1,) and values.size > 1
     values = values[:, 0] if is_column else values
-    header = Header(origin.name, "csv", values.shape, values.dtype, may_be_column=is_column)
+    header = Header(origin.name, "csv", values.shape, values.dtype, columns, may_be_column=is_column)
     warnings = [f"{origin.label}: {warning}" for warning in warnings]
     return ArraySource(values, header, warnings + cut_number_warnings(origin))
 
@@ -96,15 +105,21 @@ def _skipped(origin: Origin, layout: Layout, numbers: Numbers, count: int) -> It
     rows, width = layout.rows, layout.width
     if layout.size_line:
         yield f"skipped line {layout.size_line.line}, which gives the size."
-    yield from (row.as_skipped() for row in layout.headings if not _EXCEL_SEP.fullmatch(row.text.strip()))
+    for row in layout.headings:
+        if not (layout.is_plain_header(row) or _EXCEL_SEP.fullmatch(row.text.strip())):
+            yield row.as_skipped()
     if width == len(trimmed(rows[0].cells)) and all(len(row.cells) > width for row in rows):
         yield f"skipped column {width + 1}, which is empty."
     for at in (*range(layout.start), *range(layout.stop, width)):
         has_labels = any(row.cells[at] for row in rows)
         what = f"holds row labels such as {quoted(rows[0].cells[at])}" if has_labels else "is empty"
         yield f"skipped column {at + 1}, which {what}."
+    yield from _skipped_blanks(origin, layout, numbers, count)
+
+
+def _skipped_blanks(origin: Origin, layout: Layout, numbers: Numbers, count: int) -> Iterator[str]:
     # In one column, a blank line is all that an empty cell leaves, even at the top.
-    top, (last, _) = rows[0].line if width > 1 else 1, numbers.last
+    top, (last, _) = layout.rows[0].line if layout.width > 1 else 1, numbers.last
     blank = itertools.takewhile(lambda line: line < last, _blank_lines(origin, top))
     if last - top >= count and (found := list(itertools.islice(blank, _LISTED_LINES + 1))):
         listed = ", ".join(map(str, found[:_LISTED_LINES])) + " and more" * (len(found) > _LISTED_LINES)
@@ -136,6 +151,10 @@ def _doubt_labels(layout: Layout, numbers: Numbers, values: Array) -> Iterator[s
         others_are_whole = all(is_whole(cell) for cells in rows for cell in cells[1 : layout.stop])
         if lacks_a_name or (counts_from(side, 0) and not others_are_whole):
             yield "column 1 is read as numbers, but may only label the rows. If so, remove it."
+    yield from _doubt_total(numbers)
+
+
+def _doubt_total(numbers: Numbers) -> Iterator[str]:
     if _SUMMARY_ROW.match(numbers.last[1]):
         yield f"line {numbers.last[0]} is read as a row, but may be a total. If so, start it with #."
 
@@ -161,7 +180,7 @@ def _doubt_marks(layout: Layout, numbers: Numbers, values: Array) -> Iterator[st
     is_pair = delimiter == "," and len(layout.names) <= 1 and all(_PAIR.fullmatch(row.text) for row in rows)
     if is_pair and (layout.names or len(rows) >= _FEWEST_ROWS or any(_FRACTION.search(r.text) for r in rows)):
         yield "it is read as two columns. If they are one with decimal commas, write points."
-    cells = [cell for row in rows for cell in row.cells[layout.start : layout.stop]]
+    cells = [row.cells[at] for row in rows for at in layout.columns if at < len(row.cells)]
     pointed = [cell for cell in cells if "." in cell]
     if numbers.grouped:
         line, cell = numbers.grouped
@@ -220,11 +239,15 @@ def _may_be_abaqus(places: Array) -> bool:
     return bool(2 * np.count_nonzero(keys[:, 0] == keys[:, 1]) > np.unique(keys).size)
 
 
-def write(path: str, array: Any) -> None:
+def write(path: str, array: Any, delimiter: str = ",") -> None:
     with open(path, "w", encoding="ascii", newline="") as stream:
         if 0 in array.shape:
             print(_EMPTY_COMMENT, *array.shape, file=stream)
-        write_rows(stream, array, ",")
+        write_rows(stream, array, delimiter)
+
+
+write_with_tabs = functools.partial(write, delimiter="\t")
+write_with_spaces = functools.partial(write, delimiter=" ")
 
 
 def write_rows(stream: IO[str], array: Any, delimiter: str) -> None:

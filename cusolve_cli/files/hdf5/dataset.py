@@ -3,14 +3,16 @@
 import functools
 import itertools
 import math
+import os
 from typing import Any
 
 import h5py
 import numpy as np
 
+from cusolve_cli.files.binary import BinarySource
 from cusolve_cli.files.hdf5.links import opened, require_sources, unwritten, virtual_parts
 from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.sources import Array, Header, RawLayout, Source
+from cusolve_cli.sources import Array, Box, Header, RawLayout, Source
 
 _COMPLEX_FIELDS = (("r", "i"), ("re", "im"), ("real", "imag"), ("real", "imaginary"))
 _FILTER_NAMES = {307: "bzip2", 32001: "blosc", 32004: "lz4", 32008: "bitshuffle", 32013: "zfp", 32015: "zstd"}
@@ -76,7 +78,7 @@ class _Coding:
 
 
 class DatasetSource(Source):
-    """A dataset. Each read opens the file anew, so that no handle outlives a job or crosses a fork."""
+    """A dataset. It holds no handle of its own, so that none outlives a run or crosses a fork."""
 
     def __init__(self, origin: Origin, dataset: h5py.Dataset, name: str, dtype: Any, matlab: bool) -> None:
         """MATLAB stores columns first, so its dataset is the array with its axes reversed."""
@@ -93,12 +95,25 @@ class DatasetSource(Source):
         self.location = name.replace(".", "/") if matlab else name
 
     def read(self) -> Array:
-        return self._read([[range(size) for size in self.header.shape]])[0]
+        header, raw = self.header, self.header.raw
+        if raw is None:
+            return self._read([[range(size) for size in header.shape]])[0]
+        # The library would take longer to find a small matrix than to read it.
+        return BinarySource(
+            self.origin, header, header.dtype, raw.offset, "F" if self.reversed else "C"
+        ).read()
+
+    def read_box(self, box: Box) -> Any:
+        """A step along the first axis is read piece by piece, and any other is taken from what it spans."""
+        first, *others = box
+        spans = [range(min(kept), max(kept) + 1) for kept in others]
+        pieces = [first] if first.step == 1 else [range(at, at + 1) for at in first]
+        steps = (slice(None), *(slice(None, None, kept.step) for kept in others))
+        parts = [values[steps] for values in self._read([[piece, *spans] for piece in pieces])]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def read_rows(self, start: int, stop: int) -> Any:
-        box, axis = [range(size) for size in self.header.shape], max(len(self.header.shape) - 2, 0)
-        box[axis] = box[axis][start:stop]
-        return self._read([box])[0]
+        return self._read([self.header.box_of_rows(start, stop)])[0]
 
     def read_members(self, start: int, stop: int) -> Any:
         *leading, rows, columns = self.header.shape
@@ -114,7 +129,7 @@ class DatasetSource(Source):
         runs = [values.reshape(values.shape[-3:]) for values in self._read(boxes)]
         return runs[0] if len(runs) == 1 else np.concatenate(runs)
 
-    def _read(self, boxes: list[list[range]]) -> list[Array]:
+    def _read(self, boxes: list[Box]) -> list[Array]:
         """Read boxes, each of which is a range of indices for each axis."""
         count = sum(math.prod(map(len, box)) for box in boxes)
         with opened(self.origin) as file:
@@ -199,7 +214,7 @@ def _complex_fields(stored: np.dtype[Any]) -> tuple[str, str] | None:
 
 def _raw_offset(origin: Origin, dataset: h5py.Dataset, dtype: np.dtype[Any]) -> int | None:
     """Find where the values start, if they lie in this file exactly as NumPy holds them."""
-    is_linked = not origin.is_copy and dataset.file.filename != origin.path
+    is_linked = not origin.is_copy and h5py.h5f.get_name(dataset.id) != os.fsencode(origin.path)
     if is_linked or dataset.chunks or dataset.external or not dataset.id.get_storage_size():
         return None
     if fields := _complex_fields(dataset.dtype):

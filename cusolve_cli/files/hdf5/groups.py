@@ -1,28 +1,27 @@
-"""Read and write HDF5 files: datasets at any depth, and groups that hold a sparse matrix."""
+"""Read HDF5 files: datasets at any depth, and groups that hold a sparse matrix."""
 
-import io
-import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import h5py
-import numpy as np
+from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5t
 
 from cusolve_cli.files import container
 from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, Unreadable
 from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype
-from cusolve_cli.files.hdf5.links import files_behind, node_at, opened
-from cusolve_cli.sources import Source, is_on_device, is_sparse
+from cusolve_cli.files.hdf5.links import DAMAGE, files_behind, keys_of, node_at, opened
+from cusolve_cli.files.hdf5.writing import GROUPS_MARK
+from cusolve_cli.sources import Source
 
 # As AnnData, h5sparse and SciPy name them.
 _SHAPE_LABELS = ("shape", "h5sparse_shape")
 _LAYOUT_LABELS = ("encoding-type", "h5sparse_format", "format")
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _JULIA_BANNERS = (b"Julia data file", b"HDF5-based Julia")
-_CSR_LABELS = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
-_BLOCK_VALUES = 1 << 21
+# Groups that link to each other can have far more paths than the file has objects.
+_MOST_NAMES = 1_000_000
 
 
 class Hdf5Container(Container):
@@ -41,20 +40,46 @@ class Hdf5Container(Container):
             node = node_at(self.origin, file, location or "/")
             return None if node is None else self._item(node, location.replace("/", self.separator))
 
+    def list_shapes(self) -> dict[str, tuple[int, ...] | None]:
+        """Look no further than each dataset's shape. An array that has several names is listed under each."""
+        shapes: dict[str, tuple[int, ...] | None] = {}
+        with opened(self.origin) as file:
+            for count, (name, item) in enumerate(self._glance(file.id, "", [])):
+                if count == _MOST_NAMES:
+                    raise self.origin.invalid(f"it has more than the limit of {_MOST_NAMES:,} names.")
+                if isinstance(item, Source):
+                    shapes[name] = item.header.shape
+                elif item is not None and not isinstance(item, str):
+                    shapes[name] = item.shape if isinstance(item, Unreadable) else item
+        return shapes
+
+    def has_groups_of_results(self) -> bool:
+        with opened(self.origin) as file:
+            return GROUPS_MARK in file.attrs
+
     def linked_files(self, name: str | None) -> list[str]:
         # With no name, any array may be the one. A `Problem` brings its right-hand side along.
         location = "" if name is None or "Problem" in name else name.replace(self.separator, "/").strip("/")
         with opened(self.origin) as file:
+            if _is_plain_dataset(file.id, os.fsencode(location)):
+                return []
             paths = dict.fromkeys(map(os.path.realpath, files_behind(file, location or "/", set())))
         return [path for path in paths if path != os.path.realpath(self.origin.path) and os.path.isfile(path)]
 
-    def top_names(self) -> list[str]:
+    def top_names(self, group: str = "") -> list[str]:
         with opened(self.origin) as file:
-            return list(file)
+            return list(map(as_text, keys_of(file[group or "/"].id)))
 
-    def report(self) -> str | None:
+    def kind_at(self, location: str) -> str | None:
         with opened(self.origin) as file:
-            node = file.get(REPORT_NAME)
+            if location not in file:
+                return None
+            is_own = file.id.links.get_info(location.encode()).type == h5l.TYPE_HARD
+            return "link" if not is_own else "group" if isinstance(file[location], h5py.Group) else "dataset"
+
+    def report(self, group: str = "") -> str | None:
+        with opened(self.origin) as file:
+            node = file.get(f"{group}/{REPORT_NAME}")
             is_text = isinstance(node, h5py.Dataset) and node.shape == () and node.dtype.kind in "OS"
             return as_text(node[()]) if is_text else None
 
@@ -107,7 +132,7 @@ class Hdf5Container(Container):
 
     def _walk(self, group: h5py.Group, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Item]]:
         """Yield each object once, however many links lead to it."""
-        for key in group:
+        for key in keys_of(group.id):
             node = node_at(self.origin, group, key)
             if isinstance(node, h5py.HLObject):
                 if node.id in seen:
@@ -119,14 +144,56 @@ class Hdf5Container(Container):
             else:
                 yield from self._walk(node, name + self.separator, seen)
 
+    def _glance(
+        self, group: h5g.GroupID, prefix: str, above: list[h5g.GroupID]
+    ) -> Iterator[tuple[str, Item | tuple[int, ...] | None]]:
+        """As `_walk`, but a numeric dataset is only its shape, which costs a tenth as much."""
+        keys = keys_of(group)
+        if b"data" in keys or h5a.get_num_attrs(group):
+            name = prefix.removesuffix(self.separator)
+            if (item := self._item(h5py.Group(group), name)) is not None:
+                yield name, item
+                return
+        for key in keys:
+            name = prefix + as_text(key)
+            if group.links.get_info(key).type == h5l.TYPE_HARD:
+                node = h5o.open(group, key)
+            elif isinstance(node := node_at(self.origin, h5py.Group(group), key), h5py.HLObject):
+                node = node.id
+            if isinstance(node, h5d.DatasetID):
+                is_number = node.get_type().get_class() in (h5t.FLOAT, h5t.INTEGER)
+                yield name, node.shape if is_number else self._item(h5py.Dataset(node), name)
+            elif isinstance(node, h5g.GroupID) and node != group and node not in above:
+                yield name, None
+                yield from self._glance(node, name + self.separator, [*above, group])
+            elif isinstance(node, Unreadable):
+                yield name, node
+
     def _column_major_writer(self, dataset: h5py.Dataset) -> str | None:
+        parent = (h5i.get_name(dataset.id) or b"").rpartition(b"/")[0] or b"/"
         marks = {
             "Julia": self.origin.head.startswith(_JULIA_BANNERS),
-            "Octave": "OCTAVE_NEW_FORMAT" in dataset.parent.attrs,
-            "MATLAB": "MATLAB_class" in dataset.attrs,
-            "R": "rhdf5-NA.OK" in dataset.attrs,
+            "Octave": h5a.exists(dataset.id, b"OCTAVE_NEW_FORMAT", obj_name=parent),
+            "MATLAB": h5a.exists(dataset.id, b"MATLAB_class"),
+            "R": h5a.exists(dataset.id, b"rhdf5-NA.OK"),
         }
         return next((writer for writer, marked in marks.items() if marked), None)
+
+
+def _is_plain_dataset(root: h5g.GroupID, location: bytes) -> bool:
+    """Whether hard links lead to a dataset with values of its own. `files_behind` is far slower."""
+    way = b""
+    try:
+        for key in location.split(b"/"):
+            if root.links.get_info(way := way + b"/" + key).type != h5l.TYPE_HARD:
+                return False
+        node = h5o.open(root, way)
+    except DAMAGE:
+        return False
+    if not isinstance(node, h5d.DatasetID):
+        return False
+    properties = node.get_create_plist()
+    return bool(properties.get_layout() != h5d.VIRTUAL and not properties.get_external_count())
 
 
 def _is_pandas_table(group: h5py.Group) -> bool:
@@ -147,70 +214,3 @@ def _label(group: h5py.Group, names: tuple[str, ...]) -> Any:
         if isinstance(node, h5py.Dataset) and node.size in (1, 2):
             return node[()]
     return None
-
-
-def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None) -> None:
-    """Let the library only lay the file out. The values go in by plain writes, from the host or the GPU."""
-    places: list[tuple[Any, int | None]] = []
-    with _PatientFile(path, "w+") as stream, h5py.File(stream, "w") as file:
-        for name, array in arrays.items():
-            if is_sparse(array):
-                file.create_group(name).attrs.update(_CSR_LABELS, shape=array.shape)
-                parts = container.parts_of(array).items()
-                places += [(part, _reserve(file[name], leaf, part)) for leaf, part in parts]
-            else:
-                places.append((array, _reserve(file, name, array)))
-    for array, offset in places:
-        if offset is not None and math.prod(array.shape):
-            _write_values(path, array, offset)
-    if report is not None:
-        text = report()
-        with _PatientFile(path, "r+") as stream, h5py.File(stream, "r+") as file:
-            file[REPORT_NAME] = text
-
-
-def _reserve(group: h5py.Group, name: str, array: Any) -> Any:
-    """Make a contiguous dataset with its room set aside but not written, and say where that room is."""
-    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    properties.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    return group.create_dataset(name, array.shape, array.dtype, dcpl=properties).id.get_offset()
-
-
-def _write_values(path: str, array: Any, offset: int) -> None:
-    if is_on_device(array):
-        array.write_into(path, offset)
-        return
-    array = np.atleast_1d(array)
-    step = max(_BLOCK_VALUES // (array.size // len(array)), 1)
-    with open(path, "r+b") as stream:
-        stream.seek(offset)
-        for start in range(0, len(array), step):
-            stream.write(array[start : start + step].ravel().view(np.uint8).data)
-
-
-class _PatientFile(io.FileIO):
-    """A file that raises a failed write only on exit. HDF5 cannot close a file after one, and may crash."""
-
-    failure: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        whole = rest = memoryview(data).cast("B")
-        try:
-            while rest:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.failure = error.with_traceback(None)
-        return len(whole)
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.failure = error.with_traceback(None)
-            return size or 0
-
-    def __exit__(self, *exception: Any) -> None:
-        self.close()
-        if self.failure is not None:
-            raise self.failure

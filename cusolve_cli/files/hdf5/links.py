@@ -50,16 +50,23 @@ class Part(NamedTuple):
 @contextlib.contextmanager
 def opened(origin: Origin) -> Iterator[h5py.File]:
     with origin.naming_errors("HDF5", DAMAGE), contextlib.ExitStack() as stack:
+        if (kept := origin.handle) is not None:
+            yield kept
+            return
         # HDF5 resolves links in a path, which a temporary copy with no name does not survive.
         source = stack.enter_context(origin.open()) if origin.is_copy else origin.path
         try:
-            file = stack.enter_context(_open_file(source))
+            file = _open_file(source)
         except BlockingIOError:
             raise origin.invalid("another program has it open for writing. Close it there first.") from None
         except OSError as error:
             if error.errno not in _NO_LOCKS:
                 raise
             raise origin.invalid("its file system has no locks. Unset HDF5_USE_FILE_LOCKING.") from None
+        if origin.keeps_handle and not origin.is_copy:
+            origin.handle = file  # It closes when the last thread that uses it lets go.
+        else:
+            stack.enter_context(file)
         yield file
 
 
@@ -73,6 +80,13 @@ def _open_file(source: Any) -> h5py.File:
         if isinstance(error, BlockingIOError) or not (error.errno or may_be_open):
             raise
         return h5py.File(source, "r", locking=False)
+
+
+def keys_of(group: h5py.h5g.GroupID) -> list[bytes]:
+    """List a group's names in one pass. h5py's own iterator counts from the start for each."""
+    keys: list[bytes] = []
+    group.links.iterate(keys.append)
+    return keys
 
 
 def _links_on(group: h5py.Group, location: str | bytes, most: int = _MOST_LINKS) -> Iterator[_Link]:
@@ -156,7 +170,7 @@ def files_behind(group: h5py.Group, location: str | bytes, seen: set[Identity]) 
         seen.add(key)
         yield key[0]
         if isinstance(node, h5py.Group):
-            for name in node:
+            for name in keys_of(node.id):
                 yield from files_behind(node, name, seen)
         elif isinstance(node, h5py.Dataset):
             yield from (path for path, _ in _raw_parts(node))
@@ -178,10 +192,10 @@ def _numbered(name: str, block: str) -> str:
     return "%".join(piece.replace("%b", block) for piece in name.split("%%"))
 
 
-def node_at(origin: Origin, group: h5py.Group, location: str) -> Any:
+def node_at(origin: Origin, group: h5py.Group, location: str | bytes) -> Any:
     """Return the dataset or group there, an `Unreadable` for a broken link, or None."""
     if origin.is_copy and any(link.is_external for link in _links_on(group, location)):
-        raise _needs_other_file(origin, location)
+        raise _needs_other_file(origin, os.fsdecode(location))
     node = group.get(location)
     if node is not None or (link := _dead_end(group, location)) is None:
         return node

@@ -1,0 +1,41 @@
+"""The flags of `--read-as raw`, checked before anything is read. Imports no NumPy."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from cusolve_cli.errors import UsageError
+from cusolve_cli.files.origin import Raw
+
+_CODES = {"f": "float", "c": "complex", "i": "int", "u": "uint"}
+_SIZES = {"f": (2, 4, 8), "c": (8, 16), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}
+_DTYPES = {f"{name}{8 * size}": f"{code}{size}" for code, name in _CODES.items() for size in _SIZES[code]}
+_DTYPES |= {code: code for code in _DTYPES.values()} | {"single": "f4", "double": "f8"}
+_SHAPE = re.compile(r"\(?\s*[1-9][0-9]{0,17}(?:\s*[x×,]\s*[1-9][0-9]{0,17}){0,31},?\s*\)?", re.I)
+
+
+def raw_of(
+    read_as: str | None, shape: str | Sequence[int] | None, dtype: str | None, order: Any, offset: int | None
+) -> Raw | None:
+    """Return None unless the file is to be read as raw."""
+    if read_as != "raw":
+        for flag, value in {"shape": shape, "dtype": dtype, "order": order, "offset": offset}.items():
+            if value is not None:
+                raise UsageError(f"--{flag} needs --read-as raw.")
+        return None
+    if shape is None:
+        raise UsageError("--read-as raw needs --shape, as 50x40. Bare numbers do not give their own.")
+    text = "x".join(map(str, shape)) if isinstance(shape, list | tuple) else str(shape)
+    if not _SHAPE.fullmatch(text):
+        raise UsageError(f"--shape is {shape!r}. Give sizes of 1 or more, as 50x40, or 10x50x40 for a stack.")
+    dtype = "f8" if dtype is None else dtype
+    byte_order = dtype[:1] if dtype.startswith(("<", ">")) else ""
+    if (code := _DTYPES.get(dtype.removeprefix(byte_order))) is None:
+        raise UsageError(
+            f"--dtype is {dtype!r}. Give NumPy's name, as f8, f4, c16 or int32. >f8 is big-endian."
+        )
+    if order not in (None, "C", "F"):
+        raise UsageError(f"--order is {order!r}. Give C for rows first, or F for columns first.")
+    if offset is not None and not 0 <= offset < 2**62:
+        raise UsageError(f"--offset is {offset}. Give a number of bytes, 0 or more.")
+    return Raw(tuple(map(int, re.findall("[0-9]+", text))), byte_order + code, order, offset)

@@ -1,0 +1,77 @@
+"""The table of `--table`: the values of every input as one CSV, in the order of the inputs."""
+
+import contextlib
+import math
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from cusolve_cli.files import atomic
+from cusolve_cli.report.export import TABLE_HEADING, csv_cell, csv_line
+from cusolve_cli.report.record import Record, Values, input_shape
+
+
+def by_member(record: Record, values: Values) -> np.ndarray[Any, Any]:
+    """The values with a row for each matrix of the input."""
+    members = math.prod(input_shape(record)[:-2])
+    return np.reshape(values.array, (members, values.array.size // max(members, 1)))
+
+
+@contextlib.contextmanager
+def tabulating(path: str) -> Iterator[Callable[[Record, Values], None]]:
+    """Yield the function that adds an input's values. The table appears whole, once the run has ended.
+
+    Workers finish in any order, so the rows wait in a temporary file.
+    """
+    naming_errors = atomic.writing_errors(f"--table {path}")
+    places: dict[int, tuple[int, int]] = {}
+
+    def add(record: Record, values: Values) -> None:
+        start = waiting.tell()
+        waiting.writelines(_rows(record, values))
+        places[values.position] = start, waiting.tell() - start
+
+    def write(stream: IO[bytes]) -> None:
+        stream.write(TABLE_HEADING)
+        for _, (start, length) in sorted(places.items()):
+            waiting.seek(start)
+            stream.write(waiting.read(length))
+        stream.flush()
+
+    waiting = naming_errors(_temporary_file)(path)
+    try:
+        yield naming_errors(add)
+        if path == "-":
+            sys.stdout.flush()
+            write(sys.stdout.buffer)
+            return
+        with (
+            atomic.writing_errors(f"--table {path}"),
+            atomic.replacing(path) as new,
+            open(new, "wb") as stream,
+        ):
+            write(stream)
+    finally:
+        with contextlib.suppress(OSError):  # A full disk has been reported.
+            waiting.close()
+
+
+def _temporary_file(path: str) -> IO[bytes]:
+    """Beside the table, where there must be room for it."""
+    folder = None if path == "-" else os.path.dirname(path) or os.curdir
+    if folder:
+        os.makedirs(folder, exist_ok=True)
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def _rows(record: Record, values: Values) -> Iterator[bytes]:
+    name = csv_line(map(csv_cell, (record["input"]["path"], record["input"]["dataset"]))).decode()[:-1]
+    for member, own in enumerate(by_member(record, values)):
+        parts = enumerate(zip(own.real.tolist(), own.imag.tolist(), strict=True))
+        yield "".join(
+            f"{name},{member},{index},{real!r},{imag!r}\n" for index, (real, imag) in parts
+        ).encode()
