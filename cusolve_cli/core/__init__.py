@@ -10,6 +10,7 @@ from cusolve_cli.core.stacking import can_gather, compute_together
 from cusolve_cli.core.summary import summarize
 from cusolve_cli.core.trials import Try, run_stack
 from cusolve_cli.errors import CusolveError, UnavailableError
+from cusolve_cli.names import spec_of
 from cusolve_cli.report.record import Record, ended_by
 
 __all__ = ["Computed", "Inputs", "Session", "can_gather", "compute", "compute_together", "preview"]
@@ -84,4 +85,6 @@ def _reported_in(record: Record) -> Iterator[None]:
 
 def _naming_the_file(record: Record, message: str) -> str:
     path = record["input"]["path"]
-    return message if path is None or message.startswith(path) else f"{path}: {message}"
+    if path is None or message.startswith(path):
+        return message
+    return f"{spec_of(path, record['input']['dataset'])}: {message}"

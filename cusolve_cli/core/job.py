@@ -189,7 +189,7 @@ class Job:
         self.second = ArraySource(np.ones(rows)) if is_ones else inputs.second
         self.second_name, self.second_shape = "", None
         if self.second and declared:
-            self.second_name = f"{declared.noun} {self.second.header.path or ''}".strip()
+            self.second_name = f"{declared.noun} {self.second.header.name}".strip()
             self.second_shape = self._lined_up(self.second.header, rows)
             stored_type(self.second.header.dtype)  # Raises unless it is numeric.
             facts = replace(facts, second_columns=self.second_shape.columns)
