@@ -16,6 +16,7 @@ from cusolve_cli.commands.check import COMMAND as CHECK
 from cusolve_cli.commands.declaration import Command, Options
 from cusolve_cli.core import Computed, Inputs, Session, compute
 from cusolve_cli.errors import CusolveError, InaccurateError, InvalidInputError, UnavailableError, UsageError
+from cusolve_cli.files.views import flattened
 from cusolve_cli.report.record import Record, ended_by, json_value, new_record
 from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors, is_sparse
 
@@ -56,6 +57,7 @@ class CommonOptions(TypedDict, total=False):
     no_conjugate: bool
     symmetrize: bool
     transpose: bool
+    flatten: bool
     dense: bool
     check: Literal["auto", "full", "none"]
 
@@ -76,7 +78,10 @@ def run(command: Command, arguments: dict[str, Any]) -> Result:
         flags[declared.keyword] = second is not None
     options = Options(command, **flags)
     matrix = _factors_of(a, command) if isinstance(a, Result) else _as_source(a, "a")
-    inputs = Inputs(matrix, _as_source(second, declared.keyword) if declared and second is not None else None)
+    other = _as_source(second, declared.keyword) if declared and second is not None else None
+    if options.flatten and isinstance(matrix, ArraySource):
+        matrix, other = _flattened(matrix), _flattened(other) if other and options.mass else other
+    inputs = Inputs(matrix, other)
     given = [*(a.arrays.values() if isinstance(a, Result) else [a]), second]
     gpu = next((_gpu_of(value) for value in given if _is_on_gpu(value)), None)
     try:
@@ -128,6 +133,11 @@ def _session() -> Session:
         _threads.process, _threads.session = os.getpid(), Session()
     session: Session = _threads.session
     return session
+
+
+def _flattened(source: ArraySource) -> ArraySource:
+    with _on_device_of(source.array):
+        return ArraySource(flattened(source).read())
 
 
 def _factors_of(result: Result, command: Command) -> SavedFactors:
