@@ -16,7 +16,7 @@ from cusolve_cli.sources import Source
 KINDS = {"max": 0, "sum": 1, "squares": 2}
 SPARSE_THREADS = 256
 _NAMES = {
-    "dense": ("copy", "magnitudes", "triangles", "normalize_phases", "swap_rows"),
+    "dense": ("copy", "magnitudes", "triangles", "normalize_phases", "swap_rows", "widen"),
     "sparse": ("product", "row_magnitudes", "cg_curvature", "cg_update", "cg_direction"),
     "reduction": ("factor_panel", "chase"),
     "secular": ("sort_poles", "find_roots", "find_weights", "find_ends", "form_vectors"),
@@ -153,7 +153,13 @@ class GpuArrays(Arrays):
         if raw is None or not streams or (stop - start) * member_bytes < transfer.WORTH_STREAMING:
             return self.upload(source.read_members(start, stop).astype(dtype, copy=False))
         out = cupy.empty((stop - start, n, m) if raw.fortran_order else (stop - start, m, n), dtype)
-        transfer.read_into(out, raw.path, raw.offset + start * member_bytes)
+        if raw.half:
+            halves = cupy.empty(out.size, np.uint16)
+            transfer.read_into(halves, raw.path, raw.offset + start * member_bytes // 2)
+            fields = *addresses(halves, out), out.size, raw.half == "bfloat16"
+            self._launch("widen", _blocks(out.size, _TILE * _WARPS), *fields)
+        else:
+            transfer.read_into(out, raw.path, raw.offset + start * member_bytes)
         return transposed(out) if raw.fortran_order else out
 
     def deliver(self, a: Array, shape: tuple[int, ...]) -> Any:

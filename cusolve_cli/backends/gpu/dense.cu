@@ -314,3 +314,19 @@ KERNEL swap_rows(Swaps job) {
         store(a, b, other, j, first);
     }
 }
+
+// Half precision from a file becomes single. A bfloat16 is the upper half of a single's bits.
+struct Widen {
+    const unsigned short* halves;
+    float* out;
+    Index count, is_bfloat16;
+};
+
+KERNEL widen(Widen job) {
+    Index at = (Index(blockIdx.x) * WARPS + threadIdx.y) * TILE + threadIdx.x;
+    if (at >= job.count) return;
+    unsigned short bits = job.halves[at];
+    float from_float16;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(from_float16) : "h"(bits));
+    ((unsigned*)job.out)[at] = job.is_bfloat16 ? unsigned(bits) << 16 : __float_as_uint(from_float16);
+}
