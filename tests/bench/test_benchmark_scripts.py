@@ -77,3 +77,9 @@ def test_whole_process_runs_cusolve_with_its_phases_and_its_memory(tmp_path):
     for run in json.loads(path.read_text())["auto"]:
         assert run["record"]["status"] == "ok" and run["peak_bytes"] > 1e7
         assert run["record"]["seconds"]["total"] < run["seconds"]
+
+
+@pytest.mark.parametrize(("job", "limit"), [("checkpoint", 1e-5), ("datasets", 1e-12)])
+def test_whole_file_gets_the_values_that_its_rival_gets(job, limit):
+    printed = script("whole_file.py", job, "--small", "--repeat", "1")
+    assert float(printed.rpartition("Largest gap ")[2]) < limit
