@@ -67,14 +67,19 @@ def _text_has(pattern: re.Pattern[str]) -> Callable[[Origin], object]:
     return lambda origin: pattern.search(head_text(origin))
 
 
-def starts_as_hdf5(head: bytes | bytearray) -> bool:
+def _starts_as_hdf5(head: bytes | bytearray) -> bool:
     is_signed = any(head.startswith(_HDF5_SIGNATURE, offset) for offset in _HDF5_OFFSETS)
     return is_signed and not head.startswith(NPY_SIGNATURE)
 
 
 def may_link(head: bytes) -> bool:
     """Whether a file with this whole content may take its values from other files."""
-    return starts_as_hdf5(head) or _starts_as_index(head)
+    return _starts_as_hdf5(head) or _starts_as_index(head)
+
+
+def can_link(origin: Origin) -> bool:
+    """As `may_link`, for a file of any size. A compressed one cannot reach other files."""
+    return not origin.compression and (_is_hdf5(origin) or _starts_as_index(origin.head))
 
 
 def _starts_as_index(head: bytes | bytearray) -> bool:
@@ -88,7 +93,7 @@ def _is_safetensors(origin: Origin) -> object:
 
 def _is_hdf5(origin: Origin) -> bool:
     if origin.compression or origin.head_is_whole:
-        return starts_as_hdf5(origin.head)
+        return _starts_as_hdf5(origin.head)
     with origin.open() as file:
         return any(os.pread(file.fileno(), 8, offset) == _HDF5_SIGNATURE for offset in _HDF5_OFFSETS)
 

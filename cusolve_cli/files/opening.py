@@ -6,7 +6,7 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cusolve_cli.errors import CusolveError, InvalidInputError
-from cusolve_cli.files.formats import TABLE, Format, StrPath, detect_format, split_spec
+from cusolve_cli.files.formats import TABLE, Format, StrPath, can_link, detect_format, split_spec
 from cusolve_cli.files.origin import NO_FLAGS, Origin, Reading, open_origin
 from cusolve_cli.names import is_pattern, split_slice, with_default
 
@@ -96,6 +96,9 @@ class Opener:
     def linked_files(self, path: str, dataset: str | None) -> list[str]:
         """List the other files that an input's values come from: HDF5's links, or an index's shards."""
         try:
+            is_kept = (path, file_state(path)) in self._kept
+            if not (is_kept or (path != "-" and os.path.isfile(path) and can_link(Origin(path)))):
+                return []
             container = self.container(path)
             if container is None or container.origin.is_copy:
                 return []

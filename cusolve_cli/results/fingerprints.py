@@ -16,6 +16,7 @@ _SAMPLE_BYTES = 1 << 16
 _KEPT_DIGESTS = 256
 
 Fingerprint = dict[str, Any]
+_relative = functools.lru_cache(maxsize=2)(os.path.relpath)  # The datasets of a file share the answer.
 
 
 def path_resolver() -> Callable[[str], str]:
@@ -73,7 +74,7 @@ class Fingerprinter:
 
 def seen_from(result: str, taken: Fingerprint) -> Fingerprint:
     """Add the path from the result to the file, which still holds after both have moved together."""
-    return {**taken, "relative": taken["path"] and os.path.relpath(taken["path"], os.path.dirname(result))}
+    return {**taken, "relative": taken["path"] and _relative(taken["path"], os.path.dirname(result))}
 
 
 def same_content(saved: object, current: object) -> bool:

@@ -113,7 +113,7 @@ def _objection(destination: Destination, opener: files.Opener) -> str | None:
         return f"it is a container, whatever its name says. {_ELSEWHERE}" if _is_container(path) else None
     if saved := read_saved(path):
         return _objection_to_result(saved)
-    if has_groups_of_results(path):
+    if has_groups_of_results(path, opener):
         return f"it holds a result in each of its groups. Name one for this result, as -o {path}:/NAME"
     return None if _is_empty_or_cut_short(path) else f"cusolve did not write it. {_ELSEWHERE}"
 
@@ -161,9 +161,9 @@ def _other_owner(saved: SavedResult | None, matrix: Fingerprint, dataset: str | 
     return f"it is the result of another matrix, {owner}. Add --force to replace it, or use -o."
 
 
-def has_groups_of_results(path: str) -> bool:
+def has_groups_of_results(path: str, opener: files.Opener) -> bool:
     try:
-        return (container := files.ONCE.container(path)) is not None and container.has_groups_of_results()
+        return (container := opener.container(path)) is not None and container.has_groups_of_results()
     except CusolveError:  # No reader knows it as such.
         return False
 

@@ -1,5 +1,6 @@
 """Find the inputs that a request names: files, the files of directories and globs, and matching datasets."""
 
+import contextlib
 import fnmatch
 import glob
 import os
@@ -196,5 +197,6 @@ def _is_own_file(path: str) -> bool:
     """Whether it is a container of one result or of many, a `--report` or a `--table`."""
     format = files.format_of_suffix(path)
     if format in CONTAINER_FORMATS:
-        return read_saved(path) is not None or (format == "h5" and has_groups_of_results(path))
+        with contextlib.closing(files.Opener(keeps=True)) as opener:
+            return read_saved(path, "", opener) is not None or has_groups_of_results(path, opener)
     return format == "csv" and os.path.isfile(path) and is_csv_report(path)

@@ -283,7 +283,7 @@ class Runner:
         if isinstance(a, SavedFactors):
             return
         raw, nbytes = a.header.raw, math.prod(a.header.shape) * a.header.dtype.itemsize
-        if raw and nbytes >= _STREAMED_BYTES:
+        if raw and nbytes >= _STREAMED_BYTES and opened.nbytes > _STREAMED_BYTES:  # A helper passes none on.
             _prefetch(raw.path, raw.offset, nbytes // (2 if raw.half else 1))
             return
         if opened.nbytes > most_bytes:

@@ -9,6 +9,7 @@ import pytest
 from matrix_files import COMPLEX, WIDE, assert_refused, assert_same, read, saved
 from scipy import sparse
 
+from cusolve_cli import files
 from cusolve_cli.files import open_matrix
 
 
@@ -175,3 +176,24 @@ def test_values_that_were_never_written_get_one_warning(path, chunks, rows, unwr
         assert_same(source.read(), WIDE * (np.arange(2) < rows)[:, None])
     for warning, part in zip(source.warnings, unwritten, strict=True):
         assert f"{part} of 'A' was never written, and is read as 0" in warning
+
+
+def test_a_listed_dataset_reads_as_it_does_by_name(tmp_path):
+    """A listing notes where bare numbers lie. Whatever is more than that must still go the long way."""
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["padding"], file["g/A"] = np.zeros(999), 7 * WIDE
+    with h5py.File(path := tmp_path / "A.h5", "w", userblock_size=512) as file:
+        for code in ("f8", ">f8", "f4", "f2", "c8", "c16", "i2"):
+            file[code] = WIDE.astype(code)
+        file["packed"], file["octave/value"], file["far"] = WIDE, WIDE, h5py.ExternalLink("other.h5", "g")
+        file["packed"].attrs["scale_factor"], file["octave"].attrs["OCTAVE_NEW_FORMAT"] = 2.0, 1
+        file.create_dataset("chunked", data=WIDE, compression="gzip")
+        file.create_dataset("unwritten", (2, 3), "f8", fillvalue=5)
+    opener = files.Opener(keeps=True)
+    names = opener.matches(str(path), "*").matrices
+    assert len(names) == 12
+    for name in names:
+        listed, named = opener.open_matrix(path, name), files.open_matrix(path, name)
+        assert_same(listed.read(), named.read())
+        assert (listed.header, listed.warnings) == (named.header, named.warnings)
+        assert opener.linked_files(str(path), name) == files.linked_files(str(path), name)

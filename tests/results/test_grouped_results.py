@@ -62,7 +62,8 @@ def test_a_killed_run_leaves_a_whole_file_and_resume_computes_only_the_rest(
         run_in_fork(LINE, SIGNAL_IN.format(owner=owner, function=function, call=call, signal=int(signal)))
         != 0
     )
-    assert_holds(earlier | {name: matrices[name] for name in ("m0", "m1") if (finished, signal) == (2, 2)})
+    merged = ["m0", "m1"] if finished == 2 and signal.name == "SIGINT" else []  # Ctrl-C still merges.
+    assert_holds(earlier | {name: matrices[name] for name in merged})
     assert resumed() == finished
     assert_holds(earlier | matrices)
     assert names_in() == ["all.h5", "old.npy", "runs"]

@@ -1,25 +1,31 @@
 """Read HDF5 files: datasets at any depth, and groups that hold a sparse matrix."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import h5py
+import numpy as np
 from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5t
 
 from cusolve_cli.files import container
+from cusolve_cli.files.binary import BinarySource
 from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, Unreadable
 from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype
-from cusolve_cli.files.hdf5.links import DAMAGE, files_behind, keys_of, node_at, opened
+from cusolve_cli.files.hdf5.links import files_behind, keys_of, node_at, opened
 from cusolve_cli.files.hdf5.writing import GROUPS_MARK
-from cusolve_cli.sources import Source
+from cusolve_cli.files.origin import Origin
+from cusolve_cli.sources import Header, Source
 
 # As AnnData, h5sparse and SciPy name them.
 _SHAPE_LABELS = ("shape", "h5sparse_shape")
 _LAYOUT_LABELS = ("encoding-type", "h5sparse_format", "format")
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _JULIA_BANNERS = (b"Julia data file", b"HDF5-based Julia")
+_OCTAVE_MARK = b"OCTAVE_NEW_FORMAT"
+_NATIVE_TYPES = [(np.dtype(code), h5t.py_create(np.dtype(code))) for code in "dDfF"]
 # Groups that link to each other can have far more paths than the file has objects.
 _MOST_NAMES = 1_000_000
 
@@ -29,6 +35,11 @@ class Hdf5Container(Container):
     sparse_names: tuple[str, ...] = (*sorted(PART_NAMES), *_SHAPE_LABELS, *_LAYOUT_LABELS)
     """What a sparse matrix's group is read from."""
 
+    def __init__(self, origin: Origin) -> None:
+        super().__init__(origin)
+        self._plain: dict[str, tuple[tuple[int, ...], np.dtype[Any], int]] = {}
+        """The shape, dtype and offset of each dataset that `list_shapes` found to be bare numbers."""
+
     def items(self) -> Iterator[tuple[str, Item]]:
         with opened(self.origin) as file:
             root = self._item(file, "")
@@ -36,6 +47,11 @@ class Hdf5Container(Container):
 
     def find(self, name: str) -> Item | None:
         location = name.replace(self.separator, "/").strip("/")
+        if location in self._plain:  # The library would take longer to open it than LAPACK to decompose it.
+            shape, dtype, offset = self._plain[location]
+            return BinarySource(
+                self.origin, Header(self.origin.name, "h5", shape, dtype, location), dtype, offset
+            )
         with opened(self.origin) as file:
             node = node_at(self.origin, file, location or "/")
             return None if node is None else self._item(node, location.replace("/", self.separator))
@@ -44,7 +60,8 @@ class Hdf5Container(Container):
         """Look no further than each dataset's shape. An array that has several names is listed under each."""
         shapes: dict[str, tuple[int, ...] | None] = {}
         with opened(self.origin) as file:
-            for count, (name, item) in enumerate(self._glance(file.id, "", [])):
+            is_own = not self.origin.head.startswith(_JULIA_BANNERS)
+            for count, (name, item) in enumerate(self._glance(file.id, "", [], is_own)):
                 if count == _MOST_NAMES:
                     raise self.origin.invalid(f"it has more than the limit of {_MOST_NAMES:,} names.")
                 if isinstance(item, Source):
@@ -58,11 +75,11 @@ class Hdf5Container(Container):
             return GROUPS_MARK in file.attrs
 
     def linked_files(self, name: str | None) -> list[str]:
+        if name and name.strip("/") in self._plain:
+            return []
         # With no name, any array may be the one. A `Problem` brings its right-hand side along.
         location = "" if name is None or "Problem" in name else name.replace(self.separator, "/").strip("/")
         with opened(self.origin) as file:
-            if _is_plain_dataset(file.id, os.fsencode(location)):
-                return []
             paths = dict.fromkeys(map(os.path.realpath, files_behind(file, location or "/", set())))
         return [path for path in paths if path != os.path.realpath(self.origin.path) and os.path.isfile(path)]
 
@@ -145,55 +162,53 @@ class Hdf5Container(Container):
                 yield from self._walk(node, name + self.separator, seen)
 
     def _glance(
-        self, group: h5g.GroupID, prefix: str, above: list[h5g.GroupID]
+        self, group: h5g.GroupID, prefix: str, above: list[h5g.GroupID], is_own: bool
     ) -> Iterator[tuple[str, Item | tuple[int, ...] | None]]:
-        """As `_walk`, but a numeric dataset is only its shape, which costs a tenth as much."""
+        """As `_walk`, but a numeric dataset is only its shape, which costs a tenth as much.
+
+        `is_own` says that only hard links lead here, and that nothing has marked the file's writer.
+        """
         keys = keys_of(group)
         if b"data" in keys or h5a.get_num_attrs(group):
             name = prefix.removesuffix(self.separator)
             if (item := self._item(h5py.Group(group), name)) is not None:
                 yield name, item
                 return
+            is_own = is_own and not h5a.exists(group, _OCTAVE_MARK)
         for key in keys:
             name = prefix + as_text(key)
-            if group.links.get_info(key).type == h5l.TYPE_HARD:
+            if is_hard := group.links.get_info(key).type == h5l.TYPE_HARD:
                 node = h5o.open(group, key)
             elif isinstance(node := node_at(self.origin, h5py.Group(group), key), h5py.HLObject):
                 node = node.id
             if isinstance(node, h5d.DatasetID):
-                is_number = node.get_type().get_class() in (h5t.FLOAT, h5t.INTEGER)
-                yield name, node.shape if is_number else self._item(h5py.Dataset(node), name)
+                yield name, self._shape_of(node, name, is_own and is_hard)
             elif isinstance(node, h5g.GroupID) and node != group and node not in above:
                 yield name, None
-                yield from self._glance(node, name + self.separator, [*above, group])
+                yield from self._glance(node, name + self.separator, [*above, group], is_own and is_hard)
             elif isinstance(node, Unreadable):
                 yield name, node
+
+    def _shape_of(self, dataset: h5d.DatasetID, name: str, is_own: bool) -> Item | tuple[int, ...] | None:
+        type, shape = dataset.get_type(), dataset.shape
+        dtype = next((dtype for dtype, native in _NATIVE_TYPES if type.equal(native)), None)
+        if dtype is None and type.get_class() not in (h5t.FLOAT, h5t.INTEGER):
+            return self._item(h5py.Dataset(dataset), name)
+        if is_own and dtype and shape and not h5a.get_num_attrs(dataset) and (offset := dataset.get_offset()):
+            nbytes = math.prod(shape) * dtype.itemsize
+            if dataset.get_storage_size() == nbytes <= self.origin.size - offset:
+                self._plain[name] = shape, dtype, offset
+        return cast("tuple[int, ...] | None", shape)
 
     def _column_major_writer(self, dataset: h5py.Dataset) -> str | None:
         parent = (h5i.get_name(dataset.id) or b"").rpartition(b"/")[0] or b"/"
         marks = {
             "Julia": self.origin.head.startswith(_JULIA_BANNERS),
-            "Octave": h5a.exists(dataset.id, b"OCTAVE_NEW_FORMAT", obj_name=parent),
+            "Octave": h5a.exists(dataset.id, _OCTAVE_MARK, obj_name=parent),
             "MATLAB": h5a.exists(dataset.id, b"MATLAB_class"),
             "R": h5a.exists(dataset.id, b"rhdf5-NA.OK"),
         }
         return next((writer for writer, marked in marks.items() if marked), None)
-
-
-def _is_plain_dataset(root: h5g.GroupID, location: bytes) -> bool:
-    """Whether hard links lead to a dataset with values of its own. `files_behind` is far slower."""
-    way = b""
-    try:
-        for key in location.split(b"/"):
-            if root.links.get_info(way := way + b"/" + key).type != h5l.TYPE_HARD:
-                return False
-        node = h5o.open(root, way)
-    except DAMAGE:
-        return False
-    if not isinstance(node, h5d.DatasetID):
-        return False
-    properties = node.get_create_plist()
-    return bool(properties.get_layout() != h5d.VIRTUAL and not properties.get_external_count())
 
 
 def _is_pandas_table(group: h5py.Group) -> bool:

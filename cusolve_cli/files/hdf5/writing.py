@@ -60,7 +60,7 @@ def add_groups(path: str, is_new: bool, replaced: Iterable[str], groups: Iterabl
             file.attrs[GROUPS_MARK] = 1
         for name in replaced:  # All of them first, so that their room is used again.
             del file[name]
-        adder = _Adder()
+        adder = _Adder(stream)
         for name, arrays, report in groups:
             group = h5g.create(file.id, name.encode(), adder.linking)
             for leaf, array in arrays.items():
@@ -76,9 +76,10 @@ def add_groups(path: str, is_new: bool, replaced: Iterable[str], groups: Iterabl
 
 
 class _Adder:
-    """Adds datasets, and keeps the library's objects that one has in common with the next."""
+    """Adds datasets. The values of all but small ones go in by a plain write, as in `write`."""
 
-    def __init__(self) -> None:
+    def __init__(self, stream: io.FileIO) -> None:
+        self._stream = stream
         self.linking = h5p.create(h5p.LINK_CREATE)
         self.linking.set_create_intermediate_group(True)
         self.linking.set_char_encoding(h5t.CSET_UTF8)
@@ -86,12 +87,19 @@ class _Adder:
 
     def add(self, group: h5g.GroupID, name: str, array: Any) -> None:
         type, space, creating = self._settings(array.shape, array.dtype)
-        h5d.create(group, name.encode(), type, space, creating).write(h5s.ALL, h5s.ALL, array, type)
+        dataset = h5d.create(group, name.encode(), type, space, creating)
+        if array.nbytes <= _COMPACT_BYTES:
+            dataset.write(h5s.ALL, h5s.ALL, array, type)
+        else:
+            self._stream.seek(dataset.get_offset())
+            self._stream.write(array.reshape(-1).view(np.uint8).data)
 
 
 def _settings(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Any, Any]:
     creating = h5p.create(h5p.DATASET_CREATE)
     creating.set_obj_track_times(False)
+    creating.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+    creating.set_fill_time(h5d.FILL_TIME_NEVER)
     if 0 < math.prod(shape) * dtype.itemsize <= _COMPACT_BYTES:  # It then takes no write of its own.
         creating.set_layout(h5d.COMPACT)
     return h5t.py_create(dtype, logical=True), h5s.create_simple(shape), creating
