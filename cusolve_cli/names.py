@@ -10,17 +10,19 @@ Index = tuple[int | slice | EllipsisType | None, ...]
 WILDCARD = re.compile(r"[*?[]")
 
 _NUMBER = r"(?:[+-]?[0-9]{1,18})"
-_ITEM = rf"(?:\.\.\.|None|{_NUMBER}|{_NUMBER}? ?: ?{_NUMBER}?(?: ?: ?{_NUMBER}?)?)"
-_SLICE = re.compile(rf"\[ ?{_ITEM}(?: ?, ?{_ITEM})*(?: ?,)? ?\]")
+_ITEM = rf"(?:\.\.\.|None|{_NUMBER}|{_NUMBER}?:{_NUMBER}?(?::{_NUMBER}?)?)"
+_SLICE = re.compile(rf"\[{_ITEM}(?:,{_ITEM})*,?\]")
+_IDLE_SPACE = re.compile(r"(?<=[\[,:]) | (?=[\],:])")
 _DIGITS = re.compile(r"([0-9]{1,100})")
 _SUGGESTED = 3
+_COMPARED_LETTERS = 200
 _LEAST_LIKENESS = 0.6
 
 
 def split_slice(name: str) -> tuple[str, str]:
     """Split `H[:, 2:4]` into `H` and `[:, 2:4]`. The second is empty unless the name ends in a slice."""
     before, bracket, inside = name.rpartition("[")
-    is_slice = bracket and _SLICE.fullmatch(" ".join((bracket + inside).split()))
+    is_slice = bracket and _SLICE.fullmatch(_IDLE_SPACE.sub("", " ".join((bracket + inside).split())))
     return (before, bracket + inside) if is_slice else (name, "")
 
 
@@ -66,7 +68,7 @@ def nearest(wanted: str, names: Iterable[str]) -> list[str]:
     letters = re.sub(r"[*?]", "", wanted).strip("/").lower()
     matcher, scores = difflib.SequenceMatcher(b=letters, autojunk=False), {}
     for name in names:
-        matcher.set_seq1(name.lower())
+        matcher.set_seq1(name[-_COMPARED_LETTERS:].lower())
         shared = sum(block.size for block in matcher.get_matching_blocks())
         if shared and shared >= _LEAST_LIKENESS * len(letters):
             scores[name] = shared, matcher.ratio()

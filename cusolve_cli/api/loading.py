@@ -54,7 +54,8 @@ def load(
     for keyword, value, choices in (("read_as", read_as, READ_AS), ("fill", fill, FILLS)):
         if value is not None and value not in choices:
             raise UsageError(f"{keyword} is {value!r}. Choose from: {', '.join(choices)}.")
-    code = dtype if dtype is None or isinstance(dtype, str) else np.dtype(dtype).str.lstrip("|")
+    # NumPy names a native type without a byte order, which leaves that to a Fortran record.
+    code = dtype if dtype is None or isinstance(dtype, str) else str(np.dtype(dtype))
     reading = files.Reading(
         read_as, fill, bool(transpose), bool(flatten), files.raw_of(read_as, shape, code, order, offset)
     )

@@ -22,6 +22,7 @@ _DENSE = -1
 # A complex single is as wide as a double, and a real quadruple as a complex double. The usual one is taken.
 _SCALARS = tuple(map(np.dtype, (">f8", ">c16", ">f4")))
 _MOST_OBJECTS = 200_000
+_LONGEST_AXIS = 2**56
 
 
 class _Object(NamedTuple):
@@ -76,7 +77,8 @@ class PetscContainer(Container):
             head = stream.read(4 * width).ljust(4 * width, b"\0")
             kind, rows, columns, entries = struct.unpack(">4i" if width == 4 else ">4q", head)
             sizes = (rows, columns) if kind == _MATRIX else (rows,)
-            if kind not in _NAMES or min(sizes) < 0 or (kind == _MATRIX and entries < _DENSE):
+            are_sizes = all(0 <= size < _LONGEST_AXIS for size in sizes)
+            if kind not in _NAMES or not are_sizes or (kind == _MATRIX and entries < _DENSE):
                 return f"no matrix or vector starts at byte {at:,}"
             if len(objects) == _MOST_OBJECTS:
                 return f"it holds more than the limit of {_MOST_OBJECTS:,} objects"

@@ -102,9 +102,10 @@ class IndexContainer(Container):
 
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin)
-        self._shard_of: dict[str, str] = _json_object(origin, 0, origin.size, "index").get("weight_map")  # type: ignore[assignment]
-        if not isinstance(self._shard_of, dict) or not all(map(_is_file_name, self._shard_of.values())):
+        shard_of = _json_object(origin, 0, origin.size, "index").get("weight_map")
+        if not isinstance(shard_of, dict) or not all(map(_is_file_name, shard_of.values())):
             raise origin.invalid("its weight_map must give each tensor the name of a file beside it.")
+        self._shard_of: dict[str, str] = shard_of
 
     def items(self) -> Iterator[tuple[str, Item]]:
         shards = {name: self._open_shard(name) for name in dict.fromkeys(self._shard_of.values())}

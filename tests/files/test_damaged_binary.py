@@ -23,6 +23,7 @@ from scipy import sparse
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError, UnavailableError
 from cusolve_cli.files import assembly, petsc, safetensors  # noqa: F401  (so that no import counts as memory)
+from cusolve_cli.files.origin import NO_FLAGS
 
 TENSORS = {"a": ("F64", WIDE), "b": ("BF16", np.ones(4, "u2"))}
 SAMPLES = {
@@ -47,7 +48,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-def count_read(path, reading=files.Reading()):  # noqa: B008
+def count_read(path, reading=NO_FLAGS):
     """How many arrays could be read. The others were refused with a message that is safe to show."""
     count = 0
     tracemalloc.start()

@@ -47,3 +47,7 @@ def test_a_lying_number_is_refused(tmp_path, place, value, cause):
     words = np.frombuffer(petsc_bytes(sparse.csr_array(WIDE)), ">i4").copy()
     words[place] = value
     assert_refused(saved(tmp_path, words.tobytes()), cause)
+
+
+def test_an_empty_matrix_cannot_claim_any_number_of_rows(tmp_path):
+    assert_refused(saved(tmp_path, np.array([1211216, 2**62, 0, -1], ">i8").tobytes()), "no matrix")

@@ -30,7 +30,7 @@ def test_bare_numbers_are_read_as_the_flags_say(tmp_path, dtype, order):
 def test_a_fortran_record_is_in_columns_and_in_the_byte_order_of_its_lengths(tmp_path, marker):
     content = record(COMPLEX.astype(marker[0] + "c16"), marker)
     assert_same(raw(saved(tmp_path, content), dtype="c16"), COMPLEX)
-    assert_same(raw(saved(tmp_path, gzip.compress(content)), dtype="c16"), COMPLEX)
+    assert_same(raw(saved(tmp_path, gzip.compress(content)), dtype=complex), COMPLEX)
 
 
 def test_a_record_in_pieces_is_joined(tmp_path):

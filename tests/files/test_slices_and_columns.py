@@ -103,6 +103,7 @@ TABLES = {
     "tabs": "age\tfirst name\tdose\n30\tAnn Lee\t1.5\n41\t\t2\n",
     "numpy.savetxt": "# age dose\n30 1.5\n41 2\n",
     "R": '"age" "dose"\n"1" 30 1.5\n"2" 41 2\n',
+    "capitals": "AGE,Dose\n30,1.5\n41,2\n",
     "pandas": ",age,dose\n0,30,1.5\n1,41,2\n",
     "a comment that has the names": "# dose by age\nage dose y\n30 1.5 7\n41 2 8\n",
     "Markdown": "| age | dose |\n|---|---|\n| 30 | 1.5 |\n| 41 | 2 |\n",
@@ -121,11 +122,12 @@ def test_columns_come_by_name_in_the_order_given(tmp_path, table):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("age,Dose\n1,2\n", "no column named 'dose'. Did you mean 'Dose'. Its columns are 'age', 'Dose'"),
+        ("age,doses\n1,2\n", "no column named 'dose'. Did you mean 'doses'. Its columns are 'age', "),
         ("age,dose,dose\n1,2,3\n", "2 columns are named 'dose'"),
         ("age,dose\n1,2\n3,\n", "line 3: column 2 is empty"),
         ("age,dose,town\n1,2,Oslo\n3,4,5,Rome\n", "line 3: .* has 4 cells"),
         ("age,dose\n1,2,3\n4,5,6\n", "names 2 columns, and no row of as many"),
+        ('note,age,dose\nx,1,2\n"a\nb",3,4\n', "line 3: .*Keep each quoted cell on one line"),
         ("1,2\n3,4\n", "no header"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Find a table's columns by the names in its header, as `d.csv:age,dose`. The others may hold anything."""
+"""Find a table's columns by the names in its header, as `d.csv:age,dose`. The others may hold any text."""
 
 import itertools
 import re
@@ -22,11 +22,18 @@ def layout_of_columns(origin: Origin, wanted: str) -> Layout:
     """The header is the first line that has the names. `wanted` is one name, or several between commas."""
     lines = itertools.islice(numbered_lines(origin), _HEADER_WITHIN_LINES)
     headers = [(row, delimiter) for line, text in lines for row, delimiter in _readings(line, text)]
-    for names in ([wanted], [name.strip() for name in wanted.split(",")]):
-        for header, delimiter in headers:
-            if set(names) <= set(header.cells) and (layout := _layout(origin, header, delimiter, names)):
-                return layout
-    raise _no_such_columns(origin, names, [header for header, _ in headers])
+    several = [name.strip() for name in wanted.split(",")]
+    for names, (header, delimiter) in itertools.product(([wanted], several), headers):
+        spelled = [_as_in(header.cells, name) for name in names]
+        if set(spelled) <= set(header.cells) and (layout := _layout(origin, header, delimiter, spelled)):
+            return layout
+    raise _no_such_columns(origin, several, [header for header, _ in headers])
+
+
+def _as_in(cells: list[str], name: str) -> str:
+    """The header's own spelling of a name, if just one differs from it only in letter case."""
+    alike = {cell for cell in cells if cell.casefold() == name.casefold()}
+    return alike.pop() if len(alike) == 1 else name
 
 
 def _readings(line: int, text: str) -> list[tuple[Row, str]]:
@@ -68,9 +75,9 @@ def _no_such_columns(origin: Origin, names: list[str], rows: list[Row]) -> Inval
         return origin.invalid(f"{cause} Take columns by number, as in '{origin.name}[:, 0:2]'.")
     header = max(worded, key=lambda row: (len(set(names) & set(row.cells)), len(row.cells)))
     cells = list(filter(None, header.cells))
-    if not (missing := [name for name in names if name not in cells]):
+    if not (missing := [name for name in names if _as_in(cells, name) not in cells]):
         cause = f"it names {len(syntax.trimmed(header.cells))} columns, and no row of as many follows it."
-        return origin.invalid(f"{cause} Give each column one name.", header.line)
+        return origin.invalid(f"{cause} Give each column one name, and each row one line.", header.line)
     guess = "".join(f" Did you mean {quoted(name)}?" for name in nearest(missing[0], cells)[:1])
     listed = ", ".join(map(quoted, cells[:_LISTED])) + f" and {len(cells) - _LISTED} more" * (
         len(cells) > _LISTED

@@ -148,7 +148,9 @@ def _require_width(layout: Layout, row: Row) -> None:
         return
     if width < count <= len(first.cells) and not layout.picked:
         raise _RowError(first.line, 0, f"column {width + 1} is empty. Fill it in.")
-    advice = "Give every row the same number"
+    advice = (
+        "Keep each quoted cell on one line" if row.text.count('"') % 2 else "Give every row the same number"
+    )
     for cell in row.cells if count < width else first.cells:
         if len(pieces := re.split(r"[\s,;|]+", cell)) > 1 and all(map(is_number, pieces)):
             advice = f"Cells end at {_DELIMITER_NAMES[layout.delimiter[0]]} here, so {quoted(cell)} is one "
