@@ -150,9 +150,10 @@ def _by_kind(lines: list[_Line]) -> dict[str, list[_Line]]:
 def _draw_by_index(axes: "Axes", lines: list[_Line], noun: str, is_wide: bool) -> None:
     from matplotlib.ticker import MaxNLocator
 
+    are_few = len(lines) <= _MOST_NAMED and all(line.values.size <= _MOST_MARKED for line in lines)
     for line, colour in zip(lines, _colours(len(lines)), strict=True):
-        count, is_named = line.values.size, len(lines) <= _MOST_NAMED
-        style = "o-" if count == 1 or (count <= _MOST_MARKED and is_named) else "-"
+        count = line.values.size
+        style = "o-" if count == 1 or are_few else "-"
         axes.plot(np.arange(1, count + 1), line.values.real, style, ms=3.5, lw=1.2, color=colour)
     axes.set(xlabel="index", ylabel=noun)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))

@@ -89,6 +89,7 @@ class ManyDisplay:
         self._vectors = vectors
         self._statuses: Counter[str] = Counter()
         self._resumed = 0
+        self._latest = ""
         self._worst: tuple[float, str] | None = None
         self._failures: list[tuple[str, str]] = []
         self._folders: set[str] = set()
@@ -138,12 +139,18 @@ class ManyDisplay:
             troubles = self._statuses.total() - self._statuses["ok"]
             trouble = f", {troubles:,} not ok" if troubles else ""
             self._progress.update(self._progress.task_ids[0], advance=1, trouble=trouble)
+            self._latest = plain(record["input"]["dataset"] or os.path.basename(str(record["input"]["path"])))
 
     def _render_bar(self, columns: int) -> str:
+        from rich.text import Text
+
         assert self._progress is not None
         with self._progress.console.capture() as capture:
             self._progress.console.print(self._progress.get_renderable(), width=columns)
-        return str(capture.get()).partition("\n")[0]
+        bar = str(capture.get()).partition("\n")[0]
+        # The end of a name tells the most. A letter outside ASCII may take two columns.
+        room = (columns - Text.from_ansi(bar).cell_len - 2) // (1 if self._latest.isascii() else 2)
+        return f"{bar}  {self._latest[-room:]}" if room > 0 and self._latest else bar
 
     def _summary(self, stream: TextIO) -> str:
         done = self._statuses.total()
@@ -184,7 +191,7 @@ def _progress_bar(title: str, total: int) -> Any:
 
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
+        progress.BarColumn(bar_width=20),
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
