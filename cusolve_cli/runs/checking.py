@@ -1,5 +1,6 @@
 """A run of `check`: pair each matrix with its result, open them, and yield a record for each."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator
@@ -13,8 +14,9 @@ from cusolve_cli.judge import Given, judge
 from cusolve_cli.report.record import Record, ended_by, new_record
 from cusolve_cli.results.destination import Found
 from cusolve_cli.results.saved import read_saved
+from cusolve_cli.runs.listing import Listing
+from cusolve_cli.runs.pairing import pair
 from cusolve_cli.runs.request import Request
-from cusolve_cli.runs.run import Listing, pair
 from cusolve_cli.sources import Source
 
 
@@ -23,10 +25,13 @@ class Checking:
 
     def __init__(self, request: Request, result: str) -> None:
         listing, self._request = Listing(request), request
-        self._results = dict(
-            pair(listing.found, dataclasses.replace(request, second=result, second_is_ones=False))
-        )
-        self._pairs = pair(list(self._results), request)
+        self._opener = files.Opener(keeps=True)
+        with contextlib.closing(self._opener):
+            listing.match_datasets(self._opener)
+            of_results = dataclasses.replace(request, second=result, second_is_ones=False)
+            self._results = dict(pair(listing.found, of_results, self._opener))
+            self._pairs = pair(list(self._results), request, self._opener)
+        self.vectors = listing.vectors
         self.many, self.count, self.passed_over = listing.many, len(self._pairs), listing.passed_over
 
     def records(self) -> Iterator[Record]:
@@ -34,29 +39,35 @@ class Checking:
         session.expect(self.count)
         for found, second in self._pairs:
             try:
-                yield self._judged(found, second, session)
+                with contextlib.closing(self._opener):
+                    record = self._judged(found, second, session)
             except CusolveError as error:
                 if isinstance(error, UsageError) and not self.many:
                     raise
-                yield ended_by(error, new_record(self._request.options.command.name, found.path))
+                record = ended_by(error, new_record(self._request.options.command.name, found.path))
+                record["input"]["dataset"] = record["input"]["dataset"] or found.dataset
+            yield record
 
     def _judged(self, found: Found, second_path: str | None, session: Session) -> Record:
         request, options = self._request, self._request.options
-        given = open_result(str(self._results[found]))
-        a, second = files.open_matrix(found.path, found.dataset, request.reading), None
+        given = open_result(str(self._results[found]), self._opener)
+        a, second = self._opener.open_matrix(found.path, found.dataset, request.reading), None
         if second_path is not None:
             reading = request.reading if options.mass else files.Reading()
-            second = files.open_matrix(second_path, None, reading).aligned_with(a)
+            second = self._opener.open_matrix(second_path, None, reading).aligned_with(a)
         return judge(a, second, given, options, session)
 
 
-def open_result(spec: str) -> Given:
+def open_result(spec: str, opener: files.Opener = files.ONCE) -> Given:
     """A folder, a container, a group of one, or a file of one array."""
     path, group = files.split_spec(spec)
-    saved = read_saved(path) if group is None else None
+    saved = None if group and os.path.isdir(path) else read_saved(path, (group or "").strip("/"), opener)
     if saved and saved.why_too_new:
         raise InvalidInputError(f"{path}: {saved.why_too_new}")
-    arrays = _in_folder(path) if os.path.isdir(path) else _in_file(path, group)
+    if saved and saved.group:  # Its report names the arrays, so the other groups need not be listed.
+        arrays = {name: saved.open_array(name) for name in saved.arrays}
+    else:
+        arrays = _in_folder(path) if os.path.isdir(path) else _in_file(path, group)
     if saved is None:
         return Given(spec, arrays)
     # Text and MATLAB files do not always keep the precision.

@@ -105,6 +105,10 @@ class Request:
         for flag in (flag for flag, value in (saving | {"--force": self.force}).items() if value):
             if self.no_write:
                 raise UsageError(f"--no-write saves no result, so it excludes {flag}. Give one of them.")
+        if self.only:
+            self._check_only()
+
+    def _check_only(self) -> None:
         options = self.options
         names = [
             name for method in options.candidates for name in options.command.arrays(options, method.name)

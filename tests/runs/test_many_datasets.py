@@ -82,6 +82,18 @@ def test_shards_share_the_datasets_and_the_file_and_resume_finds_them_all():
     assert (table(), Path("all.h5").read_bytes()) == (table("t.0.csv") + table("t.1.csv"), before)
 
 
+def test_check_and_func_take_datasets_and_groups_too():
+    bands = save_run(3)
+    cusolve(f"{BANDS} -o bands.h5")
+    with h5py.File("bands.h5", "a") as file:
+        file["k1/H/W"][0] += 1e-3
+    outcome = cusolve("check run.h5:k*/H bands.h5:{dataset} --mass {file}:{group}/S")
+    assert datasets_of(outcome) == list(bands)
+    assert [record["status"] for record in outcome.records] == ["ok", "inaccurate", "ok"]
+    assert cusolve("func inv run.h5:k*/S -o inverses.h5").code == 0
+    np.testing.assert_allclose(load("inverses.h5:k2/S/X") @ load("run.h5:k2/S"), np.eye(5), atol=1e-12)
+
+
 def test_a_match_that_serves_as_the_mass_is_no_input():
     save_run(2)
     assert datasets_of(cusolve("eig run.h5:* --mass {file}:{group}/S --no-write")) == ["k0/H", "k1/H"]
