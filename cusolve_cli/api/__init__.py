@@ -38,7 +38,7 @@ def factor(
         unit_diagonal: Which LU factor has the unit diagonal, and whether its ones are stored.
         apply: A matrix C. The result then holds `QhC` in place of `Q`.
         engine: Who factors a sparse matrix. Only superlu gives out its factors.
-        **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense and check.
 
     Returns:
         The factors by name, such as `L`, `U` and `perm`. `solve` takes this result in place of the matrix.
@@ -78,7 +78,8 @@ def solve(
         engine: Who factors a sparse matrix.
         precondition: For an iteration. The default is jacobi.
         ridge: Minimize ‖Ax − b‖² + ridge·‖x‖².
-        **common: device, precision (also "mixed"), fill, no_conjugate, symmetrize, transpose, dense, check.
+        **common: device, precision (also "mixed"), fill, no_conjugate, symmetrize, transpose, flatten,
+            dense and check.
 
     Returns:
         `X`, which is a vector if `b` is one.
@@ -120,7 +121,7 @@ def svd(
         tol: Where the Jacobi or subspace iteration stops.
         max_sweeps: The most Jacobi sweeps.
         no_sort: Leave Jacobi's values unsorted.
-        **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense and check.
 
     Returns:
         `U`, `S` and `Vh`. S descends.
@@ -172,7 +173,7 @@ def eig(
         tol: Where the Jacobi, Lanczos or LOBPCG iteration stops.
         max_sweeps: The most Jacobi sweeps.
         no_sort: Leave Jacobi's values unsorted.
-        **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense and check.
 
     Returns:
         `W`, and `V` with the vectors as columns. A Hermitian problem's W is real and ascends.
@@ -198,7 +199,7 @@ def func(
         a: The matrix, or a stack of them. It is never changed.
         method: auto, or a method of the decomposition that the function starts with.
         rcond: Singular values or eigenvalues below this share of the largest count as zero.
-        **common: device, precision, fill, no_conjugate, symmetrize, transpose, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense and check.
 
     Returns:
         `X`, or for polar `U` and `P` with A = U P.

@@ -110,7 +110,10 @@ def run_check(arguments: dict[str, Any]) -> Result:
     named = arrays if isinstance(arrays, Mapping) and not is_sparse(arrays) else {"X": arrays}
     given = Given("arrays", {str(name): _as_source(one, name) for name, one in named.items()}, made_with)
     second = next((_as_source(value, name) for name, value in seconds.items()), None)
-    return _if_accurate(Result({}, dict(judge(_as_source(a, "a"), second, given, options, _session()))))
+    matrix = _as_source(a, "a")
+    if options.flatten:
+        matrix, second = _flattened(matrix), _flattened(second) if second and options.mass else second
+    return _if_accurate(Result({}, dict(judge(matrix, second, given, options, _session()))))
 
 
 def _if_accurate(result: Result) -> Result:
