@@ -1,34 +1,44 @@
-"""Read and write HDF5 files: datasets at any depth, and groups that hold a sparse matrix."""
+"""Read HDF5 files: datasets at any depth, and groups that hold a sparse matrix."""
 
-import io
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, cast
 
 import h5py
 import numpy as np
+from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5t
 
 from cusolve_cli.files import container
+from cusolve_cli.files.binary import BinarySource
 from cusolve_cli.files.container import PART_NAMES, REPORT_NAME, Container, Item, Unreadable
 from cusolve_cli.files.hdf5.dataset import DatasetSource, as_text, numeric_dtype
-from cusolve_cli.files.hdf5.links import files_behind, node_at, opened
-from cusolve_cli.sources import Source, is_on_device, is_sparse
+from cusolve_cli.files.hdf5.links import files_behind, keys_of, node_at, opened
+from cusolve_cli.files.hdf5.writing import GROUPS_MARK
+from cusolve_cli.files.origin import Origin
+from cusolve_cli.sources import Header, Source
 
 # As AnnData, h5sparse and SciPy name them.
 _SHAPE_LABELS = ("shape", "h5sparse_shape")
 _LAYOUT_LABELS = ("encoding-type", "h5sparse_format", "format")
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _JULIA_BANNERS = (b"Julia data file", b"HDF5-based Julia")
-_CSR_LABELS = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
-_BLOCK_VALUES = 1 << 21
+_OCTAVE_MARK = b"OCTAVE_NEW_FORMAT"
+_NATIVE_TYPES = [(np.dtype(code), h5t.py_create(np.dtype(code))) for code in "dDfF"]
+# Groups that link to each other can have far more paths than the file has objects.
+_MOST_NAMES = 1_000_000
 
 
 class Hdf5Container(Container):
     format = "h5"
     sparse_names: tuple[str, ...] = (*sorted(PART_NAMES), *_SHAPE_LABELS, *_LAYOUT_LABELS)
     """What a sparse matrix's group is read from."""
+
+    def __init__(self, origin: Origin) -> None:
+        super().__init__(origin)
+        self._plain: dict[str, tuple[tuple[int, ...], np.dtype[Any], int]] = {}
+        """The shape, dtype and offset of each dataset that `list_shapes` found to be bare numbers."""
 
     def items(self) -> Iterator[tuple[str, Item]]:
         with opened(self.origin) as file:
@@ -37,24 +47,56 @@ class Hdf5Container(Container):
 
     def find(self, name: str) -> Item | None:
         location = name.replace(self.separator, "/").strip("/")
+        if location in self._plain:  # The library would take longer to open it than LAPACK to decompose it.
+            shape, dtype, offset = self._plain[location]
+            return BinarySource(
+                self.origin, Header(self.origin.name, "h5", shape, dtype, location), dtype, offset
+            )
         with opened(self.origin) as file:
             node = node_at(self.origin, file, location or "/")
             return None if node is None else self._item(node, location.replace("/", self.separator))
 
+    def list_shapes(self) -> dict[str, tuple[int, ...] | None]:
+        """Look no further than each dataset's shape. An array that has several names is listed under each."""
+        shapes: dict[str, tuple[int, ...] | None] = {}
+        with opened(self.origin) as file:
+            is_own = not self.origin.head.startswith(_JULIA_BANNERS)
+            for count, (name, item) in enumerate(self._glance(file.id, "", [], is_own)):
+                if count == _MOST_NAMES:
+                    raise self.origin.invalid(f"it has more than the limit of {_MOST_NAMES:,} names.")
+                if isinstance(item, Source):
+                    shapes[name] = item.header.shape
+                elif item is not None and not isinstance(item, str):
+                    shapes[name] = item.shape if isinstance(item, Unreadable) else item
+        return shapes
+
+    def has_groups_of_results(self) -> bool:
+        with opened(self.origin) as file:
+            return GROUPS_MARK in file.attrs
+
     def linked_files(self, name: str | None) -> list[str]:
+        if name and name.strip("/") in self._plain:
+            return []
         # With no name, any array may be the one. A `Problem` brings its right-hand side along.
         location = "" if name is None or "Problem" in name else name.replace(self.separator, "/").strip("/")
         with opened(self.origin) as file:
             paths = dict.fromkeys(map(os.path.realpath, files_behind(file, location or "/", set())))
         return [path for path in paths if path != os.path.realpath(self.origin.path) and os.path.isfile(path)]
 
-    def top_names(self) -> list[str]:
+    def top_names(self, group: str = "") -> list[str]:
         with opened(self.origin) as file:
-            return list(file)
+            return list(map(as_text, keys_of(file[group or "/"].id)))
 
-    def report(self) -> str | None:
+    def kind_at(self, location: str) -> str | None:
         with opened(self.origin) as file:
-            node = file.get(REPORT_NAME)
+            if location not in file:
+                return None
+            is_own = file.id.links.get_info(location.encode()).type == h5l.TYPE_HARD
+            return "link" if not is_own else "group" if isinstance(file[location], h5py.Group) else "dataset"
+
+    def report(self, group: str = "") -> str | None:
+        with opened(self.origin) as file:
+            node = file.get(f"{group}/{REPORT_NAME}")
             is_text = isinstance(node, h5py.Dataset) and node.shape == () and node.dtype.kind in "OS"
             return as_text(node[()]) if is_text else None
 
@@ -107,7 +149,7 @@ class Hdf5Container(Container):
 
     def _walk(self, group: h5py.Group, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Item]]:
         """Yield each object once, however many links lead to it."""
-        for key in group:
+        for key in keys_of(group.id):
             node = node_at(self.origin, group, key)
             if isinstance(node, h5py.HLObject):
                 if node.id in seen:
@@ -119,12 +161,52 @@ class Hdf5Container(Container):
             else:
                 yield from self._walk(node, name + self.separator, seen)
 
+    def _glance(
+        self, group: h5g.GroupID, prefix: str, above: list[h5g.GroupID], is_own: bool
+    ) -> Iterator[tuple[str, Item | tuple[int, ...] | None]]:
+        """As `_walk`, but a numeric dataset is only its shape, which costs a tenth as much.
+
+        `is_own` says that only hard links lead here, and that nothing has marked the file's writer.
+        """
+        keys = keys_of(group)
+        if b"data" in keys or h5a.get_num_attrs(group):
+            name = prefix.removesuffix(self.separator)
+            if (item := self._item(h5py.Group(group), name)) is not None:
+                yield name, item
+                return
+            is_own = is_own and not h5a.exists(group, _OCTAVE_MARK)
+        for key in keys:
+            name = prefix + as_text(key)
+            if is_hard := group.links.get_info(key).type == h5l.TYPE_HARD:
+                node = h5o.open(group, key)
+            elif isinstance(node := node_at(self.origin, h5py.Group(group), key), h5py.HLObject):
+                node = node.id
+            if isinstance(node, h5d.DatasetID):
+                yield name, self._shape_of(node, name, is_own and is_hard)
+            elif isinstance(node, h5g.GroupID) and node != group and node not in above:
+                yield name, None
+                yield from self._glance(node, name + self.separator, [*above, group], is_own and is_hard)
+            elif isinstance(node, Unreadable):
+                yield name, node
+
+    def _shape_of(self, dataset: h5d.DatasetID, name: str, is_own: bool) -> Item | tuple[int, ...] | None:
+        type, shape = dataset.get_type(), dataset.shape
+        dtype = next((dtype for dtype, native in _NATIVE_TYPES if type.equal(native)), None)
+        if dtype is None and type.get_class() not in (h5t.FLOAT, h5t.INTEGER):
+            return self._item(h5py.Dataset(dataset), name)
+        if is_own and dtype and shape and not h5a.get_num_attrs(dataset) and (offset := dataset.get_offset()):
+            nbytes = math.prod(shape) * dtype.itemsize
+            if dataset.get_storage_size() == nbytes <= self.origin.size - offset:
+                self._plain[name] = shape, dtype, offset
+        return cast("tuple[int, ...] | None", shape)
+
     def _column_major_writer(self, dataset: h5py.Dataset) -> str | None:
+        parent = (h5i.get_name(dataset.id) or b"").rpartition(b"/")[0] or b"/"
         marks = {
             "Julia": self.origin.head.startswith(_JULIA_BANNERS),
-            "Octave": "OCTAVE_NEW_FORMAT" in dataset.parent.attrs,
-            "MATLAB": "MATLAB_class" in dataset.attrs,
-            "R": "rhdf5-NA.OK" in dataset.attrs,
+            "Octave": h5a.exists(dataset.id, _OCTAVE_MARK, obj_name=parent),
+            "MATLAB": h5a.exists(dataset.id, b"MATLAB_class"),
+            "R": h5a.exists(dataset.id, b"rhdf5-NA.OK"),
         }
         return next((writer for writer, marked in marks.items() if marked), None)
 
@@ -147,70 +229,3 @@ def _label(group: h5py.Group, names: tuple[str, ...]) -> Any:
         if isinstance(node, h5py.Dataset) and node.size in (1, 2):
             return node[()]
     return None
-
-
-def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None) -> None:
-    """Let the library only lay the file out. The values go in by plain writes, from the host or the GPU."""
-    places: list[tuple[Any, int | None]] = []
-    with _PatientFile(path, "w+") as stream, h5py.File(stream, "w") as file:
-        for name, array in arrays.items():
-            if is_sparse(array):
-                file.create_group(name).attrs.update(_CSR_LABELS, shape=array.shape)
-                parts = container.parts_of(array).items()
-                places += [(part, _reserve(file[name], leaf, part)) for leaf, part in parts]
-            else:
-                places.append((array, _reserve(file, name, array)))
-    for array, offset in places:
-        if offset is not None and math.prod(array.shape):
-            _write_values(path, array, offset)
-    if report is not None:
-        text = report()
-        with _PatientFile(path, "r+") as stream, h5py.File(stream, "r+") as file:
-            file[REPORT_NAME] = text
-
-
-def _reserve(group: h5py.Group, name: str, array: Any) -> Any:
-    """Make a contiguous dataset with its room set aside but not written, and say where that room is."""
-    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    properties.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    return group.create_dataset(name, array.shape, array.dtype, dcpl=properties).id.get_offset()
-
-
-def _write_values(path: str, array: Any, offset: int) -> None:
-    if is_on_device(array):
-        array.write_into(path, offset)
-        return
-    array = np.atleast_1d(array)
-    step = max(_BLOCK_VALUES // (array.size // len(array)), 1)
-    with open(path, "r+b") as stream:
-        stream.seek(offset)
-        for start in range(0, len(array), step):
-            stream.write(array[start : start + step].ravel().view(np.uint8).data)
-
-
-class _PatientFile(io.FileIO):
-    """A file that raises a failed write only on exit. HDF5 cannot close a file after one, and may crash."""
-
-    failure: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        whole = rest = memoryview(data).cast("B")
-        try:
-            while rest:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.failure = error.with_traceback(None)
-        return len(whole)
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.failure = error.with_traceback(None)
-            return size or 0
-
-    def __exit__(self, *exception: Any) -> None:
-        self.close()
-        if self.failure is not None:
-            raise self.failure
