@@ -3,12 +3,14 @@
 import functools
 import math
 import os
+import re
 from pathlib import Path
 
 _PROCESS = Path("/proc/self")
 # For versions 2 and 1 of cgroups: the file with the limit, and the kinds of use that cannot be reclaimed.
 _MEMORY_LIMITS = {"memory.max": ("anon", "shmem"), "memory.limit_in_bytes": ("total_rss", "total_shmem")}
 _UNLIMITED_BYTES = 2**62
+_SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([kmgtp])(i?))?b?", re.IGNORECASE)
 
 
 def host_free_bytes() -> int:
@@ -51,6 +53,14 @@ def core_quota() -> int | None:
         if len(words) == 2 and words[0].isdigit():
             quotas.append(math.ceil(int(words[0]) / int(words[1])))
     return min(quotas, default=None)
+
+
+def parse_bytes(size: object) -> int:
+    """Of a size such as 500MB or 20GiB, or of a plain number. 0 if it is none."""
+    if not (match := _SIZE.fullmatch(str(size))):
+        return 0
+    power = " kmgtp".index((match[2] or " ").lower())
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 def format_bytes(count: float) -> str:

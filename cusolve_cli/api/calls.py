@@ -59,6 +59,8 @@ class CommonOptions(TypedDict, total=False):
     transpose: bool
     flatten: bool
     dense: bool
+    memory: int | str | None
+    """In bytes, or as "500MB"."""
     check: Literal["auto", "full", "none"]
 
 

@@ -196,6 +196,8 @@ class Facts:
     cores: int = 1
     fast_doubles: bool = True
     """The GPU is not many times slower in double precision than in single."""
+    memory: int | None = None
+    """--memory."""
 
     @property
     def is_square(self) -> bool:
@@ -351,6 +353,7 @@ class Options:
     between: tuple[float, float] | None = None
     engine: str | None = None
     precondition: str | None = None
+    memory: int | None = None
 
     if TYPE_CHECKING:
 
@@ -380,6 +383,7 @@ class Options:
     def as_dict(self) -> dict[str, Any]:
         """The options that were given, as JSON values. Equal dicts ask for the same result."""
         given = {flag.name: getattr(self, flag.name) for flag in self.command.flags if self.given(flag.name)}
+        given.pop("memory", None)
         if self.near is not None:
             given["near"] = [complex(self.near).real, complex(self.near).imag]
         if self.between:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cusolve_cli.commands.declaration import Flag, Method, Options, Values
+from cusolve_cli.memory import parse_bytes
 
 METHOD, KEEP = "Method", "What to keep"
 READING, _COMPUTING, _ITERATING = "Reading", "Device and accuracy", "Iterative methods"
@@ -41,12 +42,17 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) < 2**31
 
 
+class Size(str):
+    """A number of bytes, with or without a unit."""
+
+
 COUNT = Values(int, "Give a whole number, 1 or more", _is_count)
 CUTOFF = number(lambda value: 0 <= value < 1, "from 0 to below 1")
 PRECISION = one_of(
     "single", "double", "mixed", fp32="single", float32="single", fp64="double", float64="double"
 )
 FILE = Values(os.PathLike)
+_SIZE = Values(Size, "Give a size, such as 500MB or 20GiB", parse_bytes, convert=parse_bytes)
 _DEVICE = Values(str, "Use auto, cpu, gpu or gpu:N", re.compile(r"auto|cpu|gpu(:[0-9]+)?").fullmatch)
 
 
@@ -155,6 +161,13 @@ def common_flags(more_on_precision: str = "") -> tuple[Flag, ...]:
             f"single or double. The default is the file's own. {more_on_precision}".strip(),
             "NAME",
             PRECISION,
+        ),
+        Flag(
+            "memory",
+            _COMPUTING,
+            "The most that a job may hold, as 500MB or 20GiB. The default is what is free.",
+            "SIZE",
+            _SIZE,
         ),
         Flag(
             "check",

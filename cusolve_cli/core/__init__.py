@@ -1,5 +1,6 @@
 """From opened inputs to a checked result in memory. Commands, Python functions and bench come here."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -56,7 +57,7 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
             "device": attempt.device,
             "reason": attempt.reason,
             "bytes_needed": attempt.member_bytes * plan.members_at_once(attempt, job.facts, session),
-            "bytes_free": session.free_bytes(attempt.device),
+            "bytes_free": min(session.free_bytes(attempt.device), options.memory or math.inf),
         }
         for attempt in attempts
     ]

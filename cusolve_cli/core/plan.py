@@ -68,7 +68,7 @@ def facts_of_header(header: Header, options: Options, count: int, mass: Header |
     dtype = stored if mass is None else np.result_type(stored, stored_type(mass.dtype))
     if options.precision:
         dtype = single_type(dtype) if options.precision == "single" else double_type(dtype)
-    return Facts((header.members, m, n), dtype, stored, header.entries, count=count)
+    return Facts((header.members, m, n), dtype, stored, header.entries, count=count, memory=options.memory)
 
 
 def ladder(facts: Facts, options: Options, on_gpu: bool) -> list[Rung]:
@@ -248,11 +248,12 @@ def attempts(facts: Facts, options: Options, machine: Machine) -> list[Attempt]:
 def members_at_once(attempt: Attempt, facts: Facts, machine: Machine) -> int:
     """How many members of the stack fit the attempt's device together. 0 if not even one does."""
     batch = max(facts.shape[0], 1)
-    if attempt.member_bytes * batch <= _SURELY_FITS:
+    if attempt.member_bytes * batch <= min(_SURELY_FITS, facts.memory or _SURELY_FITS):
         return batch
     free = machine.free_bytes(attempt.device)
     if facts.held and facts.held[0] == attempt.device:
         free += facts.held[1]
+    free = min(free, facts.memory or free)
     if attempt.member_bytes * batch <= free:
         return batch
     return min(
@@ -361,10 +362,14 @@ def _placed(
 def _does_not_fit(
     planned: list[Attempt], facts: Facts, options: Options, machine: Machine
 ) -> DoesNotFitError:
+    def room(free: int) -> str:
+        if facts.memory and facts.memory < free:
+            return f"where --memory is {format_bytes(facts.memory)}"
+        return f"which has {format_bytes(free)} free"
+
     cheapest = {attempt.device: attempt for attempt in sorted(planned, key=lambda one: -one.member_bytes)}
     sizes = " and ".join(
-        f"{format_bytes(attempt.member_bytes)} on {device}, "
-        f"which has {format_bytes(machine.free_bytes(device))} free"
+        f"{format_bytes(attempt.member_bytes)} on {device}, {room(machine.free_bytes(device))}"
         for device, attempt in cheapest.items()
     )
 
@@ -377,6 +382,8 @@ def _does_not_fit(
     ways = [way for way, changes in _lighter_flags(options).items() if fits(changes)]
     if facts.dtype.char in "dD" and fits({"precision": "single"}, dtype=single_type(facts.dtype)):
         ways.append("--precision single")
+    if facts.memory and fits({}, memory=None):
+        ways.append("a larger --memory")
     if facts.second_columns > 1 and not options.mass and fits({}, second_columns=1):
         ways.append(
             f"fewer than {facts.second_columns:,} right-hand sides"

@@ -130,7 +130,8 @@ def _has_room(problem: Problem) -> bool:
     if not isinstance(problem.a, DenseOperand) or problem.matrix.size <= _SMALL_PRODUCT:
         return True
     copy_bytes = problem.matrix.size * double_type(problem.dtype).itemsize
-    return bool((_SLICES + 1) * copy_bytes < problem.backend.free_bytes())
+    budget = (problem.options.memory or np.inf) - problem.method.copies * problem.matrix.nbytes
+    return bool((_SLICES + 1) * copy_bytes < min(problem.backend.free_bytes(), budget))
 
 
 class PreciseOperand:

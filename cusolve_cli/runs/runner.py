@@ -286,7 +286,8 @@ class Runner:
         if raw and nbytes >= _STREAMED_BYTES and opened.nbytes > _STREAMED_BYTES:  # A helper passes none on.
             _prefetch(raw.path, raw.offset, nbytes // (2 if raw.half else 1))
             return
-        if opened.nbytes > most_bytes:
+        # One input is read while another is computed.
+        if opened.nbytes > min(most_bytes, (self.request.options.memory or math.inf) / 8):
             _prefetch(opened.task.path, 0, _READ_AHEAD_BYTES)
             return
         started = time.perf_counter()
