@@ -1,11 +1,14 @@
 """What the layers pass to each other: an input that can be read again, and an array to be written."""
 
 import math
+import os
+import shutil
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import IO, Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,6 +20,7 @@ Array = np.ndarray[Any, Any]
 Box = list[range]
 """A part of an array: the indices that are taken along each axis."""
 _MAPPED_BYTES = 1 << 28
+_COPIED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,9 @@ class Header:
 class Source(ABC):
     """One input. Its errors are `InvalidInputError` or `UnavailableError`, and name the file."""
 
+    reads_in_parts = False
+    """Whether `read_box` takes no more memory than the part, so that the input can stream."""
+
     def __init__(self, header: Header, warnings: Iterable[str] = ()) -> None:
         self.header = header
         self.warnings = list(warnings)
@@ -126,6 +133,8 @@ class Source(ABC):
 
 class ArraySource(Source):
     """An input that is already in memory: a NumPy or CuPy array, or a canonical `csr_array`."""
+
+    reads_in_parts = True
 
     def __init__(self, array: Any, header: Header | None = None, warnings: Iterable[str] = ()) -> None:
         entries = getattr(array, "nnz", None)
@@ -193,6 +202,49 @@ class DeviceArray(Protocol):
 
     def write_into(self, path: str, offset: int) -> None:
         """Stream the values, in C order, into an existing file. Raises `OSError` as a write would."""
+
+
+class FileArray:
+    """A result that is too large for memory, and lies in a scratch file in C order. It is a `DeviceArray`."""
+
+    OFFSET = 128
+    """This leaves room for the header of a .npy."""
+
+    def __init__(self, path: str, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object) -> None:
+        """The file lasts as long as its owner."""
+        self.shape, self.dtype, self._owner = shape, dtype, owner
+        self._path: str | None = path
+        self._file = open(path, "r+b")  # noqa: SIM115  (it can then be read wherever it is moved)
+        weakref.finalize(self, self._file.close)
+
+    def to_numpy(self) -> Array:
+        """Mapped, so that it may exceed memory."""
+        if not math.prod(self.shape):
+            return np.empty(self.shape, self.dtype)
+        return np.asarray(np.memmap(self._file, self.dtype, "c", self.OFFSET, self.shape))
+
+    def to_cupy(self) -> Any:
+        import cupy
+
+        return cupy.asarray(self.to_numpy())
+
+    def write_into(self, path: str, offset: int) -> None:
+        with open(path, "r+b") as stream:
+            stream.seek(offset)
+            self.copy_to(stream)
+
+    def copy_to(self, stream: IO[bytes]) -> None:
+        self._file.seek(self.OFFSET)
+        shutil.copyfileobj(self._file, stream, _COPIED_BYTES)
+
+    def move_to(self, path: str, header: bytes) -> bool:
+        """Become that file, with this header. False if it must be copied."""
+        if self._path is None or len(header) != self.OFFSET:
+            return False
+        os.pwrite(self._file.fileno(), header, 0)
+        shutil.move(self._path, path)
+        self._path = None
+        return True
 
 
 def is_sparse(array: Any) -> bool:

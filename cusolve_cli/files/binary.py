@@ -35,6 +35,8 @@ _BLOCK_VALUES = 1 << 21
 class BinarySource(Source):
     """A dense array at an offset in a plain file. Whoever makes one has checked that the file holds it."""
 
+    reads_in_parts = True
+
     def __init__(
         self, origin: Origin, header: Header, stored: np.dtype[Any], offset: int, order: Order = "C"
     ) -> None:

@@ -15,7 +15,17 @@ from numpy.lib import format as npy_format
 from cusolve_cli import sources
 from cusolve_cli.files.origin import HEAD_BYTES, Origin, Reading, shape_text
 from cusolve_cli.memory import format_bytes, host_free_bytes
-from cusolve_cli.sources import Array, Box, Header, RawLayout, Source, members_of, rows_of, slices_of
+from cusolve_cli.sources import (
+    Array,
+    Box,
+    FileArray,
+    Header,
+    RawLayout,
+    Source,
+    members_of,
+    rows_of,
+    slices_of,
+)
 
 Opener = Callable[[], AbstractContextManager[Any]]
 
@@ -46,6 +56,7 @@ class NpySource(Source):
         super().__init__(Header(origin.name, "npy" if name is None else "npz", shape, dtype, name, raw=raw))
         self.origin, self.layout, self.opener, self.start = origin, layout, opener, start
         self.whole: Array | None = None
+        self.reads_in_parts = start is not None
 
     def read(self) -> Array:
         values = self._values(0, math.prod(self.header.shape))
@@ -163,6 +174,10 @@ def why_not_numeric(layout: Layout) -> str | None:
 
 
 def write(path: str, array: Any) -> None:
+    if isinstance(array, FileArray) and array.move_to(
+        path, _format_header(array.shape, array.dtype.str, False)
+    ):
+        return
     with open(path, "wb") as stream:
         if not sources.is_on_device(array):
             write_stream(stream, array)
@@ -174,6 +189,10 @@ def write(path: str, array: Any) -> None:
 
 def write_stream(stream: IO[bytes], array: Any) -> None:
     """Write as `numpy.save` does. That function loses the cause of a failed write, such as a full disk."""
+    if isinstance(array, FileArray):
+        stream.write(_format_header(array.shape, array.dtype.str, False))
+        array.copy_to(stream)
+        return
     array = sources.dense_on_host(array)
     stream.write(_format_header(array.shape, array.dtype.str, array.flags.fnc))
     stream.writelines(_byte_blocks(array.ravel("A")))

@@ -9,7 +9,7 @@ import numpy as np
 from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files.origin import shape_text
 from cusolve_cli.names import parse_slice
-from cusolve_cli.sources import Box, Header, RawLayout, Source
+from cusolve_cli.sources import Box, Header, RawLayout, Source, slices_of
 
 # A convolution's window is at most this wide, or else it is a patch of an image's three colours.
 _WIDEST_WINDOW, _WIDEST_PATCH = 7, 32
@@ -44,12 +44,21 @@ class SlicedSource(Source):
             )
         )
         self.warnings = whole.warnings  # Shared, since reading may add to them.
+        self.reads_in_parts = whole.reads_in_parts
 
     def read(self) -> Any:
         values = self.whole.read_box(self.box)
         if self.header.sparse:
             return values.reshape(self.header.shape).tocsr().sorted_indices()
         return (values.toarray() if self.whole.header.sparse else values).reshape(self.header.shape)
+
+    def read_box(self, box: Box) -> Any:
+        if self.whole.header.sparse:
+            return super().read_box(box)
+        # An axis of one index may have been dropped or added, and the others match in order.
+        parts = (part for part, size in zip(slices_of(box), self.header.shape, strict=True) if size > 1)
+        inner = [kept[next(parts)] if len(kept) > 1 else kept for kept in self.box]
+        return self.whole.read_box(inner).reshape([len(kept) for kept in box])
 
     def read_members(self, start: int, stop: int) -> Any:
         shape = self.header.shape
@@ -84,10 +93,18 @@ class _FlattenedSource(Source):
         header = whole.header
         raw = None if header.raw is None or header.raw.fortran_order else header.raw
         super().__init__(replace(header, shape=(header.shape[0], math.prod(header.shape[1:])), raw=raw))
-        self.whole, self.warnings = whole, whole.warnings
+        self.whole, self.warnings, self.reads_in_parts = whole, whole.warnings, whole.reads_in_parts
 
     def read(self) -> Any:
         return self.whole.read().reshape(self.header.shape)
+
+    def read_box(self, box: Box) -> Any:
+        """The columns are taken from the span of the second axis that holds them."""
+        (rows, columns), inner = box, self.whole.header.shape[2:]
+        size, (low, high) = math.prod(inner), sorted((columns[0], columns[-1]))
+        span = range(low // size, high // size + 1)
+        values = self.whole.read_box([rows, span, *map(range, inner)]).reshape(len(rows), -1)
+        return values[:, low - span.start * size : high - span.start * size + 1][:, :: columns.step]
 
 
 def flattened(source: Source) -> Source:

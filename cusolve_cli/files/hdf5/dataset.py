@@ -80,6 +80,8 @@ class _Coding:
 class DatasetSource(Source):
     """A dataset. It holds no handle of its own, so that none outlives a run or crosses a fork."""
 
+    reads_in_parts = True
+
     def __init__(self, origin: Origin, dataset: h5py.Dataset, name: str, dtype: Any, matlab: bool) -> None:
         """MATLAB stores columns first, so its dataset is the array with its axes reversed."""
         shape = tuple(dataset.shape[::-1] if matlab else dataset.shape) or (1, 1)
