@@ -5,6 +5,7 @@ import numpy as np
 from cusolve_cli.backends.grading import is_semidefinite
 from cusolve_cli.backends.layout import Host, transposed
 from cusolve_cli.backends.operand import typical_values
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.problem import Outcome, Problem
 
 BY_MODULUS = (
@@ -97,23 +98,29 @@ def needs_vectors(problem: Problem) -> bool:
     return not problem.structure.hermitian or bool(options.selects and problem.a.is_graded().any())
 
 
-def truncate_svd(problem: Problem, outcome: Outcome) -> None:
-    backend, options, arrays = problem.backend, problem.options, outcome.arrays
-    batch, found = arrays["S"].shape
-    squares = (arrays["S"] * problem.a.scale) ** 2
+def kept_triplets(options: Options, scaled: Host, squares_of_a: Host | None = None) -> dict[str, Host]:
+    """How many of these singular values are kept, and what they hold. A part of them needs ‖A‖²_F."""
+    batch, found = scaled.shape
     # tails[:, k] is what is left out when k triplets are kept. Summed from the small end, it does not cancel.
-    tails = np.concatenate([np.cumsum(squares[:, ::-1], axis=1)[:, ::-1], np.zeros((batch, 1))], axis=1)
-    whole = found == min(problem.a.shape[1:])
-    total = tails[:, 0] if whole else problem.a.scaled_norm**2
+    tails = np.concatenate([np.cumsum(scaled[:, ::-1] ** 2, axis=1)[:, ::-1], np.zeros((batch, 1))], axis=1)
+    total = tails[:, 0] if squares_of_a is None else squares_of_a
     if options.energy:
-        outcome.details["spectrum"] = arrays["S"]
         kept = (tails > (1 - options.energy) * total[:, None]).sum(axis=1)
     else:
         kept = np.full(batch, min(options.largest or found, found))
-    left_out = tails[np.arange(batch), kept] if whole else np.maximum(total - tails[:, 0], 0)
+    left_out = tails[np.arange(batch), kept] if squares_of_a is None else np.maximum(total - tails[:, 0], 0)
     share = left_out / np.where(total > 0, total, 1)
-    outcome.details |= {"kept": kept, "energy": 1 - share}
-    outcome.details.setdefault("truncation_error", np.sqrt(share))
+    return {"kept": kept, "energy": 1 - share, "truncation_error": np.sqrt(share)}
+
+
+def truncate_svd(problem: Problem, outcome: Outcome) -> None:
+    backend, options, arrays, a = problem.backend, problem.options, outcome.arrays, problem.a
+    is_whole = arrays["S"].shape[1] == min(a.shape[1:])
+    details = kept_triplets(options, arrays["S"] * a.scale, None if is_whole else a.scaled_norm**2)
+    if options.energy:
+        outcome.details["spectrum"] = arrays["S"]
+    kept = details["kept"]
+    outcome.details |= {name: value for name, value in details.items() if name not in outcome.details}
 
     # A stack has one shape, so a member that keeps fewer triplets is padded with zeros.
     width = int(kept.max())
