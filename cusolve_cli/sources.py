@@ -134,12 +134,11 @@ class Source(ABC):
 class ArraySource(Source):
     """An input that is already in memory: a NumPy or CuPy array, or a canonical `csr_array`."""
 
-    reads_in_parts = True
-
     def __init__(self, array: Any, header: Header | None = None, warnings: Iterable[str] = ()) -> None:
         entries = getattr(array, "nnz", None)
         super().__init__(header or Header(None, "array", array.shape, array.dtype, entries=entries), warnings)
         self.array = array
+        self.reads_in_parts = self.header.path is None  # A caller's own array is no part of the job's memory.
 
     def read(self) -> Any:
         return self.array

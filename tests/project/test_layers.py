@@ -10,7 +10,7 @@ from cusolve_cli.commands import COMMANDS
 
 PACKAGE = ROOT / "cusolve_cli"
 SHARED = {"commands", "errors", "memory", "names", "sources", "version"}
-NUMERICS = {"damping", "selection", "problem", "products", "backends"}
+NUMERICS = {"damping", "selection", "streams", "problem", "products", "backends"}
 MAY_IMPORT = {
     "__init__": {"api"},
     "__main__": {"cli"},
@@ -27,6 +27,7 @@ MAY_IMPORT = {
     "krylov": NUMERICS,
     "damping": {"problem", "backends"},
     "selection": {"problem", "backends"},
+    "streams": {"problem", "backends"},
     "problem": {"products", "backends"},
     "products": {"backends"},
     "report": {"files"},

@@ -46,6 +46,12 @@ class ThinQR(NamedTuple):
         self.backend.trsm(self.last, small, lower=False, adjoint=True)
         return small
 
+    def project(self, b: Array) -> Array:
+        """Qᴴ·b, and b becomes its residual. Projecting that too squares Q's loss of orthogonality."""
+        first = self.adjoint_times(b)
+        self.backend.copy(self.times(first), into=b, row_scale=-1, add=True)
+        return self.backend.copy(self.adjoint_times(b), into=first, add=True)
+
     def q(self) -> Array:
         return self.times(self.backend.identity(self.r.shape, self.r.dtype))
 

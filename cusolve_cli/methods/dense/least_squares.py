@@ -84,10 +84,7 @@ class CholeskyQR(TallQR):
         self.r = self.backend.copy(thin.r, column_scale=self.columns)
 
     def project(self, b: Array) -> Array:
-        """Projecting what is left of b squares Q's loss of orthogonality, and costs less than a round."""
-        first = self._thin.adjoint_times(b)
-        self.backend.copy(self._thin.times(first), into=b, row_scale=-1, add=True)
-        return self.backend.copy(self._thin.adjoint_times(b), into=first, add=True)
+        return self._thin.project(b)
 
 
 def by_cholesky_qr(problem: Problem) -> Outcome:

@@ -1,0 +1,1 @@
+"""The methods for a matrix that streams. Each takes a `Stream`, and returns an `Outcome`."""
