@@ -269,6 +269,16 @@ class Sparse(NamedTuple):
     """Advice for a matrix whose factors do not fit."""
 
 
+class Streaming(NamedTuple):
+    """How a command takes one rectangular matrix that is too large for memory."""
+
+    run: str
+    """As `Method.run`, but it takes a `Stream`."""
+    check: str
+    takes: Callable[["Options"], bool]
+    """Whether the flags allow it."""
+
+
 class Benchmark(NamedTuple):
     """How `bench` times a command."""
 
@@ -310,6 +320,7 @@ class Command:
     second: Second | None = None
     spectrum: Spectrum | None = None
     sparse: Sparse | None = None
+    streaming: Streaming | None = None
     benchmark: Benchmark = field(default_factory=Benchmark)
     conflict: Callable[["Options"], str | None] = lambda options: None
     """What is wrong with the flags, beyond what each of them declares."""

@@ -16,6 +16,7 @@ from cusolve_cli.commands.declaration import (
     Rung,
     Second,
     Sparse,
+    Streaming,
     flag_name,
 )
 from cusolve_cli.commands.factor import sparse_lu_rungs, square_rungs, suits_cholesky_qr, with_pivoting
@@ -276,6 +277,11 @@ COMMAND = Command(
         backup=_backup,
         from_factors=SPARSE_SAVED,
         without_factors="--method cg, minres and bicgstab need no factors.",
+    ),
+    streaming=Streaming(
+        "streamed.least_squares:solve",
+        "streamed:check_solution",
+        takes=lambda options: QR in options.candidates or SVD in options.candidates,
     ),
     arrays=lambda options, method: {"X": (-1, 1)},
     benchmark=Benchmark({"auto": "well-conditioned", "ldl": "indefinite"}),

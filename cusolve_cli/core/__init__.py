@@ -8,6 +8,7 @@ from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import plan
 from cusolve_cli.core.job import Computed, Inputs, Job, Session, start_record
 from cusolve_cli.core.stacking import can_gather, compute_together
+from cusolve_cli.core.stream_plan import stream_plan
 from cusolve_cli.core.summary import summarize
 from cusolve_cli.core.trials import Try, run_stack
 from cusolve_cli.errors import CusolveError, UnavailableError
@@ -34,7 +35,12 @@ def compute(
     with _reported_in(record):
         job = Job(inputs, options, session, record, on_phase)
         try:
-            arrays = summarize(job, run_stack(job, try_))
+            if streamed := stream_plan(job):
+                from cusolve_cli.core.streaming import run_streamed
+
+                arrays = run_streamed(job, streamed)
+            else:
+                arrays = summarize(job, run_stack(job, try_))
         finally:
             session.end_job()
     if record["error"]:
@@ -47,9 +53,9 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
     record = start_record(inputs, options)
     with _reported_in(record):
         job = Job(inputs, options, session, record, None)
-        attempts = [
-            attempt for attempt in plan.attempts(job.facts, job.options_of_a, session) if not attempt.standby
-        ]
+        streamed = stream_plan(job)
+        attempts = [streamed.attempt] if streamed else plan.attempts(job.facts, job.options_of_a, session)
+        attempts = [attempt for attempt in attempts if not attempt.standby]
     attempts[0].describe(record)
     record["details"]["plan"] = [
         {

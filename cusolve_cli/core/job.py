@@ -4,10 +4,10 @@ import importlib.util
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -123,11 +123,24 @@ class Session:
             context.join()
 
 
+class Workers(Protocol):
+    """Other machines, which open the inputs for themselves and take the blocks of a matrix that streams."""
+
+    count: int
+    least_memory: int | None
+
+    def results(self, works: Iterable[Any]) -> Generator[Any, None, None]:
+        """What each `Work` of `blocks.py` gives, in order."""
+
+
 @dataclass(frozen=True)
 class Inputs:
     a: Source | SavedFactors
     second: Source | None = None
     """B, the mass or C. For `solve`, None is a vector of ones."""
+    folder: str | None = None
+    """Where the result will go, and so where a job that streams keeps its long arrays."""
+    workers: Workers | None = None
 
     @property
     def header(self) -> Header:
@@ -173,6 +186,7 @@ class Job:
         if isinstance(inputs.a, Source):
             inputs = replace(inputs, a=inputs.a.as_matrix())
         self.options, self.session, self.record, self._on_phase = options, session, record, on_phase
+        self.inputs = inputs
         self.saved = inputs.a if isinstance(inputs.a, SavedFactors) else None
         self.source = inputs.a.original if isinstance(inputs.a, SavedFactors) else inputs.a
         """The matrix itself. None for saved factors whose matrix is gone."""
@@ -186,7 +200,7 @@ class Job:
         rows = facts.shape[1]
         declared = options.command.second
         is_ones = inputs.second is None and declared and declared.required
-        self.second = ArraySource(np.ones(rows)) if is_ones else inputs.second
+        self.second = ArraySource(np.broadcast_to(1.0, rows)) if is_ones else inputs.second
         self.second_name, self.second_shape = "", None
         if self.second and declared:
             self.second_name = f"{declared.noun} {self.second.header.name}".strip()

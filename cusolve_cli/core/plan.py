@@ -245,6 +245,18 @@ def attempts(facts: Facts, options: Options, machine: Machine) -> list[Attempt]:
     )
 
 
+def wished_for(facts: Facts, options: Options, machine: Machine) -> list[Attempt]:
+    """The attempts that would be made if memory were no limit."""
+    planned = _planned(facts, options, machine)[0]
+    return [attempt for attempt in planned if attempt.device == planned[0].device]
+
+
+def surely_fits(facts: Facts, options: Options) -> bool:
+    """Whether any dense method does, with room for a ridge. It spares a small job a second plan."""
+    most = max(estimates.member_bytes(facts, options, method) for method in options.candidates)
+    return 3 * most <= min(_SURELY_FITS, facts.memory or _SURELY_FITS)
+
+
 def members_at_once(attempt: Attempt, facts: Facts, machine: Machine) -> int:
     """How many members of the stack fit the attempt's device together. 0 if not even one does."""
     batch = max(facts.shape[0], 1)
