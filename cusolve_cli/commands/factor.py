@@ -15,6 +15,7 @@ from cusolve_cli.commands.declaration import (
     Rung,
     Second,
     Sparse,
+    Streaming,
 )
 from cusolve_cli.commands.flags import METHOD, switch
 
@@ -134,6 +135,11 @@ COMMAND = Command(
         takes=lambda options, names: "square" if "lu" in names and not options.packed else None,
         small=200,
         without_factors="solve needs less memory, and its iterations need no factors.",
+    ),
+    streaming=Streaming(
+        "streamed.qr:factor",
+        "streamed:check_factors",
+        takes=lambda options: QR in options.candidates and not (options.full or options.apply),
     ),
     arrays=_arrays,
     benchmark=Benchmark(operations=("cholesky", "lu", "qr", "ldl")),

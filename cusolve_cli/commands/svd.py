@@ -17,6 +17,7 @@ from cusolve_cli.commands.declaration import (
     Rung,
     Sparse,
     Spectrum,
+    Streaming,
 )
 from cusolve_cli.commands.factor import suits_cholesky_qr
 from cusolve_cli.commands.flags import KEEP, METHOD, switch
@@ -126,6 +127,13 @@ COMMAND = Command(
         takes=lambda options, names: "any" if "subspace" in names else None,
         small=400,
         backup=lambda case, dense: dense,
+    ),
+    streaming=Streaming(
+        "streamed.svd:svd",
+        "streamed:check_svd",
+        takes=lambda options: (
+            not (options.full or options.no_sort) and not all(method.partial for method in options.candidates)
+        ),
     ),
     arrays=_arrays,
     spectrum=Spectrum("S", "singular value"),

@@ -1,4 +1,7 @@
-"""Run tasks on a Dask cluster that shares our file system. Only paths, records and spectra travel."""
+"""Run tasks, or the blocks of one tall matrix, on a Dask cluster that shares our file system.
+
+Only paths, records, spectra and small factors travel.
+"""
 
 import contextlib
 import functools
@@ -6,13 +9,17 @@ import logging
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from dataclasses import replace
 from typing import Any
 
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Session
-from cusolve_cli.errors import UnavailableError
+from cusolve_cli.core.blocks import Done, Work, in_order
+from cusolve_cli.core.job import Job, Workers, start_record
+from cusolve_cli.core.stream_plan import stream_plan
+from cusolve_cli.errors import CusolveError, UnavailableError
 from cusolve_cli.files import Opener
 from cusolve_cli.memory import keep_freed_memory
 from cusolve_cli.report.record import Record
@@ -33,17 +40,31 @@ _worker_opener = Opener(keeps=True)
 
 
 def run_on_cluster(
-    request: Request, tasks: list[Task], on_phase: Callable[[str], None], opener: Opener
+    runner: Runner, tasks: list[Task], on_phase: Callable[[str], None], is_lone: bool
 ) -> Iterator[Record]:
+    request = runner.request
     with _connect(request) as client:
         if not client.nthreads():
             on_phase("waiting for a Dask worker")
             client.wait_for_workers(1)
-        yield from _DaskDispatcher(client, request, tasks, opener).records()
+        if is_lone and _goes_by_blocks(runner, tasks[0], workers := _BlockWorkers(client, request, tasks[0])):
+            yield runner.run_alone(tasks[0], on_phase, workers)
+        else:
+            yield from _DaskDispatcher(client, request, tasks, runner.opener).records()
 
 
-def run_call(version: str, request: Request, tasks: list[Task], share: int) -> Reply:
-    """Run one call on a Dask worker, which keeps its session, and so its GPU context, for the next."""
+def _goes_by_blocks(runner: Runner, task: Task, workers: Workers) -> bool:
+    options = runner.request.options
+    try:
+        inputs = replace(runner.open_inputs(task), workers=workers)
+        return bool(stream_plan(Job(inputs, options, runner.session, start_record(inputs, options), None)))
+    except (CusolveError, MemoryError):  # A worker meets the error too, and makes its record.
+        return False
+
+
+@contextlib.contextmanager
+def _worker_runner(version: str, request: Request) -> Iterator[Runner]:
+    """A Dask worker keeps its session, and so its GPU context, from call to call."""
     if version != VERSION:
         raise RuntimeError(f"it has cusolve {VERSION}, and this machine has {version}")
     keep_freed_memory()
@@ -51,9 +72,79 @@ def run_call(version: str, request: Request, tasks: list[Task], share: int) -> R
         _one_call_at_a_time,
         contextlib.closing(Runner(request, _worker_session(), _worker_opener)) as runner,
     ):
+        yield runner
+
+
+def run_call(version: str, request: Request, tasks: list[Task], share: int) -> Reply:
+    with _worker_runner(version, request) as runner:
         runner.session.expect(share)
         records = list(run_in_order(runner, tasks))
     return Reply(len(tasks), {task.index: record for task, record in zip(tasks, records, strict=False)})
+
+
+def run_block(version: str, request: Request, task: Task, work: Work) -> Done | CusolveError | OSError:
+    """An error of the input or the disk is returned, so that it is not taken for the cluster's."""
+    with _worker_runner(version, request) as runner:
+        try:
+            backend = _backend_for_blocks(runner.session, request.options)
+            backend.routines = {}
+            return work(runner.open_inputs(task), backend)
+        except (CusolveError, OSError) as error:
+            return error
+
+
+def _backend_for_blocks(session: Session, options: Options) -> Any:
+    index = options.gpu_index
+    if options.device_kind == "gpu":
+        if gpu := session.gpu(index):
+            return session.backend(gpu)
+        raise UnavailableError(f"--device {options.device}: on a worker, {session.why_no_gpu(index)}.")
+    if options.device_kind == "auto" and (gpu := session.gpu(index)):
+        with contextlib.suppress(UnavailableError):
+            return session.backend(gpu)
+    return session.backend("cpu")
+
+
+class _BlockWorkers:
+    """The core's `Workers`. Dask gives a dead worker's blocks to another, and a step can be taken twice."""
+
+    def __init__(self, client: Any, request: Request, task: Task) -> None:
+        limits = [worker["memory_limit"] for worker in client.scheduler_info()["workers"].values()]
+        self.count, self.least_memory = (
+            max(len(client.nthreads()), 1),
+            min(filter(None, limits), default=None),
+        )
+        self._executor, self._request = client.get_executor(pure=False), request
+        self._run = functools.partial(run_block, VERSION, request, _from_anywhere(task))
+
+    def results(self, works: Iterable[Work]) -> Generator[Done, None, None]:
+        def submit(work: Work) -> Any:
+            return self._executor.submit(functools.partial(self._run, work))
+
+        with contextlib.closing(in_order(submit, works, _CALLS_EACH * self.count)) as replies:
+            while True:
+                try:
+                    reply = next(replies, None)
+                except Exception as error:  # Dask raises here whatever kept the call from running.
+                    raise _could_not_run(self._request, error) from error
+                if reply is None:
+                    return
+                if isinstance(reply, Exception):
+                    raise reply
+                yield reply
+
+
+def _could_not_run(request: Request, error: Exception) -> UnavailableError:
+    from distributed import KilledWorker
+
+    if isinstance(error, KilledWorker):
+        return UnavailableError("One block killed each Dask worker that had it. Try a smaller --memory.")
+    lost = isinstance(error, CancelledError)
+    cause = "the scheduler dropped it" if lost else f"{type(error).__name__}: {error}"
+    return UnavailableError(
+        f"The Dask cluster at {request.scheduler} could not run the job ({cause}). Check that "
+        f"the scheduler is up, and that it and each worker have cusolve {VERSION}; then add --resume."
+    )
 
 
 class _DaskDispatcher(Dispatcher):
@@ -87,12 +178,7 @@ class _DaskDispatcher(Dispatcher):
             self.retry(tasks, "on the Dask cluster", has_killed_others=True)
             return
         except Exception as error:  # Dask raises here whatever kept the call from running.
-            lost = isinstance(error, CancelledError)
-            cause = "the scheduler dropped it" if lost else f"{type(error).__name__}: {error}"
-            raise UnavailableError(
-                f"The Dask cluster at {self.request.scheduler} could not run the job ({cause}). Check that "
-                f"the scheduler is up, and that it and each worker have cusolve {VERSION}; then add --resume."
-            ) from error
+            raise _could_not_run(self.request, error) from error
         for task in tasks:
             if record := reply.records.get(task.index):  # It gets the paths as the user gave them.
                 record["input"]["path"] = task.path

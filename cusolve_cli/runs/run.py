@@ -99,7 +99,7 @@ class Run:
             if request.scheduler is not None and not request.dry_run:
                 from cusolve_cli.runs.cluster import run_on_cluster
 
-                yield from run_on_cluster(request, tasks, on_phase, self._opener)
+                yield from run_on_cluster(runner, tasks, on_phase, is_lone=not self.many)
             elif self.many:
                 from cusolve_cli.runs.local import run_locally
 

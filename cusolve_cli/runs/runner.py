@@ -13,7 +13,7 @@ from typing import Any
 
 from cusolve_cli import files
 from cusolve_cli.core import Computed, Inputs, Session, compute, preview
-from cusolve_cli.core.job import Job, start_record
+from cusolve_cli.core.job import Job, Workers, start_record
 from cusolve_cli.errors import CusolveError, FailedError, InvalidInputError, UnavailableError, UsageError
 from cusolve_cli.files import conversion
 from cusolve_cli.files.views import kernel_hint
@@ -111,14 +111,16 @@ class Runner:
         self.opener.close()
         self._writer.close()
 
-    def run_alone(self, task: Task, on_phase: Callable[[str], None]) -> Record:
+    def run_alone(
+        self, task: Task, on_phase: Callable[[str], None], workers: Workers | None = None
+    ) -> Record:
         """Run a lone task. The core reads its values, and may stream them to a GPU."""
         started = time.perf_counter()
         on_phase("read")
         opened = self.admit(self.load(task))
         if not isinstance(opened, OpenTask):
             return opened
-        computed = self.compute(opened.inputs, on_phase)
+        computed = self.compute(dataclasses.replace(opened.inputs, workers=workers), on_phase)
         on_phase("write")
         return self.store(opened, computed, started)
 
@@ -261,9 +263,7 @@ class Runner:
     def _open(self, task: Task, provenance: saved.Provenance) -> OpenTask:
         """Open the task's files. Call it right after `_provenance_of`, for the same task."""
         started = time.perf_counter()
-        a = self._open_a(task)
-        inputs = Inputs(a, self._open_second(task, a))
-        opened = OpenTask(task, inputs, provenance, time.perf_counter() - started)
+        opened = OpenTask(task, self.open_inputs(task), provenance, time.perf_counter() - started)
         if self.request.second_is_positional and _is_same_square(opened.shape, opened.inputs.second):
             opened.warnings.append(
                 f"{task.second} is square, with A's shape, and was taken as the right-hand sides. If a shell "
@@ -295,7 +295,7 @@ class Runner:
         # A second that is read with --read-as is fitted to each A, so it cannot be kept.
         if opened.task.second is not None and not self._second_reading.read_as:
             self._second_source = second
-        opened.inputs = Inputs(_in_memory(a), second)
+        opened.inputs = dataclasses.replace(opened.inputs, a=_in_memory(a), second=second)
         opened.read_seconds += time.perf_counter() - started
 
     def _require_replaceable(self, opened: OpenTask) -> None:
@@ -303,6 +303,12 @@ class Runner:
         place, force = opened.task.destination, self.request.force
         opener = self.opener if place.group else files.ONCE  # A file of many results is opened once too.
         require_replaceable(place, opened.provenance.input, dataset or opened.task.dataset, force, opener)
+
+    def open_inputs(self, task: Task) -> Inputs:
+        a, place = self._open_a(task), task.destination
+        return Inputs(
+            a, self._open_second(task, a), os.path.dirname(place.path) if place.is_on_disk else None
+        )
 
     def _open_a(self, task: Task) -> Source | SavedFactors:
         """Open A. A matrix is the common case, so saved factors are looked for only where they could be."""
