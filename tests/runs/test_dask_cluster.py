@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command_line import environment
+from command_line import environment, environment_with_gpus
+from dense import judges
+from dense.matrices import matrix
 from job_support import (
     assert_are_svds,
     cusolve,
@@ -31,7 +33,7 @@ async def serve():
         await scheduler.finished()
 asyncio.run(serve())
 """
-# The doomed worker is killed halfway through writing its third result.
+# The doomed worker is killed halfway through writing its third result, or its second block of a long array.
 WORKER = """
 import asyncio, os, signal, sys, distributed
 from cusolve_cli.results import saved
@@ -42,8 +44,16 @@ def planted(path, content):
         if len(reports) == 3:
             os.kill(os.getpid(), signal.SIGKILL)
     return write_bytes(path, content)
+from cusolve_cli.streams.row_file import RowFile
+write, blocks = RowFile.write, []
+def planted_in_a_block(file, start, values):
+    blocks.append(start)
+    if len(blocks) == 2:
+        write(file, start, values[::2] + 1)
+        os.kill(os.getpid(), signal.SIGKILL)
+    write(file, start, values)
 if sys.argv[2] == "doomed":
-    saved._write_bytes = planted
+    saved._write_bytes, RowFile.write = planted, planted_in_a_block
 async def serve():
     async with distributed.Worker(
         sys.argv[1], host="127.0.0.1", nthreads=1, dashboard=False, dashboard_address="127.0.0.1:0",
@@ -67,15 +77,16 @@ class Cluster:
         wait_until(lambda: description.exists() and description.read_text().endswith("}"))
         self.address = json.loads(description.read_text())["address"]
 
-    def start_workers(self, *names):
-        workers = [self._launch(WORKER, self.address, name) for name in names]
+    def start_workers(self, *names, gpus=False):
+        workers = [self._launch(WORKER, self.address, name, gpus=gpus) for name in names]
         wait_until(lambda: all((self.home / name).exists() for name in names))
         return workers
 
-    def _launch(self, *arguments):
+    def _launch(self, *arguments, gpus=False):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         command = [sys.executable, "-c", *arguments]
-        self.processes.append(subprocess.Popen(command, cwd=self.home, env=environment(), **quiet))
+        variables = environment_with_gpus() if gpus else environment()
+        self.processes.append(subprocess.Popen(command, cwd=self.home, env=variables, **quiet))
         return self.processes[-1]
 
 
@@ -119,6 +130,34 @@ def test_a_cluster_finishes_the_run_although_a_worker_is_killed(cluster):
     exact = np.linalg.svd(list(matrices.values()), compute_uv=False)
     np.testing.assert_allclose(list(load("all.h5:*/S").values()), exact)
     np.testing.assert_allclose(np.loadtxt("t.csv", delimiter=",", skiprows=1, usecols=4), exact.ravel())
+
+
+def assert_shares_the_blocks_of_a_tall_matrix(cluster, device):
+    np.save("A.npy", a := matrix("singular to rounding", 30_000, 10, "float64"))
+    flags = f"--scheduler {cluster.address} --device {device}"
+    record = cusolve(f"svd A.npy {flags}").record
+    assert (record["status"], record["device"][:3], record["details"]["passes"]) == ("ok", device, 3), record
+    assert "to the Dask workers" in record["reason"] and record["details"]["blocks"] >= 4
+    judges.judge_svd(a, {name: np.load(f"A.svd/{name}.npy") for name in ("U", "S", "Vh")})
+    assert cusolve(f"solve A.npy --rhs ones --ridge 1e-4 -o x.npy {flags}").record["details"]["blocks"] >= 4
+    judges.assert_close(np.load("x.npy"), np.linalg.solve(a.T @ a + 1e-4 * np.eye(10), a.sum(axis=0)), 1e-10)
+    a[29_000, 4] = np.inf
+    np.save("A.npy", a)
+    outcome = cusolve(f"factor A.npy {flags}")
+    assert outcome.code == 4 and "holds Inf at [29000, 4]" in outcome.record["error"]
+    assert names_in() == ["A.npy", "A.svd", "cluster", "x.npy"]
+
+
+def test_the_blocks_of_a_tall_matrix_are_shared_although_a_worker_is_killed(cluster):
+    doomed, _ = cluster.start_workers("doomed", "survivor")
+    assert_shares_the_blocks_of_a_tall_matrix(cluster, "cpu")
+    assert doomed.wait(10) == -9
+
+
+@pytest.mark.gpu
+def test_a_worker_takes_its_blocks_to_its_gpu(cluster):
+    cluster.start_workers("with a GPU", gpus=True)
+    assert_shares_the_blocks_of_a_tall_matrix(cluster, "gpu")
 
 
 def test_a_run_says_that_it_waits_for_a_worker_and_goes_on_when_one_comes(cluster):
