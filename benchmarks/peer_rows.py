@@ -59,8 +59,13 @@ ROWS = (
     Row("eig-complex", "eig", "hermitian", N8, 1.5, dtype="complex128", whole_call=True),
     Row("eig-stack-64", "eig", "symmetric", STACK_64, LEVEL, scipy_is_quick=True),
     Row("eig-stack-256", "eig", "symmetric", STACK_256, LEVEL),
-    Row("solve-stack-64", "solve", "gaussian", STACK_64, LEVEL, scipy_is_quick=True),
+    Row("solve-stack-64", "solve", "gaussian", STACK_64, 0.3, scipy_is_quick=True, whole_call=True),
     Row("solve-stack-256", "solve", "gaussian", STACK_256, LEVEL, scipy_is_quick=True),
+    Row("tiny-solve-4", "solve", "gaussian", (10**6, 4, 4), 1, whole_call=True),
+    Row("tiny-solve-4-more", "solve", "gaussian", (8 * 10**6, 4, 4), 3, whole_call=True),
+    Row("tiny-solve-16", "solve", "gaussian", (10**5, 16, 16), 0.5, whole_call=True),
+    Row("tiny-solve-16-more", "solve", "gaussian", (10**6, 16, 16), 1.5, whole_call=True),
+    Row("tiny-eig-3", "eig", "symmetric", (10**6, 3, 3), 3, whole_call=True),
     Row("func-inv", "inv", "gaussian", N8, 0.8, whole_call=True),
     Row("func-sqrt", "sqrt", "definite", N8, 1.6, whole_call=True),
     Row("func-invsqrt", "invsqrt", "definite", N8, 1.6, whole_call=True),
@@ -79,7 +84,7 @@ ROWS = (
 
 
 def small_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (*[SMALL_STACK] * (len(shape) - 2), *(SMALL_ORDERS[order] for order in shape[-2:]))
+    return (*[SMALL_STACK] * (len(shape) - 2), *(SMALL_ORDERS.get(order, order) for order in shape[-2:]))
 
 
 def make_operands(xp, row: Row, shape: tuple[int, ...]) -> tuple:

@@ -119,7 +119,8 @@ class Bench:
             except InaccurateError as error:
                 result = error.result
             self.wait()
-            reports.append(result.report)
+            # Reading the report lists a figure for each member of a stack, which is no part of the call.
+            reports.append(object.__getattribute__(result, "report"))
             return result.arrays
 
         if once:

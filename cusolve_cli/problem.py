@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, Host, epsilon, ldexp, single_type, transposed
 from cusolve_cli.backends.operand import DenseOperand, Operand
+from cusolve_cli.backends.sweeps import Figures, Sweeps
 from cusolve_cli.commands.declaration import Method, Options, Structure, flag_name
 from cusolve_cli.products import Factor
 
@@ -272,6 +273,27 @@ class Outcome(Answer):
     likely_cause: str = ""
     """What to tell the user if a check fails."""
     solver: Solver | None = None
+
+
+class SweepCheck(ABC):
+    """The check of a whole stack at once. Its first figure is the oddness, and the named checks follow."""
+
+    names: tuple[str, ...]
+    limits: list[float]
+    """For as many of the figures as decide whether a member is unusual."""
+    listed: tuple[str, ...] = ()
+    """The details that have an entry for each member."""
+
+    @abstractmethod
+    def figures(self, kernels: Sweeps, inputs: list[Array], arrays: Mapping[str, Array]) -> Figures: ...
+
+    def summary(self, worst: Host) -> dict[str, Any]:
+        """The details that the worst figures give."""
+        return {}
+
+    def lists(self, figures: Host) -> list[Host]:
+        """The values of `listed`."""
+        return []
 
 
 def faults_where(bad: Host, describe: Callable[[int], Fault]) -> dict[int, Fault]:

@@ -16,7 +16,7 @@ from cusolve_cli.commands.check import COMMAND as CHECK
 from cusolve_cli.commands.declaration import Command, Options
 from cusolve_cli.core import Computed, Inputs, Session, compute
 from cusolve_cli.errors import CusolveError, InaccurateError, InvalidInputError, UnavailableError, UsageError
-from cusolve_cli.report.record import Record, ended_by, json_value, new_record
+from cusolve_cli.report.record import Record, ended_by, fill_in, json_value, new_record
 from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors, is_sparse
 
 Matrix = Any
@@ -39,6 +39,13 @@ class Result:
     """The record that `--json` prints."""
     factors: SavedFactors | None = field(default=None, repr=False)
     """What `solve` needs to take a result of `factor` as its matrix."""
+
+    def __getattribute__(self, name: str) -> Any:
+        """A report's lists of a million members are made only for a caller who reads it."""
+        value = super().__getattribute__(name)
+        if name in ("report", "__dict__"):
+            fill_in(super().__getattribute__("report").get("details", {}))
+        return value
 
     def __repr__(self) -> str:
         report = self.report
@@ -80,13 +87,13 @@ def run(command: Command, arguments: dict[str, Any]) -> Result:
     given = [*(a.arrays.values() if isinstance(a, Result) else [a]), second]
     gpu = next((_gpu_of(value) for value in given if _is_on_gpu(value)), None)
     try:
-        computed = compute(inputs, options, _session())
+        computed = compute(inputs, options, _session(), defer=True)
         arrays, factors = _handed_over(computed, matrix, options, gpu)
     except CusolveError as error:
         error.report = json_value(ended_by(error, new_record(command.name, None)))
         raise
     computed.record["seconds"]["total"] = time.perf_counter() - started
-    return _if_accurate(Result(arrays, dict(computed.record), factors))
+    return _if_accurate(Result(arrays, dict(computed.record), factors), computed.record)
 
 
 def run_check(arguments: dict[str, Any]) -> Result:
@@ -105,12 +112,13 @@ def run_check(arguments: dict[str, Any]) -> Result:
     named = arrays if isinstance(arrays, Mapping) and not is_sparse(arrays) else {"X": arrays}
     given = Given("arrays", {str(name): _as_source(one, name) for name, one in named.items()}, made_with)
     second = next((_as_source(value, name) for name, value in seconds.items()), None)
-    return _if_accurate(Result({}, dict(judge(_as_source(a, "a"), second, given, options, _session()))))
+    record = judge(_as_source(a, "a"), second, given, options, _session())
+    return _if_accurate(Result({}, dict(record)), record)
 
 
-def _if_accurate(result: Result) -> Result:
-    warn_of(result.report["warnings"], stacklevel=5)
-    if result.report["status"] == "inaccurate":
+def _if_accurate(result: Result, record: Record) -> Result:
+    warn_of(record["warnings"], stacklevel=5)
+    if record["status"] == "inaccurate":
         inaccurate = InaccurateError(result.report["error"])
         inaccurate.result, inaccurate.report = result, result.report
         raise inaccurate

@@ -15,6 +15,7 @@ import numpy as np
 from cusolve_cli.backends.arrays import Arrays, Kind, Per, Scale, null_vector_probe
 from cusolve_cli.backends.layout import Array, DType, Host, relative, unit_scale
 from cusolve_cli.backends.stages import Stages
+from cusolve_cli.backends.sweeps import Sweeps
 from cusolve_cli.errors import UnavailableError
 
 _RCOND_STEPS = 4
@@ -110,6 +111,9 @@ class Backend(Arrays):
 
     @abstractmethod
     def stages(self) -> Stages: ...
+
+    @abstractmethod
+    def sweeps(self) -> Sweeps: ...
 
     def prepare_sparse(self) -> None:
         """Compile what sparse operands need, which their first use would otherwise do."""

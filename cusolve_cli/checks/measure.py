@@ -32,9 +32,13 @@ def value_bound(problem: Problem, largest: Host, residuals: Host | None) -> Host
 
 
 def usual_limit(problem: Problem) -> float:
-    """30·max(m, n, 10)·ε, but never above 1e-3. A looser --tol moves it."""
-    limit = min(30 * max(*problem.a.shape[1:], 10) * problem.epsilon, 1e-3)
-    return max(limit, 10 * (problem.options.tol or 0))
+    """A looser --tol moves it."""
+    return max(limit_for(max(problem.a.shape[1:]), problem.epsilon), 10 * (problem.options.tol or 0))
+
+
+def limit_for(order: int, epsilon: float) -> float:
+    """30·max(m, n, 10)·ε, but never above 1e-3."""
+    return min(30 * max(order, 10) * epsilon, 1e-3)
 
 
 def column_blocks(batch: int, rows: int, columns: int) -> Iterator[slice]:

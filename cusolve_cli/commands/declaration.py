@@ -265,6 +265,22 @@ class Sparse(NamedTuple):
     """Advice for a matrix whose factors do not fit."""
 
 
+class Sweep(NamedTuple):
+    """How `auto` takes a long stack of small matrices all at once."""
+
+    method: Method
+    """Its `run` takes the back end and the stacks that were read, and returns the arrays."""
+    check: str
+    """`module:Class` under `checks/`, a `SweepCheck`."""
+    kernel: str | None
+    """The one of `backends/sweeps.py` that limits the order."""
+
+    @classmethod
+    def of(cls, method: Method, run: str, check: str, **changes: Any) -> "Sweep":
+        own = method.but(run=f"dense.sweeps:{run}", variant="swept", **changes)
+        return cls(own, f"sweeps:{check}", None if run.endswith("by_library") else run)
+
+
 class Benchmark(NamedTuple):
     """How `bench` times a command."""
 
@@ -306,6 +322,8 @@ class Command:
     second: Second | None = None
     spectrum: Spectrum | None = None
     sparse: Sparse | None = None
+    sweeps: tuple[Sweep, ...] = ()
+    """The first that takes the stack is used."""
     benchmark: Benchmark = field(default_factory=Benchmark)
     conflict: Callable[["Options"], str | None] = lambda options: None
     """What is wrong with the flags, beyond what each of them declares."""

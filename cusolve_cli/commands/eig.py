@@ -23,6 +23,7 @@ from cusolve_cli.commands.declaration import (
     Second,
     Sparse,
     Spectrum,
+    Sweep,
     Values,
 )
 from cusolve_cli.commands.flags import COUNT, KEEP, METHOD
@@ -325,6 +326,11 @@ COMMAND = Command(
         small=400,
         backup=lambda case, dense: dense,
         without_factors="--method lobpcg finds the ends of a Hermitian spectrum with no factors.",
+    ),
+    sweeps=(
+        Sweep.of(SYEVJ, "eigh", "Eigenpairs"),
+        Sweep.of(SYEVD, "eigh", "Eigenpairs", devices=CPU),
+        Sweep.of(SYEVD, "eigh_by_library", "Eigenpairs"),
     ),
     arrays=_arrays,
     spectrum=Spectrum("W", "eigenvalue"),

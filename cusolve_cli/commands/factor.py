@@ -15,6 +15,7 @@ from cusolve_cli.commands.declaration import (
     Rung,
     Second,
     Sparse,
+    Sweep,
 )
 from cusolve_cli.commands.flags import METHOD, switch
 
@@ -121,6 +122,7 @@ COMMAND = Command(
         small=200,
         without_factors="solve needs less memory, and its iterations need no factors.",
     ),
+    sweeps=(Sweep.of(CHOLESKY, "cholesky", "Cholesky"),),
     arrays=_arrays,
     benchmark=Benchmark(operations=("cholesky", "lu", "qr", "ldl")),
     check="factor:check_factors",

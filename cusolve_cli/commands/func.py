@@ -6,7 +6,17 @@ from functools import partial
 from typing import Any
 
 from cusolve_cli.commands import eig, flags, svd
-from cusolve_cli.commands.declaration import Benchmark, Case, Command, Degrees, Flag, Method, Options, Rung
+from cusolve_cli.commands.declaration import (
+    Benchmark,
+    Case,
+    Command,
+    Degrees,
+    Flag,
+    Method,
+    Options,
+    Rung,
+    Sweep,
+)
 from cusolve_cli.commands.factor import square_rungs
 
 CHOLESKY = Method("cholesky", "dense.inverse:by_cholesky", 5, 3, needs="hermitian")
@@ -126,6 +136,7 @@ FUNCTIONS = {
             (CHOLESKY, LU, QR),
             ladder=_inverse_ladder,
             conflict=_inverse_conflict,
+            sweeps=(Sweep.of(LU, "inverse", "Inverse"),),
             benchmark=Benchmark({"auto": "well-conditioned"}),
             any_shape="func pinv takes any shape.",
             if_singular="Use func pinv for its pseudoinverse",

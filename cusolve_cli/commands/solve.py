@@ -16,6 +16,7 @@ from cusolve_cli.commands.declaration import (
     Rung,
     Second,
     Sparse,
+    Sweep,
     flag_name,
 )
 from cusolve_cli.commands.factor import sparse_lu_rungs, square_rungs, with_pivoting
@@ -267,6 +268,7 @@ COMMAND = Command(
     methods=METHODS,
     ladder=_ladder,
     from_factors=SAVED,
+    sweeps=(Sweep.of(LU, "solve", "Solution"),),
     sparse=Sparse(
         _sparse_ladder,
         _sparse_shapes,

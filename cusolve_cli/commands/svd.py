@@ -17,6 +17,7 @@ from cusolve_cli.commands.declaration import (
     Rung,
     Sparse,
     Spectrum,
+    Sweep,
 )
 from cusolve_cli.commands.flags import KEEP, METHOD, switch
 
@@ -122,6 +123,11 @@ COMMAND = Command(
         takes=lambda options, names: "any" if "subspace" in names else None,
         small=400,
         backup=lambda case, dense: dense,
+    ),
+    sweeps=(
+        Sweep.of(GESVDJ, "svd", "Triplets"),
+        Sweep.of(GESDD, "svd", "Triplets"),
+        Sweep.of(GRAM, "svd_by_library", "Triplets"),
     ),
     arrays=_arrays,
     spectrum=Spectrum("S", "singular value"),

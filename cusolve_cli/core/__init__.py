@@ -8,9 +8,10 @@ from cusolve_cli.core import plan
 from cusolve_cli.core.job import Computed, Inputs, Job, Session, start_record
 from cusolve_cli.core.stacking import can_gather, compute_together
 from cusolve_cli.core.summary import summarize
+from cusolve_cli.core.sweeping import run_sweep
 from cusolve_cli.core.trials import Try, run_stack
 from cusolve_cli.errors import CusolveError, UnavailableError
-from cusolve_cli.report.record import Record, ended_by
+from cusolve_cli.report.record import Record, ended_by, fill_in
 
 __all__ = ["Computed", "Inputs", "Session", "can_gather", "compute", "compute_together", "preview"]
 
@@ -26,15 +27,21 @@ def compute(
     session: Session,
     on_phase: Callable[[str], None] | None = None,
     try_: Try | None = None,
+    defer: bool = False,
 ) -> Computed:
-    """The status is ok or inaccurate. Anything worse raises, with the record so far as its `report`."""
+    """The status is ok or inaccurate. Anything worse raises, with the record so far as its `report`.
+
+    With `defer`, the caller has to `fill_in` the details.
+    """
     record = start_record(inputs, options)
     with _reported_in(record):
         job = Job(inputs, options, session, record, on_phase)
         try:
-            arrays = summarize(job, run_stack(job, try_))
+            arrays = summarize(job, (None if try_ else run_sweep(job)) or run_stack(job, try_))
         finally:
             session.end_job()
+    if not defer:
+        fill_in(record["details"])
     if record["error"]:
         record["error"] = _naming_the_file(record, record["error"])
     return Computed(arrays, record)

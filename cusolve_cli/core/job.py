@@ -185,8 +185,8 @@ class Job:
         facts = facts_of_header(self.header, self.options_of_a, session.expected_inputs, mass)
         rows = facts.shape[1]
         declared = options.command.second
-        is_ones = inputs.second is None and declared and declared.required
-        self.second = ArraySource(np.ones(rows)) if is_ones else inputs.second
+        self.has_ones = bool(inputs.second is None and declared and declared.required)
+        self.second = ArraySource(np.ones(rows)) if self.has_ones else inputs.second
         self.second_name, self.second_shape = "", None
         if self.second and declared:
             self.second_name = f"{declared.noun} {self.second.header.path or ''}".strip()

@@ -1,7 +1,7 @@
 """Turn the trials of a job into its record and its arrays."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from cusolve_cli.backends.layout import Array, DType, Host
 from cusolve_cli.core.job import Job
 from cusolve_cli.core.trials import Tally, Trial
 from cusolve_cli.errors import FailedError, InvalidInputError
-from cusolve_cli.report.record import CheckEntry, json_value
+from cusolve_cli.report.record import CheckEntry, Deferred, json_value
 from cusolve_cli.sources import is_sparse
 
 LEADING = 6
@@ -37,7 +37,7 @@ def summarize(job: Job, tally: Tally) -> dict[str, Any]:
     }
     answering = tally.answering
     if trials:
-        main = max(answering or trials[-1:], key=lambda trial: trial.answers.sum())
+        main = max(answering or trials[-1:], key=lambda trial: trial.count)
         _describe_method(job, main, trials)
     _add_warnings(job, tally, answering)
     _advise_an_engine(job, trials)
@@ -47,7 +47,7 @@ def summarize(job: Job, tally: Tally) -> dict[str, Any]:
 
     record["checks"] = _worst_checks(answering)
     record["residual"] = record["checks"][0]["value"] if record["checks"] else None
-    record["details"] = _details(job, answering) | record["details"]
+    record["details"] = _details(job, answering, failures) | record["details"]
     if failures:
         record.update({"status": "inaccurate", "error": _failures_in_words(job, failures)})
     if job.stack_shape:
@@ -135,35 +135,40 @@ def _worst_checks(answering: list[Trial]) -> list[CheckEntry]:
     return [entry for _, entry in worst.values()]
 
 
-def _details(job: Job, answering: list[Trial]) -> dict[str, Any]:
+def _details(job: Job, answering: list[Trial], failed: Iterable[int]) -> dict[str, Any]:
     details: dict[str, Any] = {}
     for name in dict.fromkeys(name for trial in answering for name in trial.outcome.details):
         having = [
             (trial, trial.outcome.details[name]) for trial in answering if name in trial.outcome.details
         ]
         first = having[0][1]
-        if not isinstance(first, np.ndarray):
+        if isinstance(first, Deferred):
+            details[name], first.changes = first, dict.fromkeys(failed) | _by_member(having[1:])
+        elif not isinstance(first, np.ndarray):
             details[name] = first
         elif not job.stack_shape:
             details[name] = first[0]
         elif name in _WORST:
             details[name] = _WORST[name](np.concatenate([values[trial.answers] for trial, values in having]))
-        elif having[0][0].answers.sum() == job.facts.shape[0]:
+        elif having[0][0].count == job.facts.shape[0]:
             details[name] = first
         else:
-            each: list[Any] = [None] * job.facts.shape[0]
-            for trial, values in having:
-                members, found = trial.members[trial.answers].tolist(), values[trial.answers].tolist()
-                for member, value in zip(members, found, strict=True):
-                    each[member] = value
-            details[name] = each
+            details[name] = list(map(_by_member(having).get, range(job.facts.shape[0])))
     first_trial = min(answering, key=lambda trial: trial.members[trial.answers][0])
     if spectrum := job.options.command.spectrum:
-        values = first_trial.outcome.arrays[spectrum.array]
-        member = first_trial.answers.argmax()
-        count = first_trial.outcome.details["kept"][member] if job.options.between else None
-        details["leading"] = leading_values(values[member, :count])
+        count = first_trial.outcome.details["kept"][first_trial.answers][0] if job.options.between else None
+        details["leading"] = leading_values(first_trial.first_values(spectrum.array)[:count])
     return dict(json_value(details))
+
+
+def _by_member(having: list[tuple[Trial, Host]]) -> dict[int, Any]:
+    return {
+        member: value
+        for trial, values in having
+        for member, value in zip(
+            trial.members[trial.answers].tolist(), json_value(values[trial.answers]), strict=True
+        )
+    }
 
 
 def _result_arrays(job: Job, answering: list[Trial]) -> dict[str, Any]:
@@ -171,7 +176,7 @@ def _result_arrays(job: Job, answering: list[Trial]) -> dict[str, Any]:
     first, batch, arrays = answering[0], job.facts.shape[0], {}
     for name in list(first.outcome.arrays):
         backend, array = first.backend, first.outcome.arrays[name]
-        if first.answers.sum() < batch:
+        if first.count < batch and not first.has_whole_stack:
             with job.phase("compute"):
                 backend, array = _merged(answering, name, batch)
         if job.options.between and job.stack_shape:
@@ -197,10 +202,10 @@ def _padded_with_nan(job: Job, backend: Backend, array: Array) -> Array:
 
 
 def member_shape(job: Job, name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A vector B or C gives a vector."""
-    second = job.options.command.second
+    """A vector B or C gives a vector, and a spectrum is one even where it is held as a column."""
+    second, spectrum = job.options.command.second, job.options.command.spectrum
     is_vector = second and name == second.shapes and job.second_shape and job.second_shape.is_vector
-    return shape[1:2] if is_vector else shape[1:]
+    return shape[1:2] if is_vector or (spectrum and name == spectrum.array) else shape[1:]
 
 
 def _merged(answering: list[Trial], name: str, batch: int) -> tuple[Backend, Array]:

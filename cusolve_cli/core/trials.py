@@ -52,6 +52,20 @@ class Trial:
         """The members that get their arrays from this trial."""
         return np.asarray(self.stands & self.has_result)
 
+    @property
+    def count(self) -> int:
+        """How many members get their arrays from it."""
+        return int(self.answers.sum())
+
+    @property
+    def has_whole_stack(self) -> bool:
+        """Whether its arrays hold the answers of the other trials too."""
+        return False
+
+    def first_values(self, name: str) -> Host:
+        """The spectrum of the first member that it answers."""
+        return np.asarray(self.outcome.arrays[name][self.answers.argmax()])
+
     def on_host(self, name: str) -> Host:
         array = self.outcome.arrays[name]
         if isinstance(array, np.ndarray):
@@ -242,9 +256,9 @@ def _supersede(earlier: list[Trial], trial: Trial) -> None:
 
 def run_method(problem: Problem) -> Outcome:
     if 0 in problem.a.shape:
-        outcome: Outcome = _declared("methods", problem.options.command.empty)(problem)
+        outcome: Outcome = declared("methods", problem.options.command.empty)(problem)
     else:
-        outcome = _declared("methods", problem.method.run)(problem, **problem.method.arguments)
+        outcome = declared("methods", problem.method.run)(problem, **problem.method.arguments)
     return outcome
 
 
@@ -252,12 +266,12 @@ def verify(problem: Problem, answer: Answer) -> Findings:
     """Run the command's check. An input with no entries has nothing to check."""
     if any(0 in operand.shape for operand in (problem.a, problem.second) if operand):
         return Findings()
-    found: Findings = _declared("checks", problem.options.command.check)(problem, answer)
+    found: Findings = declared("checks", problem.options.command.check)(problem, answer)
     return found
 
 
 @functools.cache
-def _declared(package: str, name: str) -> Callable[..., Any]:
+def declared(package: str, name: str) -> Callable[..., Any]:
     """The function that a declaration names as `module:function`. So a job imports only what it runs."""
     found: Callable[..., Any] = pkgutil.resolve_name(f"cusolve_cli.{package}.{name}")
     return found
@@ -268,7 +282,7 @@ def _try(job: Job, operands: Operands[Any], attempt: Attempt, members: Host) -> 
     backend = job.backend(attempt.device)
     backend.routines = {}
     with job.phase("startup"):
-        _declared("methods", attempt.method.run)
+        declared("methods", attempt.method.run)
     with backend.active():
         given = operands.problem(attempt, backend, members)
         with job.phase("read"):
@@ -282,7 +296,7 @@ def _try(job: Job, operands: Operands[Any], attempt: Attempt, members: Host) -> 
                 _select(problem, outcome)
                 loss = scaling and scale_back(problem, outcome, scaling)
                 if derive := given.options.command.derive:
-                    _declared("methods", derive)(given, outcome)
+                    declared("methods", derive)(given, outcome)
             if loss and not loss.passed[trial.has_result].all():
                 trial.checks.append(loss)
                 for local in np.flatnonzero(~loss.passed).tolist():

@@ -1,6 +1,7 @@
 """The record of one input: a plain dict of JSON values, with a type for each field. Imports no NumPy."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 from cusolve_cli.errors import CusolveError
@@ -99,6 +100,26 @@ def ended_by(error: CusolveError, record: Record) -> Record:
 def input_shape(record: InfoRecord) -> tuple[int, ...]:
     """The input's shape, which is empty if its header was never read."""
     return tuple(record["input"]["shape"] or ())
+
+
+class Deferred:
+    """A detail with an entry for each member of a long stack. It takes longer to list than to compute."""
+
+    def __init__(self, make: Callable[[], list[Any]]) -> None:
+        self._make = make
+        self.changes: dict[int, Any] = {}
+        """The entries that are to be replaced."""
+
+    def listed(self) -> list[Any]:
+        entries = self._make()
+        for member, entry in self.changes.items():
+            entries[member] = entry
+        return entries
+
+
+def fill_in(details: dict[str, Any]) -> None:
+    """Replaces each deferred detail by its list."""
+    details.update({name: one.listed() for name, one in details.items() if isinstance(one, Deferred)})
 
 
 def json_value(value: Any) -> Any:

@@ -15,6 +15,7 @@ from cusolve_cli.backends.cpu.arrays import CpuArrays
 from cusolve_cli.backends.cpu.library import INFO, Scratch, Work, within_core_quota
 from cusolve_cli.backends.layout import Array, Host, real_type, typed_name, with_leading
 from cusolve_cli.backends.stages import Stages
+from cusolve_cli.backends.sweeps import Sweeps
 from cusolve_cli.memory import format_bytes, host_free_bytes
 
 WORK = Work()
@@ -54,6 +55,11 @@ class CpuBackend(CpuArrays, base.Backend):
 
     def iterations(self) -> Any:
         return importlib.import_module("scipy.sparse.linalg")
+
+    def sweeps(self) -> Sweeps:
+        from cusolve_cli.backends.cpu.sweeps import CpuSweeps
+
+        return CpuSweeps(self)
 
     def stages(self) -> Stages:
         from cusolve_cli.backends.cpu.stages import CpuStages

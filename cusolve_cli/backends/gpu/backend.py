@@ -19,8 +19,10 @@ from cusolve_cli.backends.gpu.loading import MissingRoutineError, cusolver_versi
 from cusolve_cli.backends.gpu.panels import getrf_in_panels
 from cusolve_cli.backends.gpu.routines import HERMITIAN_LDL, JACOBI
 from cusolve_cli.backends.gpu.stages import GpuStages
+from cusolve_cli.backends.gpu.sweeps import GpuSweeps
 from cusolve_cli.backends.layout import Array, Host, complex_type, leading, real_type, with_leading
 from cusolve_cli.backends.stages import Stages
+from cusolve_cli.backends.sweeps import Sweeps
 from cusolve_cli.commands.flags import BATCHED_JACOBI_UP_TO
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.memory import format_bytes
@@ -67,6 +69,7 @@ class GpuBackend(GpuArrays, base.Backend):
         super().__init__(index)
         rates = discovery.peak_flops(index, True), discovery.peak_flops(index, False)
         self.has_fast_doubles = discovery.has_fast_doubles(*rates)
+        self._sweeps = GpuSweeps(self)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -103,6 +106,9 @@ class GpuBackend(GpuArrays, base.Backend):
 
     def stages(self) -> Stages:
         return GpuStages(self)
+
+    def sweeps(self) -> Sweeps:
+        return self._sweeps
 
     def prepare_sparse(self) -> None:
         kernels("sparse", self.name)

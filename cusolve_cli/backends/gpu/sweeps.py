@@ -1,0 +1,150 @@
+"""Stacks of small matrices on the GPU, by the kernels of the sweep_*.cu files."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+from cusolve_cli.backends import sweeps
+from cusolve_cli.backends.gpu.arrays import GpuArrays, addresses, struct
+from cusolve_cli.backends.layout import Array, DType, Host, real_type
+from cusolve_cli.backends.sweeps import Bounds, Figures, Sweeps
+
+_THREADS = 128
+_SHARED_BYTES = 44_000
+_MOST_LIMITS, _VERDICT_BLOCKS = 6, 1024
+_JACOBI = ("EIGH", "SVD")
+_NO_BOUNDS = Bounds(0, 0, 0, 0)
+
+
+def source(task: str, m: int, n: int, dtype: DType) -> str:
+    """A task's method and its judge, for one shape and dtype. So each compiles in about a second."""
+    macros = {
+        task: 1,
+        "M": m,
+        "N": n,
+        "IS_COMPLEX": int(dtype.kind == "c"),
+        "IS_SINGLE": int(dtype.char in "fF"),
+    }
+    macros["MEMBERS"] = _jacobi_members(task, m, n, dtype)
+    own = ["elimination"] if task not in _JACOBI else ["jacobi"] * bool(macros["MEMBERS"])
+    files = (Path(__file__).with_name(f"sweep_{name}.cu") for name in ("common", *own, "judges"))
+    lines = [f"#define {name} {value}" for name, value in macros.items()]
+    return "\n".join([*lines, *(file.read_text(encoding="utf-8") for file in files)])
+
+
+def _jacobi_members(task: str, m: int, n: int, dtype: DType) -> int:
+    """How many fit in a block's threads and its shared memory. None, for a shape that is only judged."""
+    columns, length = min(m, n), (m + n if task == "SVD" else n) | 1
+    size = columns * (length * (16 if dtype.kind == "c" else 8) + 8)
+    return min(_THREADS // -(-columns // 2), _SHARED_BYTES // size) if max(m, n) <= 32 else 0
+
+
+@functools.cache
+def _module(device: int, task: str, m: int, n: int, dtype: DType) -> Any:
+    return cupy.RawModule(code=source(task, m, n, dtype), options=("--std=c++17",))
+
+
+@functools.cache
+def _kernel(module: Any, name: str) -> Any:
+    return module.get_function(name)
+
+
+def _stack(a: Array) -> tuple[int, ...]:
+    size = a.itemsize // (2 if a.dtype.kind == "c" else 1)
+    return a.data.ptr, *(step // size for step in a.strides)
+
+
+def _bits(numbers: Sequence[float]) -> list[int]:
+    return list(np.array(numbers, float).view(np.int64).tolist())
+
+
+class GpuSweeps(Sweeps):
+    def __init__(self, arrays: GpuArrays) -> None:
+        self._arrays = arrays
+        self._last: Any = None
+        """The module of the last kernel. Each has `verdict` too."""
+
+    def largest_order(self, kernel: str, dtype: DType) -> int:
+        """A thread has registers for a row of 64 reals."""
+        return 64 if kernel in ("solve", "inverse", "cholesky") and dtype.kind != "c" else 32
+
+    def solve(self, a: Array, b: Array) -> tuple[Array, Figures]:
+        x, conditions = cupy.empty(b.shape, a.dtype), cupy.empty(len(a))
+        self._run("SOLVE", "solve", (a, b, x), conditions=conditions)
+        return x, conditions
+
+    def inverse(self, a: Array) -> Array:
+        self._run("INVERSE", "inverse_of", (a, x := cupy.empty(a.shape, a.dtype)))
+        return x
+
+    def cholesky(self, a: Array) -> Array:
+        self._run("CHOLESKY", "cholesky", (a, lower := cupy.empty(a.shape, a.dtype)))
+        return lower
+
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        w, v = cupy.empty((*a.shape[:2], 1), real_type(a.dtype)), cupy.empty(a.shape, a.dtype)
+        self._run("EIGH", "eigh", (a, w, v))
+        return w, v
+
+    def svd(self, a: Array) -> tuple[Array, Array, Array]:
+        (batch, m, n), k = a.shape, min(a.shape[1:])
+        u, vh = cupy.empty((batch, m, k), a.dtype), cupy.empty((batch, k, n), a.dtype)
+        self._run("SVD", "svd", (a, u, s := cupy.empty((batch, k, 1), real_type(a.dtype)), vh))
+        return u, s, vh
+
+    def judge_solution(self, bounds: Bounds, a: Array, b: Array, x: Array, conditions: Figures) -> Figures:
+        rows = len(sweeps.SOLUTION) + b.shape[2]
+        return self._run("SOLVE", "judge_solution", (a, b, x), rows, bounds, conditions)
+
+    def judge_inverse(self, bounds: Bounds, a: Array, x: Array) -> Figures:
+        return self._run("INVERSE", "judge_inverse", (a, x), len(sweeps.INVERSE), bounds)
+
+    def judge_cholesky(self, bounds: Bounds, a: Array, lower: Array) -> Figures:
+        return self._run("CHOLESKY", "judge_cholesky", (a, lower), len(sweeps.CHOLESKY), bounds)
+
+    def judge_eigenpairs(self, bounds: Bounds, a: Array, w: Array, v: Array) -> Figures:
+        return self._run("EIGH", "judge_eigenpairs", (a, w, v), len(sweeps.EIGENPAIRS), bounds)
+
+    def judge_triplets(self, bounds: Bounds, a: Array, u: Array, s: Array, vh: Array) -> Figures:
+        return self._run("SVD", "judge_triplets", (a, u, s, vh), len(sweeps.TRIPLETS), bounds)
+
+    def verdict(self, figures: Figures, limits: Sequence[float]) -> tuple[Host, Host]:
+        members, padded = figures.shape[1], [*limits, *[0] * (_MOST_LIMITS - len(limits))]
+        summary, failed = cupy.zeros(_MOST_LIMITS + 1, np.int64), cupy.empty(members, np.int64)
+        fields = struct(*addresses(figures, summary, failed), members, len(limits), *_bits(padded))
+        _kernel(self._last, "verdict")(
+            (min(-(-members // _THREADS), _VERDICT_BLOCKS),), (_THREADS,), (fields,)
+        )
+        found = summary.get()
+        unusual = np.sort(failed[: found[-1]].get()) if found[-1] else np.zeros(0, int)
+        return unusual, found[: len(limits)].view(float)
+
+    def _run(
+        self,
+        task: str,
+        name: str,
+        stacks: Sequence[Array],
+        rows: int = 0,
+        bounds: Bounds = _NO_BOUNDS,
+        conditions: Figures = None,
+    ) -> Figures:
+        """A judge has `rows` of figures."""
+        (batch, m, n), dtype = stacks[0].shape, stacks[0].dtype
+        self._last = _module(self._arrays.index, task, m, n, dtype)
+        threads, members, figures = (
+            max(m, n),
+            _THREADS // max(m, n),
+            cupy.empty((rows, batch)) if rows else None,
+        )
+        if not rows:
+            self._arrays.routines[f"cusolve {name}"] = None
+            if task in _JACOBI:
+                threads, members = -(-min(m, n) // 2), _jacobi_members(task, m, n, dtype)
+        views = [field for stack in stacks for field in _stack(stack)] + [0] * 4 * (4 - len(stacks))
+        fields = struct(*views, *addresses(figures, conditions), batch, stacks[1].shape[2], *_bits(bounds))
+        _kernel(self._last, name)((-(-batch // members),), (threads * members,), (fields,))
+        return figures
