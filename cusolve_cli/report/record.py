@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, TypedDict, cast
 
 from cusolve_cli.errors import CusolveError
 from cusolve_cli.version import VERSION
@@ -34,6 +34,14 @@ class CheckEntry(TypedDict):
     how: str
 
 
+class Values(NamedTuple):
+    """An input's singular values, eigenvalues or solution, for `--table` and `--plot`."""
+
+    position: int
+    """Of the input, in the run."""
+    array: Any
+
+
 class InfoRecord(TypedDict):
     """The fields that need no computation. `cusolve info` prints only these."""
 
@@ -61,6 +69,8 @@ class Record(InfoRecord):
     """One entry for each of `PHASES`."""
     output: str | None
     resumed: NotRequired[bool]
+    values: NotRequired[Values]
+    """Only on the way from a worker. `Run.records` takes it out, so no view shows it."""
 
 
 def new_record(command: str, path: str | None, header: "Header | None" = None) -> Record:
