@@ -131,6 +131,7 @@ def checkpoint(folder: Path, arguments: argparse.Namespace) -> None:
     for peer in arguments.peers.split(",") if arguments.peers else ["torch", "cupy"] if on_gpu else ["numpy"]:
         script = PEER.format(imports=PEERS[peer][0], values=PEERS[peer][1])
         command = [sys.executable, "-c", script, "m.safetensors", "peer.txt"]
+        (folder / "peer.txt").write_text("")
         seconds, ended = timed(command, folder, arguments.peer_limit)
         lines = [line.split() for line in (folder / "peer.txt").read_text().split("\n")[:-1]]
         gap = max(

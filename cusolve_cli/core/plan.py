@@ -245,6 +245,11 @@ def attempts(facts: Facts, options: Options, machine: Machine) -> list[Attempt]:
     )
 
 
+def first_device(facts: Facts, options: Options, machine: Machine) -> str:
+    """Where a dense job would start, if it has the memory. Finding that out takes longer than some jobs."""
+    return _gpu_to_use(facts, options, machine)[0] or "cpu"
+
+
 def members_at_once(attempt: Attempt, facts: Facts, machine: Machine) -> int:
     """How many members of the stack fit the attempt's device together. 0 if not even one does."""
     batch = max(facts.shape[0], 1)

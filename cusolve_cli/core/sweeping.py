@@ -64,9 +64,9 @@ def run_sweep(job: Job) -> Tally | None:
     if not _is_plain(job):
         return None
     with job.phase("startup"):
-        ordinary = plan.attempts(job.facts, job.options, job.session)[0]
+        device = plan.first_device(job.facts, job.options, job.session)
     try:
-        backend = job.backend(ordinary.device)
+        backend = job.backend(device)
         sweep = next((one for one in job.options.command.sweeps if _takes(one, job, backend)), None)
         with backend.active():
             tally = sweep and _Run(job, backend, sweep).tally()

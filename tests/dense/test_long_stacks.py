@@ -79,7 +79,8 @@ def test_each_member_gets_the_ordinary_answer(device, job, n, dtype, monkeypatch
     assert swept.report["status"] == "ok"
     assert_alike(swept, ordinary, min(3e4 * n * eps(dtype), 0.05))
     for name in {"rcond", "condition", "error_bound"} & swept.report["details"].keys():
-        assert 0.03 < swept.report["details"][name] / ordinary.report["details"][name] < 10, name
+        # The kernels compute in double, and so have far smaller errors in single precision.
+        assert 1e-3 < swept.report["details"][name] / ordinary.report["details"][name] < 10, name
     last = {name: array[-1] for name, array in swept.arrays.items()}
     if job == "solve":
         judges.judge_solution(arrays[0][-1], arrays[1][-1], last["X"])

@@ -10,6 +10,7 @@ typedef long long Index;
 #define EACH(i, count) for (int i = 0; i < (count); i++)
 #define UNROLLED _Pragma("unroll")
 #define INFINITE __longlong_as_double(0x7ff0000000000000LL)
+#define ALL_LANES 0xffffffffu
 #define KERNEL extern "C" __global__ void __launch_bounds__(128)
 
 #if IS_COMPLEX
@@ -91,9 +92,13 @@ struct Arguments {
     double epsilon, extreme, asymmetry, spread;
 };
 
+// NaN wins.
+__device__ inline double larger(double a, double b) { return b > a || b != b ? b : a; }
+
 // The threads of one member.
 template <int THREADS> struct Team {
     static const int MOST = 128 / THREADS;
+    static const bool IS_IN_A_WARP = THREADS <= 32 && (THREADS & (THREADS - 1)) == 0;
     int lane, seat;
     Index member;
     bool is_live;
@@ -106,11 +111,12 @@ template <int THREADS> struct Team {
     __device__ Matrix of(const Stack& stack) const {
         return Matrix{stack.data + member * stack.member, stack.row, stack.column, is_live};
     }
+    __device__ void wait() const { IS_IN_A_WARP ? __syncwarp() : __syncthreads(); }
     // Each thread puts its value in the slots, which it then may read.
     template <class T> __device__ const T* share(T (*slots)[THREADS], T value) const {
-        __syncthreads();
+        wait();
         slots[seat][lane] = value;
-        __syncthreads();
+        wait();
         return slots[seat];
     }
     __device__ const double* gathered(double value) const {
@@ -118,16 +124,24 @@ template <int THREADS> struct Team {
         return share(slots, value);
     }
     __device__ double sum(double value) const {
+        if (IS_IN_A_WARP) {
+            UNROLLED for (int gap = THREADS / 2; gap; gap /= 2) value += __shfl_xor_sync(ALL_LANES, value, gap);
+            return value;
+        }
         const double* all = gathered(value);
         double total = 0;
         EACH(i, THREADS) total += all[i];
         return total;
     }
-    // NaN wins.
     __device__ double most(double value) const {
+        if (IS_IN_A_WARP) {
+            UNROLLED for (int gap = THREADS / 2; gap; gap /= 2)
+                value = larger(value, __shfl_xor_sync(ALL_LANES, value, gap));
+            return value;
+        }
         const double* all = gathered(value);
         double best = all[0];
-        EACH(i, THREADS) best = all[i] > best || all[i] != all[i] ? all[i] : best;
+        EACH(i, THREADS) best = larger(best, all[i]);
         return best;
     }
     __device__ void report(const Arguments& given, Index figure, double value) const {
@@ -135,22 +149,38 @@ template <int THREADS> struct Team {
     }
 };
 
-// NaN wins.
-__device__ inline double larger(double a, double b) { return b > a || b != b ? b : a; }
-
 // The power of two that brings a size into [1/2, 1). It is 1 for zero, and for sizes that are odd anyway.
 __device__ inline double unit_scale(double size) {
     Index exponent = __double_as_longlong(size) >> 52;
     return exponent < 2 || exponent > 2042 ? 1 : __longlong_as_double((2045 - exponent) << 52);
 }
 
-// Of a square matrix: each row's peak is brought near 1, and then each column's.
+#if defined(SOLVE) || defined(INVERSE)
+// A member in shared memory, where its rows are as quick to read as its columns. MEMBERS fit in a block.
+struct Square {
+    Number (*rows)[N | 1];
+    __device__ Number operator()(int i, int j) const { return rows[i][j]; }
+};
+
+__device__ inline Square staged(const Team<N>& team, const Stack& stack) {
+    __shared__ Number members[MEMBERS][N][N | 1];
+    Matrix a = team.of(stack);
+    bool by_rows = a.column <= a.row;
+    UNROLLED EACH(k, N) {
+        int i = by_rows ? k : team.lane, j = by_rows ? team.lane : k;
+        members[team.seat][i][j] = a(i, j);
+    }
+    team.wait();
+    return Square{members[team.seat]};
+}
+
+// Each row's peak is brought near 1, and then each column's.
 struct Equilibrated {
     const double *rows, *columns;
     double peak, column_sum;  // Of this thread's own row of A, and of its column of the scaled matrix.
 };
 
-__device__ inline Equilibrated equilibrated(const Team<N>& team, const Matrix& a) {
+__device__ inline Equilibrated equilibrated(const Team<N>& team, const Square& a) {
     __shared__ double row_slots[Team<N>::MOST][N], column_slots[Team<N>::MOST][N];
     Equilibrated found;
     found.peak = 0;
@@ -166,3 +196,4 @@ __device__ inline Equilibrated equilibrated(const Team<N>& team, const Matrix& a
     found.column_sum = sum * unit_scale(peak);
     return found;
 }
+#endif

@@ -1,6 +1,7 @@
 // Elimination on stacks of small square matrices. Each thread keeps one row in its registers. The row turns
 // left by one place in each step, so that no register is chosen by a variable.
 
+#if defined(SOLVE) || defined(INVERSE)
 // Gauss and Jordan's inverse Y of the equilibrated matrix, with partial pivoting. A thread ends with row
 // `own` of it, and Y[own][order[k]] is row[k].
 struct Inverse {
@@ -9,7 +10,7 @@ struct Inverse {
     const int* order;
 };
 
-__device__ __forceinline__ void invert(const Team<N>& team, const Matrix& a, const Equilibrated& scales, Inverse& y) {
+__device__ __forceinline__ void invert(const Team<N>& team, const Square& a, const Equilibrated& scales, Inverse& y) {
     __shared__ float sizes[Team<N>::MOST][N];
     __shared__ Number pivot_rows[Team<N>::MOST][N];
     __shared__ int orders[Team<N>::MOST][N];
@@ -21,41 +22,36 @@ __device__ __forceinline__ void invert(const Team<N>& team, const Matrix& a, con
     EACH(k, N) {
         // A NaN counts as zero, so that every step has a pivot.
         sizes[team.seat][team.lane] = y.own < 0 ? fmax(fabs(real(y.row[0])) + fabs(imaginary(y.row[0])), 0.) : -1;
-        __syncthreads();
+        team.wait();
         int pivot = 0;
         float best = -1;
-        UNROLLED EACH(i, N) if (sizes[team.seat][i] > best) best = sizes[team.seat][pivot = i];
+        UNROLLED EACH(i, N) {
+            float size = sizes[team.seat][i];
+            pivot = size > best ? i : pivot;
+            best = fmaxf(best, size);
+        }
         bool is_mine = pivot == team.lane;
+        Number factor = y.row[0];
         if (is_mine) {
-            Number over = inverse(y.row[0]);
-            UNROLLED EACH(j, N - 1) pivot_row[j] = y.row[j + 1] * over;
-            pivot_row[N - 1] = over;
+            Number over = inverse(factor);
+            UNROLLED EACH(j, N) pivot_row[j] = y.row[j] = j + 1 < N ? y.row[(j + 1) % N] * over : over;
             orders[team.seat][y.own = k] = pivot;
         }
-        __syncthreads();
-        Number factor = y.row[0];
-        UNROLLED EACH(j, N) {
-            Number above = pivot_row[j];
-            y.row[j] = is_mine ? above : (j + 1 < N ? y.row[(j + 1) % N] : Number(0)) - factor * above;
-        }
+        team.wait();
+        if (!is_mine) UNROLLED EACH(j, N) y.row[j] = (j + 1 < N ? y.row[(j + 1) % N] : Number(0)) - factor * pivot_row[j];
     }
 }
+#endif
 
 #ifdef SOLVE
 KERNEL solve(Arguments given) {
-    __shared__ float inverse_sizes[Team<N>::MOST][N][N + 1];
     __shared__ Number residual_slots[Team<N>::MOST][N], solutions[Team<N>::MOST][N];
     Team<N> team(given);
-    Matrix a = team.of(given.stacks[0]), b = team.of(given.stacks[1]), x = team.of(given.stacks[2]);
+    Square a = staged(team, given.stacks[0]);
+    Matrix b = team.of(given.stacks[1]), x = team.of(given.stacks[2]);
     Equilibrated scales = equilibrated(team, a);
     Inverse y;
     invert(team, a, scales, y);
-
-    UNROLLED EACH(k, N) inverse_sizes[team.seat][team.lane][k] = modulus(y.row[k]);
-    double norm = team.most(scales.column_sum), sum = 0;
-    EACH(i, N) sum += inverse_sizes[team.seat][i][team.lane];
-    double condition = norm * team.most(sum);
-    if (team.is_live && team.lane == 0) given.conditions[team.member] = condition;
 
     // An inverse is not backward stable, and two steps of refinement make it so.
     EACH(column, given.columns) {
@@ -67,19 +63,28 @@ KERNEL solve(Arguments given) {
             UNROLLED EACH(k, N) change = change + y.row[k] * residuals[y.order[k]];
             solutions[team.seat][y.own] = mine = mine + change * scales.columns[y.own];
             if (step == 2) break;
-            __syncthreads();
+            team.wait();
             residual = b(team.lane, column);
             EACH(j, N) residual = residual - a(team.lane, j) * solutions[team.seat][j];
         }
         x.set(y.own, column, mine);
     }
+
+    // A is done with, so its place takes the inverse's moduli, for the sums of their columns.
+    UNROLLED EACH(k, N) a.rows[team.lane][k] = modulus(y.row[k]);
+    team.wait();
+    double norm = team.most(scales.column_sum), sum = 0;
+    EACH(i, N) sum += real(a(i, team.lane));
+    double condition = norm * team.most(sum);
+    if (team.is_live && team.lane == 0) given.conditions[team.member] = condition;
 }
 #endif
 
 #ifdef INVERSE
 KERNEL inverse_of(Arguments given) {
     Team<N> team(given);
-    Matrix a = team.of(given.stacks[0]), x = team.of(given.stacks[1]);
+    Square a = staged(team, given.stacks[0]);
+    Matrix x = team.of(given.stacks[1]);
     Equilibrated scales = equilibrated(team, a);
     Inverse y;
     invert(team, a, scales, y);

@@ -15,7 +15,7 @@ struct Scan {
 };
 
 // Whether only one triangle has entries, which may be half of a symmetric matrix.
-__device__ inline bool is_one_triangle(const Rows& team, const Matrix& a) {
+template <class Entries> __device__ bool is_one_triangle(const Rows& team, const Entries& a) {
     if (M != N) return false;
     bool below = false, above = false;
     EACH(j, N) {
@@ -61,7 +61,7 @@ template <int LENGTH, bool OF_ROWS> __device__ double orthogonality(const Rows& 
     return sqrt(team.sum(squares) / K);
 }
 
-#if M == N
+#if defined(SOLVE) || defined(INVERSE)
 __device__ inline bool is_badly_scaled(const Rows& team, const Arguments& given, const Equilibrated& scales) {
     return team.sum(is_extreme(given, scales.peak) || is_extreme(given, scales.columns[team.lane])) > 0;
 }
@@ -70,7 +70,9 @@ __device__ inline bool is_badly_scaled(const Rows& team, const Arguments& given,
 #ifdef SOLVE
 KERNEL judge_solution(Arguments given) {
     Rows team(given);
-    Matrix a = team.of(given.stacks[0]), b = team.of(given.stacks[1]), x = team.of(given.stacks[2]);
+    __shared__ Number slots[Rows::MOST][N];
+    Square a = staged(team, given.stacks[0]);
+    Matrix b = team.of(given.stacks[1]), x = team.of(given.stacks[2]);
     Equilibrated scales = equilibrated(team, a);
     bool is_odd = is_badly_scaled(team, given, scales) | is_one_triangle(team, a);
     double row = scales.rows[team.lane], sum = 0, error = 0;
@@ -78,11 +80,9 @@ KERNEL judge_solution(Arguments given) {
     double norm = team.most(sum);
     EACH(column, given.columns) {
         Number residual = b(team.lane, column);
-        double of_b = modulus(residual), of_x = 0;
-        EACH(j, N) {
-            residual = residual - a(team.lane, j) * x(j, column);
-            of_x = larger(of_x, modulus(x(j, column)) / scales.columns[j]);
-        }
+        const Number* solution = team.share(slots, x(team.lane, column));
+        double of_b = modulus(residual), of_x = team.most(modulus(solution[team.lane]) / scales.columns[team.lane]);
+        EACH(j, N) residual = residual - a(team.lane, j) * solution[j];
         is_odd |= is_extreme(given, team.most(of_b));
         double size = norm * of_x + team.most(of_b * row);
         error = larger(error, relative(team.most(modulus(residual) * row), size));
@@ -99,7 +99,8 @@ KERNEL judge_solution(Arguments given) {
 #ifdef INVERSE
 KERNEL judge_inverse(Arguments given) {
     Rows team(given);
-    Matrix a = team.of(given.stacks[0]), x = team.of(given.stacks[1]);
+    Square a = staged(team, given.stacks[0]);
+    Matrix x = team.of(given.stacks[1]);
     Equilibrated scales = equilibrated(team, a);
     bool is_odd = is_badly_scaled(team, given, scales) | is_one_triangle(team, a);
     int own = team.lane;
@@ -221,7 +222,7 @@ KERNEL verdict(Verdict given) {
         UNROLLED EACH(k, MOST_LIMITS) worst[k] = passes ? fmax(worst[k], own[k]) : worst[k];
     }
     UNROLLED EACH(k, MOST_LIMITS) {
-        for (int gap = 16; gap; gap /= 2) worst[k] = fmax(worst[k], __shfl_xor_sync(0xffffffffu, worst[k], gap));
+        for (int gap = 16; gap; gap /= 2) worst[k] = fmax(worst[k], __shfl_xor_sync(ALL_LANES, worst[k], gap));
         if (threadIdx.x % 32 == 0 && worst[k] > 0) atomicMax(given.summary + k, __double_as_longlong(worst[k]));
     }
 }

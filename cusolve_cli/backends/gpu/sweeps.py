@@ -14,33 +14,34 @@ from cusolve_cli.backends.layout import Array, DType, Host, real_type
 from cusolve_cli.backends.sweeps import Bounds, Figures, Sweeps
 
 _THREADS = 128
-_SHARED_BYTES = 44_000
+# The kernels need up to 11 kB more, of the 48 kB that every card allows.
+_SHARED_BYTES = 36_000
 _MOST_LIMITS, _VERDICT_BLOCKS = 6, 1024
-_JACOBI = ("EIGH", "SVD")
+_STAGED, _JACOBI = ("SOLVE", "INVERSE"), ("EIGH", "SVD")
+_JACOBI_UP_TO = 32
 _NO_BOUNDS = Bounds(0, 0, 0, 0)
 
 
 def source(task: str, m: int, n: int, dtype: DType) -> str:
     """A task's method and its judge, for one shape and dtype. So each compiles in about a second."""
-    macros = {
-        task: 1,
-        "M": m,
-        "N": n,
-        "IS_COMPLEX": int(dtype.kind == "c"),
-        "IS_SINGLE": int(dtype.char in "fF"),
-    }
-    macros["MEMBERS"] = _jacobi_members(task, m, n, dtype)
-    own = ["elimination"] if task not in _JACOBI else ["jacobi"] * bool(macros["MEMBERS"])
+    types = {"IS_COMPLEX": int(dtype.kind == "c"), "IS_SINGLE": int(dtype.char in "fF")}
+    macros = {task: 1, "M": m, "N": n, "MEMBERS": _block(task, m, n, dtype, False)[1], **types}
+    own = ["elimination"] if task not in _JACOBI else ["jacobi"] * (max(m, n) <= _JACOBI_UP_TO)
     files = (Path(__file__).with_name(f"sweep_{name}.cu") for name in ("common", *own, "judges"))
     lines = [f"#define {name} {value}" for name, value in macros.items()]
     return "\n".join([*lines, *(file.read_text(encoding="utf-8") for file in files)])
 
 
-def _jacobi_members(task: str, m: int, n: int, dtype: DType) -> int:
-    """How many fit in a block's threads and its shared memory. None, for a shape that is only judged."""
-    columns, length = min(m, n), (m + n if task == "SVD" else n) | 1
-    size = columns * (length * (16 if dtype.kind == "c" else 8) + 8)
-    return min(_THREADS // -(-columns // 2), _SHARED_BYTES // size) if max(m, n) <= 32 else 0
+def _block(task: str, m: int, n: int, dtype: DType, is_judge: bool) -> tuple[int, int]:
+    """The threads of a member, and how many members a block has the threads and the shared memory for."""
+    number, shorter = 16 if dtype.kind == "c" else 8, min(m, n)
+    if task in _STAGED:
+        threads, size = n, n * (n | 1) * number
+    elif task in _JACOBI and not is_judge:
+        threads, size = -(-shorter // 2), shorter * (((m + n if task == "SVD" else n) | 1) * number + 8)
+    else:
+        threads, size = max(m, n), 1
+    return threads, min(_THREADS // threads, _SHARED_BYTES // size)
 
 
 @functools.cache
@@ -70,7 +71,7 @@ class GpuSweeps(Sweeps):
 
     def largest_order(self, kernel: str, dtype: DType) -> int:
         """A thread has registers for a row of 64 reals."""
-        return 64 if kernel in ("solve", "inverse", "cholesky") and dtype.kind != "c" else 32
+        return 64 if kernel in ("solve", "inverse", "cholesky") and dtype.kind != "c" else _JACOBI_UP_TO
 
     def solve(self, a: Array, b: Array) -> tuple[Array, Figures]:
         x, conditions = cupy.empty(b.shape, a.dtype), cupy.empty(len(a))
@@ -135,15 +136,10 @@ class GpuSweeps(Sweeps):
         """A judge has `rows` of figures."""
         (batch, m, n), dtype = stacks[0].shape, stacks[0].dtype
         self._last = _module(self._arrays.index, task, m, n, dtype)
-        threads, members, figures = (
-            max(m, n),
-            _THREADS // max(m, n),
-            cupy.empty((rows, batch)) if rows else None,
-        )
+        threads, members = _block(task, m, n, dtype, is_judge=rows > 0)
+        figures = cupy.empty((rows, batch)) if rows else None
         if not rows:
             self._arrays.routines[f"cusolve {name}"] = None
-            if task in _JACOBI:
-                threads, members = -(-min(m, n) // 2), _jacobi_members(task, m, n, dtype)
         views = [field for stack in stacks for field in _stack(stack)] + [0] * 4 * (4 - len(stacks))
         fields = struct(*views, *addresses(figures, conditions), batch, stacks[1].shape[2], *_bits(bounds))
         _kernel(self._last, name)((-(-batch // members),), (threads * members,), (fields,))
