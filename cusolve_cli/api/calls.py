@@ -17,7 +17,7 @@ from cusolve_cli.commands.declaration import Command, Options
 from cusolve_cli.core import Computed, Inputs, Session, compute
 from cusolve_cli.errors import CusolveError, InaccurateError, InvalidInputError, UnavailableError, UsageError
 from cusolve_cli.files.views import flattened
-from cusolve_cli.report.record import Record, ended_by, json_value, new_record
+from cusolve_cli.report.record import Record, ended_by, fill_in, json_value, new_record
 from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors, is_sparse
 
 Matrix = Any
@@ -40,6 +40,13 @@ class Result:
     """The record that `--json` prints."""
     factors: SavedFactors | None = field(default=None, repr=False)
     """What `solve` needs to take a result of `factor` as its matrix."""
+
+    def __getattribute__(self, name: str) -> Any:
+        """A report's lists of a million members are made only for a caller who reads it."""
+        value = super().__getattribute__(name)
+        if name in ("report", "__dict__"):
+            fill_in(super().__getattribute__("report").get("details", {}))
+        return value
 
     def __repr__(self) -> str:
         report = self.report
@@ -87,13 +94,13 @@ def run(command: Command, arguments: dict[str, Any]) -> Result:
     given = [*(a.arrays.values() if isinstance(a, Result) else [a]), second]
     gpu = next((_gpu_of(value) for value in given if _is_on_gpu(value)), None)
     try:
-        computed = compute(inputs, options, _session())
+        computed = compute(inputs, options, _session(), defer=True)
         arrays, factors = _handed_over(computed, matrix, options, gpu)
     except CusolveError as error:
         error.report = json_value(ended_by(error, new_record(command.name, None)))
         raise
     computed.record["seconds"]["total"] = time.perf_counter() - started
-    return _if_accurate(Result(arrays, dict(computed.record), factors))
+    return _if_accurate(Result(arrays, dict(computed.record), factors), computed.record)
 
 
 def run_check(arguments: dict[str, Any]) -> Result:
@@ -115,12 +122,13 @@ def run_check(arguments: dict[str, Any]) -> Result:
     matrix = _as_source(a, "a")
     if options.flatten:
         matrix, second = _flattened(matrix), _flattened(second) if second and options.mass else second
-    return _if_accurate(Result({}, dict(judge(matrix, second, given, options, _session()))))
+    record = judge(matrix, second, given, options, _session())
+    return _if_accurate(Result({}, dict(record)), record)
 
 
-def _if_accurate(result: Result) -> Result:
-    warn_of(result.report["warnings"], stacklevel=5)
-    if result.report["status"] == "inaccurate":
+def _if_accurate(result: Result, record: Record) -> Result:
+    warn_of(record["warnings"], stacklevel=5)
+    if record["status"] == "inaccurate":
         inaccurate = InaccurateError(result.report["error"])
         inaccurate.result, inaccurate.report = result, result.report
         raise inaccurate

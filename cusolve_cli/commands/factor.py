@@ -16,6 +16,7 @@ from cusolve_cli.commands.declaration import (
     Second,
     Sparse,
     Streaming,
+    Sweep,
 )
 from cusolve_cli.commands.flags import METHOD, switch
 
@@ -141,6 +142,7 @@ COMMAND = Command(
         "streamed:check_factors",
         takes=lambda options: QR in options.candidates and not (options.full or options.apply),
     ),
+    sweeps=(Sweep.of(CHOLESKY, "cholesky", "Cholesky"),),
     arrays=_arrays,
     benchmark=Benchmark(operations=("cholesky", "lu", "qr", "ldl")),
     check="factor:check_factors",

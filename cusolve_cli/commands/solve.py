@@ -17,6 +17,7 @@ from cusolve_cli.commands.declaration import (
     Second,
     Sparse,
     Streaming,
+    Sweep,
     flag_name,
 )
 from cusolve_cli.commands.factor import sparse_lu_rungs, square_rungs, suits_cholesky_qr, with_pivoting
@@ -270,6 +271,7 @@ COMMAND = Command(
     methods=METHODS,
     ladder=_ladder,
     from_factors=SAVED,
+    sweeps=(Sweep.of(LU, "solve", "Solution"),),
     sparse=Sparse(
         _sparse_ladder,
         _sparse_shapes,

@@ -18,6 +18,7 @@ from cusolve_cli.commands.declaration import (
     Sparse,
     Spectrum,
     Streaming,
+    Sweep,
 )
 from cusolve_cli.commands.factor import suits_cholesky_qr
 from cusolve_cli.commands.flags import KEEP, METHOD, switch
@@ -134,6 +135,11 @@ COMMAND = Command(
         takes=lambda options: (
             not (options.full or options.no_sort) and not all(method.partial for method in options.candidates)
         ),
+    ),
+    sweeps=(
+        Sweep.of(GESVDJ, "svd", "Triplets"),
+        Sweep.of(GESDD, "svd", "Triplets"),
+        Sweep.of(GRAM, "svd_by_library", "Triplets"),
     ),
     arrays=_arrays,
     spectrum=Spectrum("S", "singular value"),
