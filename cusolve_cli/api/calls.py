@@ -178,7 +178,8 @@ def _saved(arrays: dict[str, Any], record: Record, options: Options, matrix: Arr
     """Holds a copy of A: the caller may change theirs, and X must be refined against what was factored."""
     sources = {name: _as_source(array, name) for name, array in arrays.items()}
     with _on_device_of(matrix.array):
-        original = ArraySource(matrix.array.copy())
+        # A matrix that had to stream leaves no room for a copy.
+        original = None if "passes" in record["details"] else ArraySource(matrix.array.copy())
     shape, details = matrix.header.shape, dict(record["details"])
     return SavedFactors(None, str(record["method"]), options.as_dict(), shape, sources, original, details)
 
