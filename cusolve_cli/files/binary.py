@@ -1,5 +1,6 @@
 """Numbers that lie in a file as plain bytes, and `--read-as raw`: bare binary, or a Fortran record."""
 
+import bisect
 import itertools
 import math
 import os
@@ -13,7 +14,6 @@ from cusolve_cli.files.origin import Origin, Raw, Reading, shape_text
 from cusolve_cli.sources import (
     Array,
     Box,
-    DeferredSource,
     Header,
     RawLayout,
     Source,
@@ -172,17 +172,48 @@ def _record_source(
 ) -> Source:
     if len(pieces) == 1:
         return BinarySource(origin, header, stored, pieces[0][0], order)
-    dtype, nbytes = np.dtype(stored.newbyteorder("=").str), math.prod(header.shape) * stored.itemsize
+    return _PiecedSource(origin, header, stored, order, pieces)
 
-    def joined(warnings: list[str]) -> Array:
-        origin.require_memory(2 * nbytes, f"a {shape_text(header.shape)} array")
-        content, done = np.empty(nbytes, np.uint8), 0
-        for offset, length in pieces:
-            read_exactly(origin, offset, content[done : done + length])
-            done += length
-        return content.view(stored).astype(dtype, copy=False).reshape(header.shape, order=order)
 
-    return DeferredSource(origin, replace(header, dtype=dtype), joined)
+class _PiecedSource(Source):
+    """A Fortran record past 2 GiB, whose values are parted by the lengths of its pieces."""
+
+    def __init__(
+        self, origin: Origin, header: Header, stored: np.dtype[Any], order: Order, pieces: list[Piece]
+    ) -> None:
+        super().__init__(replace(header, dtype=np.dtype(stored.newbyteorder("=").str)))
+        self.origin, self.stored, self.order, self.pieces = origin, stored, order, pieces
+        self.ends = list(itertools.accumulate(length for _, length in pieces))
+        self.reads_in_parts = len(header.shape) <= 2
+
+    def read(self) -> Array:
+        shape = self.header.shape
+        return self._runs([0], math.prod(shape)).reshape(shape, order=self.order)
+
+    def read_box(self, box: Box) -> Any:
+        if not self.reads_in_parts or not all(kept and kept.step == 1 for kept in box):
+            return super().read_box(box)
+        axes = slice(None, None, -1 if self.order == "F" else 1)
+        (slow, fast), size = [range(1), *box[axes]][-2:], self.header.shape[axes][-1]
+        if len(fast) == size:
+            values = self._runs([slow.start * size], len(slow) * size)
+        else:
+            values = self._runs([line * size + fast.start for line in slow], len(fast))
+        return values.reshape([len(kept) for kept in box], order=self.order)
+
+    def _runs(self, firsts: list[int], count: int) -> Array:
+        """So many values from each of these places on. A piece may end inside a value."""
+        nbytes = count * self.stored.itemsize
+        self.origin.require_memory(2 * len(firsts) * nbytes, f"a {shape_text(self.header.shape)} array")
+        content = np.empty((len(firsts), nbytes), np.uint8)
+        for first, rest in zip(firsts, content, strict=True):
+            at = first * self.stored.itemsize
+            while rest.size:
+                index = bisect.bisect(self.ends, at)
+                left = self.ends[index] - at
+                read_exactly(self.origin, sum(self.pieces[index]) - left, rest[:left])
+                at, rest = at + left, rest[left:]
+        return content.view(self.stored).astype(self.header.dtype, copy=False).reshape(-1)
 
 
 def _misfit(origin: Origin, raw: Raw, nbytes: int, records: list[Record]) -> InvalidInputError:
