@@ -74,6 +74,7 @@ class CuPy(Library):
             "qr": cupy.linalg.qr,
             **_eig_calls(cupy.linalg.eigh, cupy.linalg.eigvalsh),
             "solve": cupy.linalg.solve,
+            "lstsq": lambda a, b: cupy.linalg.lstsq(a, b, rcond=None)[0],
             **_function_calls(cupy.linalg),
         }
 
@@ -99,6 +100,7 @@ class Torch(Library):
             "qr": torch.linalg.qr,
             **_eig_calls(torch.linalg.eigh, torch.linalg.eigvalsh),
             "solve": torch.linalg.solve,
+            "lstsq": lambda a, b: torch.linalg.lstsq(a, b).solution,
             **_function_calls(torch.linalg),
         }
 
@@ -145,6 +147,7 @@ class Jax(Library):
                 *(partial(call, symmetrize_input=False) for call in (jnp.linalg.eigh, jnp.linalg.eigvalsh))
             ),
             "solve": jnp.linalg.solve,
+            "lstsq": lambda a, b: jnp.linalg.lstsq(a, b)[0],
         }
 
     def own(self, array):
@@ -209,6 +212,7 @@ class SciPy(Library):
                 np.linalg.eigvalsh,
             ),
             "solve": by_rank(partial(linalg.solve, check_finite=False), np.linalg.solve),
+            "lstsq": lambda a, b: linalg.lstsq(a, b, check_finite=False)[0],
             **_function_calls(np.linalg),
         }
 

@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-SMALL_ORDERS = {500_000: 2000, 32_768: 600, 16_384: 512, 8192: 192, 4096: 128, 512: 32, 256: 40, 64: 16}
+SMALL_ORDERS = {
+    10**6: 8000,
+    500_000: 2000,
+    32_768: 600,
+    16_384: 512,
+    8192: 192,
+    4096: 128,
+    512: 32,
+    256: 40,
+    64: 16,
+}
 SMALL_STACK = 12
 LOW_RANK = 100
 FUNCTIONS = ("inv", "pinv", "sqrt", "invsqrt", "polar", "null")
@@ -33,6 +43,7 @@ class Row:
 
 N4, N8, STACK_64, STACK_256 = (4096, 4096), (8192, 8192), (2000, 64, 64), (256, 256, 256)
 N16, N32 = (16_384, 16_384), (32_768, 32_768)
+TALL = (10**6, 256)
 LEVEL = 0.95
 ROWS = (
     Row("svd-4096", "svd", "gaussian", N4, 15, whole_call=True),
@@ -50,6 +61,9 @@ ROWS = (
     # Here cusolve also splits L from U. The peers keep their faster packed call.
     Row("lu", "lu", "gaussian", N8, LEVEL),
     Row("qr", "qr", "gaussian", N8, LEVEL),
+    Row("tall-qr", "qr", "gaussian", TALL, 3, whole_call=True),
+    Row("tall-lstsq", "lstsq", "gaussian", TALL, 3, whole_call=True),
+    Row("tall-qr-graded", "qr", "condition 1e12", TALL, group="hard"),
     Row("eig-4096", "eig", "symmetric", N4, 1.2, whole_call=True),
     Row("eig", "eig", "symmetric", N8, 1.9, whole_call=True),
     Row("eig-16384", "eig", "symmetric", N16, 2.6, whole_call=True),
@@ -91,6 +105,8 @@ def make_operands(xp, row: Row, shape: tuple[int, ...]) -> tuple:
     """A, and B for a solve: contiguous, and the same in every run."""
     random = xp.random.RandomState(0)
     a = xp.ascontiguousarray(_matrix(xp, random, row.kind, shape), row.dtype)
+    if row.operation == "lstsq":  # A fit that explains nearly all of b.
+        return a, a @ random.standard_normal((shape[1], 1)) + random.standard_normal((shape[0], 1))
     return (a, random.standard_normal((*shape[:-1], 1))) if row.operation == "solve" else (a,)
 
 
@@ -122,6 +138,8 @@ def _matrix(xp, random, kind: str, shape: tuple[int, ...]):
         ranks = np.linspace(0, n, shape[0]).round()
         kept = (np.arange(n) < ranks[:, None, None]).astype(float)
         return (g * xp.asarray(kept)) @ random.standard_normal(shape)
+    if kind == "condition 1e12":
+        return g @ (xp.asarray(np.logspace(0, -12, n))[:, None] * xp.linalg.qr(g[:n])[0])
     spectrum = {"condition 1e16": np.logspace(0, -16, n), "spectrum 1/i": 1 / np.arange(1.0, n + 1)}[kind]
     q = xp.linalg.qr(g)[0]
     return (q * xp.asarray(spectrum)) @ q
@@ -162,6 +180,8 @@ def errors(xp, operation: str, operands: tuple, answer: tuple) -> tuple[float, f
         gap -= v * w[..., None, :]
         return _norm(xp, gap) / (_norm(xp, a) or 1.0), _orthogonality(xp, v)
     x, b = answer[0], operands[1]
+    if operation == "lstsq":
+        return _norm(xp, a.T @ (a @ x - b)) / (_norm(xp, a) * _norm(xp, b)), None
     typical_norm = _norm(xp, a) / len(a) ** 0.5
     return _norm(xp, a @ x - b) / (typical_norm * _norm(xp, x) + _norm(xp, b)), None
 

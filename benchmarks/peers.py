@@ -104,7 +104,7 @@ class Bench:
         self.wait()
 
     def time_cusolve(self, entry: dict, operation: str, options: dict, operands: tuple, once: bool) -> None:
-        command = operation.partition("_")[0]
+        command = operation.partition("_")[0].replace("lstsq", "solve")
         if command in ("cholesky", "lu", "qr"):
             command, options = "factor", {**options, "method": command}
         if operation == "eig_tenth":

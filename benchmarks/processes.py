@@ -74,24 +74,24 @@ class Run:
         return {name: value for name, value in vars(self).items() if name != "values"}
 
 
-def write_gaussian(path: Path, order: int, symmetric: bool) -> None:
+def write_gaussian(path: Path, order: int, symmetric: bool = False, columns: int | None = None) -> None:
+    """It is square unless `columns` is given."""
     if symmetric:
         g = np.random.default_rng(0).standard_normal((order, order))
         np.save(path, g + g.T)
         return
-    rows = max(BLOCK_BYTES // (8 * order), 1)
+    columns = columns or order
+    rows = max(BLOCK_BYTES // (8 * columns), 1)
     with path.open("wb") as file:
-        header = {"descr": "<f8", "fortran_order": False, "shape": (order, order)}
+        header = {"descr": "<f8", "fortran_order": False, "shape": (order, columns)}
         np.lib.format.write_array_header_1_0(file, header)
         file.flush()
         offset = file.tell()
 
         def write_block(start: int) -> None:
-            block = np.random.default_rng(start).standard_normal((min(rows, order - start), order))
-            if (
-                os.pwrite(file.fileno(), block.astype("<f8", copy=False), offset + 8 * order * start)
-                < block.nbytes
-            ):
+            block = np.random.default_rng(start).standard_normal((min(rows, order - start), columns))
+            place = offset + 8 * columns * start
+            if os.pwrite(file.fileno(), block.astype("<f8", copy=False), place) < block.nbytes:
                 raise OSError(f"{path} could not be written whole.")
 
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
@@ -131,6 +131,10 @@ class Workshop:
         np.save(self.folder / "b.npy", np.random.default_rng(1).standard_normal(order))
         return [str(matrix), str(self.folder / "b.npy")]
 
+    def tall(self, name: str, rows: int, columns: int) -> Path:
+        self._writer.submit(write_gaussian, self.folder / name, rows, False, columns).result()
+        return self.folder / name
+
     def discard(self, operation: str, order: int) -> None:
         os.unlink(self.inputs(operation, order)[0])
 
@@ -145,21 +149,23 @@ class Workshop:
         words = ["-m", "cusolve_cli", operation, *self.inputs(operation, order)]
         words += ["-o", "out", "--json", "--device", device]
         label = " ".join([f"cusolve {operation} {order} {device}", *(settings or {})])
-        return self._timed(label, operation, words, settings or {})
+        return self.timed(label, operation, words, settings or {})
 
     def plain(self, library: str, operation: str, order: int) -> Run:
         script = PLAIN_SCRIPT.format(imports=PLAIN_IMPORTS[library], call=PLAIN_CALLS[operation])
         words = ["-c", script, "out", *self.inputs(operation, order)]
-        return self._timed(f"{library} {operation} {order}", operation, words, {})
+        return self.timed(f"{library} {operation} {order}", operation, words, {})
 
-    def _timed(self, label: str, operation: str, words: list[str], settings: dict) -> Run:
+    def timed(
+        self, label: str, operation: str, words: list[str], settings: dict, limit: float = TIMEOUT_SECONDS
+    ) -> Run:
         environment = self._environment | settings
         with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
             started = time.perf_counter()
             process = subprocess.Popen(
                 [sys.executable, *words], stdout=stdout, stderr=stderr, env=environment, cwd=self.folder
             )
-            watchdog = threading.Timer(TIMEOUT_SECONDS, process.kill)
+            watchdog = threading.Timer(limit, process.kill)
             watchdog.daemon = True
             watchdog.start()
             _, status, usage = os.wait4(process.pid, 0)
