@@ -4,7 +4,6 @@ import contextlib
 import copy
 import math
 import os
-import pkgutil
 import shutil
 import tempfile
 import threading
@@ -22,7 +21,7 @@ from cusolve_cli.core.blocks import Done, Side, Work, in_order
 from cusolve_cli.core.job import Inputs, Job, start_record
 from cusolve_cli.core.stream_plan import StreamPlan, block_type
 from cusolve_cli.core.summary import member_shape, summarize
-from cusolve_cli.core.trials import Tally, Trial, failed_check, run_stack
+from cusolve_cli.core.trials import Tally, Trial, declared, failed_check, run_stack
 from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
 from cusolve_cli.files import atomic
 from cusolve_cli.memory import format_bytes
@@ -46,13 +45,9 @@ def run_streamed(job: Job, plan: StreamPlan) -> dict[str, Any]:
     ):
         with stream.backend.active():
             with job.phase("compute"):
-                outcome: Outcome = _declared("methods", plan.attempt.method.run)(stream)
+                outcome: Outcome = declared("methods", plan.attempt.method.run)(stream)
             checks = _judge(job, stream, outcome) if outcome.arrays else []
         return _result(job, stream, outcome, checks, scratch)
-
-
-def _declared(package: str, name: str) -> Any:
-    return pkgutil.resolve_name(f"cusolve_cli.{package}.{name}")
 
 
 def _judge(job: Job, stream: Stream, outcome: Outcome) -> list[Check]:
@@ -60,7 +55,7 @@ def _judge(job: Job, stream: Stream, outcome: Outcome) -> list[Check]:
     assert streaming is not None
     while job.options.check != "none":
         with job.phase("check"):
-            found = _declared("checks", streaming.check)(stream, outcome)
+            found = declared("checks", streaming.check)(stream, outcome)
         with job.phase("compute"):
             if solver and solver.refine(found.checks[0].values):
                 continue

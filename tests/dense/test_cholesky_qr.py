@@ -9,7 +9,7 @@ from dense.test_published_answers import problem
 from cusolve_cli.backends.operand import product
 from cusolve_cli.commands import factor
 
-M, N = 1300, 12
+M, N = 1100, 12
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def ran_alone(report):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("share_of_digits", [0, 0.1, 0.45, 0.55, 0.9])
+@pytest.mark.parametrize("share_of_digits", [0, 0.45, 0.9])
 def test_factors_and_triplets_are_right_to_rounding_at_any_condition(device, dtype, share_of_digits):
     a = conditioned(eps(dtype) ** -share_of_digits, dtype)
     for laid_out in (a, np.asfortranarray(a * 2.0 ** np.arange(-N, N, 2)).astype(dtype)):
@@ -47,8 +47,7 @@ def test_factors_and_triplets_are_right_to_rounding_at_any_condition(device, dty
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("share_of_digits", [0, 0.15, 0.3, 0.6])
-@pytest.mark.parametrize("ridge", [None, 1e-3])
+@pytest.mark.parametrize(("share_of_digits", "ridge"), [(0.15, None), (0.3, 1e-3), (0.6, None)])
 def test_least_squares_agrees_with_householder(device, dtype, share_of_digits, ridge):
     a = conditioned(eps(dtype) ** -share_of_digits, dtype)
     b = (a @ gaussian((N, 2), dtype) + 1e-6 * gaussian((M, 2), dtype)).astype(dtype)

@@ -29,6 +29,9 @@ def test_its_other_functions_exist(command):
     assert callable(pkgutil.resolve_name(f"cusolve_cli.checks.{command.check}"))
     assert callable(pkgutil.resolve_name(f"cusolve_cli.methods.{command.empty}"))
     assert not command.derive or callable(pkgutil.resolve_name(f"cusolve_cli.methods.{command.derive}"))
+    if streaming := command.streaming:
+        assert callable(pkgutil.resolve_name(f"cusolve_cli.methods.{streaming.run}"))
+        assert callable(pkgutil.resolve_name(f"cusolve_cli.checks.{streaming.check}"))
     assert not command.select or callable(pkgutil.resolve_name(f"cusolve_cli.selection:{command.select}"))
 
 

@@ -33,7 +33,7 @@ async def serve():
         await scheduler.finished()
 asyncio.run(serve())
 """
-# The doomed worker is killed halfway through writing its third result, or its second block of a long array.
+# The doomed worker is killed halfway through writing its third result, or a block of a long array.
 WORKER = """
 import asyncio, os, signal, sys, distributed
 from cusolve_cli.results import saved
@@ -45,13 +45,10 @@ def planted(path, content):
             os.kill(os.getpid(), signal.SIGKILL)
     return write_bytes(path, content)
 from cusolve_cli.streams.row_file import RowFile
-write, blocks = RowFile.write, []
+write = RowFile.write
 def planted_in_a_block(file, start, values):
-    blocks.append(start)
-    if len(blocks) == 2:
-        write(file, start, values[::2] + 1)
-        os.kill(os.getpid(), signal.SIGKILL)
-    write(file, start, values)
+    write(file, start, values[::2] + 1)
+    os.kill(os.getpid(), signal.SIGKILL)
 if sys.argv[2] == "doomed":
     saved._write_bytes, RowFile.write = planted, planted_in_a_block
 async def serve():
@@ -131,6 +128,13 @@ def test_a_cluster_finishes_the_run_although_a_worker_is_killed(cluster):
     np.testing.assert_allclose(list(load("all.h5:*/S").values()), exact)
     np.testing.assert_allclose(np.loadtxt("t.csv", delimiter=",", skiprows=1, usecols=4), exact.ravel())
 
+    os.remove(
+        cluster.home / "doomed"
+    )  # And it shares the blocks of one matrix, and loses a worker there too.
+    (doomed,) = cluster.start_workers("doomed")
+    assert_shares_the_blocks_of_a_tall_matrix(cluster, "cpu")
+    assert doomed.wait(10) == -9
+
 
 def assert_shares_the_blocks_of_a_tall_matrix(cluster, device):
     np.save("A.npy", a := matrix("singular to rounding", 30_000, 10, "float64"))
@@ -145,13 +149,7 @@ def assert_shares_the_blocks_of_a_tall_matrix(cluster, device):
     np.save("A.npy", a)
     outcome = cusolve(f"factor A.npy {flags}")
     assert outcome.code == 4 and "holds Inf at [29000, 4]" in outcome.record["error"]
-    assert names_in() == ["A.npy", "A.svd", "cluster", "x.npy"]
-
-
-def test_the_blocks_of_a_tall_matrix_are_shared_although_a_worker_is_killed(cluster):
-    doomed, _ = cluster.start_workers("doomed", "survivor")
-    assert_shares_the_blocks_of_a_tall_matrix(cluster, "cpu")
-    assert doomed.wait(10) == -9
+    assert not [name for name in names_in() if name.startswith((".", "A.factor"))]
 
 
 @pytest.mark.gpu

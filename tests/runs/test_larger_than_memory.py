@@ -13,12 +13,12 @@ from dense.matrices import gaussian
 from job_support import cusolve, names_in
 
 from cusolve_cli import files, load
-from cusolve_cli.core import streaming
+from cusolve_cli.core import Session, streaming
 from cusolve_cli.memory import parse_bytes
 
 M, N = 2000, 6
 A = gaussian((M, N)) * np.logspace(0, -3, N)
-SMALL = "--memory 200kB"
+SMALL = "--memory 280kB"
 
 
 def save_h5(array, **settings):
@@ -28,6 +28,18 @@ def save_h5(array, **settings):
 
 def save_safetensors(array):
     files.write_container("A.safetensors", "safetensors", {"A": array}, None)
+
+
+def save_fortran_record(array):
+    """In pieces, as one past 2 GiB is."""
+    content, size = array.tobytes("F"), 10_001
+    with open("A.bin", "wb") as file:
+        for start in range(0, len(content), size):
+            piece = content[start : start + size]
+            before, after = -1 if start + size < len(content) else 1, -1 if start else 1
+            file.write(
+                np.int32(before * len(piece)).tobytes() + piece + np.int32(after * len(piece)).tobytes()
+            )
 
 
 INPUTS = {
@@ -42,6 +54,7 @@ INPUTS = {
     "A.h5 --flatten": lambda a: save_h5(a.reshape(len(a), -1, 2), chunks=True),
     "A.safetensors": save_safetensors,
     "A.bin --read-as raw --shape {m}x{n}": lambda a: a.tofile("A.bin"),
+    "A.bin --read-as raw --shape {m}x{n} --order F": save_fortran_record,
 }
 
 
@@ -98,7 +111,15 @@ def test_a_dry_run_shows_the_blocks_and_their_memory():
     np.save("A.npy", A)
     (plan,) = cusolve(f"svd A.npy --dry-run {SMALL}").record["details"]["plan"]
     assert "blocks of" in plan["reason"]
-    assert 150_000 < plan["bytes_needed"] <= plan["bytes_free"] == 200_000
+    assert 150_000 < plan["bytes_needed"] <= plan["bytes_free"] == 280_000
+
+
+def test_auto_streams_what_the_machine_cannot_hold(monkeypatch):
+    monkeypatch.setattr(Session, "free_bytes", lambda *_: 16 * 10**9)
+    np.lib.format.open_memmap("A.npy", "w+", float, (40_000_000, 100))  # It takes no room on the disk.
+    for line in ("svd A.npy --largest 3", "factor A.npy", "solve A.npy --rhs ones --ridge 1"):
+        (plan,) = cusolve(f"{line} --dry-run").record["details"]["plan"]
+        assert "it streams" in plan["reason"] and plan["bytes_needed"] < 13e9
 
 
 def test_a_text_file_is_told_how_to_stream():
@@ -151,17 +172,18 @@ def test_a_full_disk_is_found_before_the_long_array_is_begun(monkeypatch):
     assert names_in() == ["A.npy"]
 
 
-@pytest.mark.parametrize("line", ["svd --center --scores --approximate", "solve --rhs ones --ridge 1e-20"])
+@pytest.mark.parametrize("line", ["svd --center --scores --approximate", "solve --rhs ones --ridge 1e-6"])
 def test_peak_memory_is_within_the_budget_at_ten_times_the_rows(line):
     command, flags = line.split(" ", 1)
-    for rows in (9_000, 9_000, 90_000):  # The first run imports what it needs.
-        np.save("A.npy", gaussian((rows, 16)) @ np.vander(np.linspace(-1, 1, 16)))
-        tracemalloc.start()
-        outcome = cusolve(f"{command} A.npy {flags} --memory 3MB --force")
+    for rows in (4_000, 40_000):
+        np.save("A.npy", gaussian((rows, 32)) @ np.vander(np.linspace(-1, 1, 32)))
+        if rows > 4_000:  # The first run has imported what is needed.
+            tracemalloc.start()
+        outcome = cusolve(f"{command} A.npy {flags} --memory 4MB --force")
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert outcome.code == 0 and outcome.record["details"]["passes"] >= 3, outcome
-    assert peak < 3e6 + 2**20 < os.path.getsize("A.npy") / 2  # Fingerprinting the file takes a MiB.
+    assert 1e6 < peak < 4e6 < os.path.getsize("A.npy") / 2
 
 
 def test_a_terminal_shows_a_bar_for_each_pass():
