@@ -173,16 +173,18 @@ class Problem:
         options = self.options
         if options.command.if_singular:
             return options.command.if_singular
-        how = "solve with the matrix itself and" if self.saved else "give"
+        how = "solve with the matrix itself and" if self.saved else "use"
         unfit = [
             flag_name(name)
             for name in ("tol", "precondition", "mixed", "unit_diagonal")
             if options.given(name)
         ]
-        unfit += ["--method"] * (options.method != "auto")
+        is_dense, is_named = isinstance(self.a, DenseOperand), options.method != "auto"
+        ways = ["--method svd"] * is_dense + ["--min-norm"] * (not (is_dense and is_named))
+        unfit += ["--method"] * (is_named and not is_dense)
         without = f", without {' or '.join(unfit)}" if unfit else ""
-        advice = f"a least-squares answer of minimum norm, {how} --min-norm{without}"
-        if isinstance(self.a, DenseOperand):
+        advice = f"a least-squares answer of minimum norm, {how} {' or '.join(ways)}{without}"
+        if is_dense:
             return f"For {advice}"
         return f"Look for unknowns with no support or ground, and for repeated constraints. Or, for {advice}"
 

@@ -144,7 +144,9 @@ class BlockLanczos:
             if not vectors.shape[2]:
                 return np.zeros(0)
             found = blocks.ritz(pencil, vectors)
-            if step == _POLISHING_STEPS or not 2 * self._goal < found.errors.max() < last / 2:
+            # A penalty's entry is tiny, and gets its own digits only from a solve.
+            goal = 0 if step == 0 and pencil.row_weights is not None else 2 * self._goal
+            if step == _POLISHING_STEPS or not goal < found.errors.max() < last / 2:
                 break
             # Both are inverse iteration. The first clears what the mass cannot see, and the second refines.
             if step == 0 and pencil.b is not None:

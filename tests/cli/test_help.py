@@ -19,12 +19,13 @@ SHARED_FLAGS = """--method --device --precision --fill --no-conjugate --dataset 
     --output --format --force --json --report -q --dry-run --pattern -r --resume --fail-fast --jobs --shard
     --scheduler --read-as --symmetrize --flatten --shape --dtype --order --offset --only --no-write"""
 OWN_FLAGS = {
-    "factor": "--full --packed --unit-diagonal --apply",
-    "solve": "--rhs --adjoint --unit-diagonal --tol --rcond --ridge --table",
+    "factor": "--full --packed --unit-diagonal --apply --engine",
+    "solve": "--rhs --adjoint --unit-diagonal --tol --rcond --ridge --table --min-norm --engine "
+    "--precondition",
     "svd": "--values-only --full --largest --energy --center --tol --max-sweeps --no-sort --plot "
     "--scores --approximate --table",
     "eig": "--mass --type --values-only --largest --smallest --near --count --tol --max-sweeps --no-sort "
-    "--by --rcond --plot --table",
+    "--by --rcond --plot --table --between --engine --precondition",
 }
 
 

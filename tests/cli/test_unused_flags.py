@@ -45,8 +45,8 @@ def test_no_conjugate_says_when_the_file_overrules_it(line):
 
 
 def test_a_refusal_names_the_flag_that_needs_the_structure():
-    (record,) = records_of("solve A.npy --rhs ones --tol 1e-6", code=4)
-    assert "solve with --tol needs a Hermitian" in record["error"]
+    (record,) = records_of("eig A.npy --smallest 1 --precondition jacobi", code=4)
+    assert "eig with --precondition needs a Hermitian" in record["error"]
 
 
 def test_a_flag_that_needs_a_gpu_is_not_sent_to_the_cpu():

@@ -183,7 +183,8 @@ FOLLOWED = {
 @pytest.mark.parametrize("shape", [(30_000, 30_000), (45_000, 45_000), (90_000, 90_000), (10**7, 300)])
 def test_every_way_out_of_a_lack_of_memory_fits_when_it_is_followed(command, shape):
     machine = Machine(gpu_bytes=8 * GB, host_bytes=40 * GB)
-    for flags in ({}, {"device": "gpu"}, {"full": True}, {"method": COMMANDS[command].methods[-2].name}):
+    whole = [method for method in COMMANDS[command].methods if not (method.partial or method.sparse)]
+    for flags in ({}, {"device": "gpu"}, {"full": True}, {"method": whole[-1].name}):
         try:
             ladder(facts(*shape), command, machine, **flags)
         except DoesNotFitError as error:

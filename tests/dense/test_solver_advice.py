@@ -27,6 +27,7 @@ def advised_options(message, options):
     offered, _, unfit = message.partition("without ")
     kept = {name: value for name, value in options.items() if f"--{name}" not in unfit}
     offers = re.findall(r"--(method|rcond|precision) ([\w-]+)", offered)
+    offers += [("min_norm", True)] * ("--min-norm" in offered)
     assert offers
     return [kept | {name: float(value) if name == "rcond" else value} for name, value in offers]
 
@@ -41,13 +42,13 @@ CASES = {
     "cholesky, indefinite": (INDEFINITE, {"method": "cholesky"}),
     "cholesky, mixed": (INDEFINITE, {"method": "cholesky", "precision": "mixed"}),
     "cg, indefinite": (INDEFINITE, {"method": "cg"}),
-    "cg, negative diagonal": (-INDEFINITE, {"tol": 1e-6}),
+    "cg, negative diagonal": (-INDEFINITE, {"method": "cg", "tol": 1e-6}),
     "cg, too slow": (chain(7), {"method": "cg"}),
     "cg, too slow for a tolerance": (chain(7), {"method": "cg", "tol": 1e-9}),
     "cg, nearly singular": (np.array([[1, 1 - 1e-14], [1 - 1e-14, 1]]), {"method": "cg", "tol": 1e-9}),
     "cg, indefinite where b does not look": (
         sparse.csr_array([[1, 0, 0], [0, 2, 3], [0, 3, 2]]),
-        {"tol": 1e-9},
+        {"method": "cg", "tol": 1e-9},
     ),
     "qr, cut by rcond": (matrix("graded", 20, 10, "float64"), {"method": "qr", "rcond": 1e-4}),
     "qr, wide": (matrix("graded", 10, 20, "float32"), {"method": "qr", "rcond": 1e-1}),
@@ -107,10 +108,10 @@ STORAGES = pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 
 
 @STORAGES
-def test_a_tolerance_on_a_general_matrix_is_not_sent_to_another_system(device, storage):
+def test_cg_on_a_general_matrix_is_not_sent_to_another_system(device, storage):
     a, b = gaussian((6, 6)) + 6 * np.eye(6), gaussian((6,))
-    message = complaint("solve", storage(a), b, tol=1e-8, device=device)
-    assert message.endswith("Leave out --tol.")
+    message = complaint("solve", storage(a), b, method="cg", device=device)
+    assert message.endswith("Leave out --method cg.")
     assert "--fill" not in message
     np.testing.assert_allclose(
         run_ok("solve", storage(a), b, device=device).arrays["X"], np.linalg.solve(a, b)
@@ -124,8 +125,8 @@ def test_the_advice_for_a_matrix_that_is_all_but_symmetric_keeps_its_system(devi
         (np.tril(whole), "give --fill lower.", {"fill": "lower"}),
         (whole + 1e-9 * np.tril(whole, -1), "give --symmetrize.", {"symmetrize": True}),
     ):
-        assert complaint("solve", storage(a), b, tol=1e-10, device=device).endswith(advice)
-        x = run_ok("solve", storage(a), b, tol=1e-10, device=device, **options).arrays["X"]
+        assert complaint("solve", storage(a), b, method="cg", device=device).endswith(advice)
+        x = run_ok("solve", storage(a), b, method="cg", device=device, **options).arrays["X"]
         np.testing.assert_allclose(x, np.linalg.solve(whole, b), rtol=1e-6)
 
 

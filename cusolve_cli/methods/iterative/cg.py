@@ -135,7 +135,7 @@ class ConjugateGradients(Factorization):
 
 def _advice(problem: Problem) -> str:
     """A looser --tol seldom helps, since the run on a random vector must converge all the same."""
-    return f"Use --method lu{', without --tol' * bool(problem.options.tol)}, or --min-norm if it is singular."
+    return "Use --method lu, without --tol." if problem.options.tol else "Use --method lu."
 
 
 def _ritz_rcond(run: Recurrence) -> float:
