@@ -19,6 +19,9 @@ from cusolve_cli.sources import ArraySource, Source
 from cusolve_cli.streams import Block, add_to_rows, column_means
 from cusolve_cli.streams.row_file import RowFile, in_double
 
+Lock = AbstractContextManager[Any] | None
+"""Held while a format's own reader runs, since those are not made for threads."""
+
 
 class Side(NamedTuple):
     """How an input gives its blocks."""
@@ -52,24 +55,32 @@ class Work:
     offsets: tuple[Host, ...]
     is_first_read: bool
 
-    def __call__(
-        self, inputs: Inputs, backend: Backend, reading: AbstractContextManager[Any] | None = None
-    ) -> Done:
-        """`reading` is held while a format's own reader runs, since those are not made for threads."""
+    def __call__(self, inputs: Inputs, backend: Backend, reading: Lock = None) -> Done:
+        return self.take(self.read(inputs, backend, reading))
+
+    def read(self, inputs: Inputs, backend: Backend, reading: Lock = None) -> Block:
+        """It calls no library's handle, so it may run beside another block's step."""
         block = Block(backend, self.index, self.rows)
         with backend.active():
             if self.a:
                 assert isinstance(inputs.a, Source)
                 block.a = self.load(backend, inputs.a, self.a, reading)
-                self._apply_flags(block)
             if self.a and self.b:
                 ones = ArraySource(np.broadcast_to(1.0, self.rows.stop))
                 block.b = self.load(backend, inputs.second or ones, self.b, reading)
-            return Done(self.step(block), backend.name, list(backend.routines))
+            backend.synchronize()
+        return block
 
-    def load(
-        self, backend: Backend, source: Source, side: Side, reading: AbstractContextManager[Any] | None = None
-    ) -> Array:
+    def take(self, block: Block) -> Done:
+        backend = block.backend
+        with backend.active():
+            if self.a:
+                self._apply_flags(block)
+            found = self.step(block)
+        block.a = block.b = None
+        return Done(found, backend.name, list(backend.routines))
+
+    def load(self, backend: Backend, source: Source, side: Side, reading: Lock = None) -> Array:
         header, raw = source.header, source.header.raw
         if raw and not raw.half:
             file = RowFile(raw.path, raw.offset, header.shape, header.dtype, raw.fortran_order)
@@ -111,7 +122,7 @@ def in_order(
     submit: Callable[[Work], Future[Any]], works: Iterable[Work], most: int
 ) -> Generator[Any, None, None]:
     """At most `most` are under way or waiting to be taken, however many there are."""
-    pending: deque[Future[Done]] = deque()
+    pending: deque[Future[Any]] = deque()
     try:
         for work in works:
             pending.append(submit(work))

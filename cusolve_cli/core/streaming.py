@@ -221,7 +221,11 @@ class _JobStream(Stream):
     def _here(self, works: Iterable[Work]) -> Generator[Done, None, None]:
         inputs, backend, reading = self._job.inputs, self.backend, threading.Lock()
         if self._threads == 1:
-            yield from (work(inputs, backend) for work in works)
+            with ThreadPoolExecutor(1) as reader:  # The next block is read while this one is worked on.
+                ahead = in_order(
+                    lambda work: reader.submit(lambda: (work, work.read(inputs, backend))), works, 2
+                )
+                yield from (work.take(block) for work, block in ahead)
             return
         from cusolve_cli.backends.cpu.library import one_thread, thread_count
 
