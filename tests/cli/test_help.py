@@ -17,7 +17,8 @@ from cusolve_cli.runs.request import Request
 JOBS = ("factor", "solve", "svd", "eig")
 SHARED_FLAGS = """--method --device --precision --fill --no-conjugate --dataset --transpose --dense --check -o
     --output --format --force --json --report -q --dry-run --pattern -r --resume --fail-fast --jobs --shard
-    --scheduler --read-as --symmetrize --flatten --shape --dtype --order --offset --only --no-write"""
+    --scheduler --read-as --symmetrize --flatten --shape --dtype --order --offset --only --no-write
+    --memory"""
 OWN_FLAGS = {
     "factor": "--full --packed --unit-diagonal --apply --engine",
     "solve": "--rhs --adjoint --unit-diagonal --tol --rcond --ridge --table --min-norm --engine "

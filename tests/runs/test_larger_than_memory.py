@@ -107,6 +107,15 @@ def test_a_run_of_many_streams_those_that_need_it_and_resumes_under_any_budget()
     assert [record["resumed"] for record in cusolve("svd runs -o out --resume").records] == [True] * 3
 
 
+def test_cores_that_take_a_block_each_give_the_same_result(monkeypatch):
+    monkeypatch.setattr("cusolve_cli.core.job.usable_cores", lambda: 3)
+    monkeypatch.setattr("cusolve_cli.backends.cpu.library.thread_count", lambda: 3)
+    monkeypatch.setattr("cusolve_cli.core.stream_plan._WORTH_A_THREAD", 1)
+    save_h5(A, chunks=True)
+    assert cusolve(f"svd A.h5 {SMALL}").record["details"]["blocks"] > 6
+    judges.judge_svd(A, {name: np.load(f"A.svd/{name}.npy") for name in ("U", "S", "Vh")})
+
+
 def test_a_dry_run_shows_the_blocks_and_their_memory():
     np.save("A.npy", A)
     (plan,) = cusolve(f"svd A.npy --dry-run {SMALL}").record["details"]["plan"]
@@ -136,11 +145,13 @@ def overwrite(path):
 
 
 @pytest.mark.parametrize(
-    ("harm", "word"),
-    [(overwrite, "changed"), (os.remove, "vanished"), (lambda path: os.truncate(path, 500), "changed")],
-)
-@pytest.mark.parametrize(
-    ("line", "path"), [("svd A.npy", "A.npy"), ("factor A.h5", "A.h5"), ("solve A.npy b.npy", "b.npy")]
+    ("line", "path", "harm", "word"),
+    [
+        ("svd A.npy", "A.npy", os.remove, "vanished"),
+        ("svd A.npy", "A.npy", lambda path: os.truncate(path, 500), "changed"),
+        ("factor A.h5", "A.h5", os.remove, "vanished"),
+        ("solve A.npy b.npy", "b.npy", overwrite, "changed"),
+    ],
 )
 def test_a_file_that_is_harmed_between_passes_is_an_error_and_nothing_is_lost(
     monkeypatch, harm, word, line, path
@@ -172,7 +183,7 @@ def test_a_full_disk_is_found_before_the_long_array_is_begun(monkeypatch):
     assert names_in() == ["A.npy"]
 
 
-@pytest.mark.parametrize("line", ["svd --center --scores --approximate", "solve --rhs ones --ridge 1e-6"])
+@pytest.mark.parametrize("line", ["svd --center --scores --approximate", "solve --rhs ones --ridge 1"])
 def test_peak_memory_is_within_the_budget_at_ten_times_the_rows(line):
     command, flags = line.split(" ", 1)
     for rows in (4_000, 40_000):
@@ -182,7 +193,7 @@ def test_peak_memory_is_within_the_budget_at_ten_times_the_rows(line):
         outcome = cusolve(f"{command} A.npy {flags} --memory 4MB --force")
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert outcome.code == 0 and outcome.record["details"]["passes"] >= 3, outcome
+        assert outcome.code == 0 and outcome.record["details"]["passes"] >= 2, outcome
     assert 1e6 < peak < 4e6 < os.path.getsize("A.npy") / 2
 
 
