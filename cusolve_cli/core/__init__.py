@@ -8,7 +8,7 @@ from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import plan
 from cusolve_cli.core.job import Computed, Inputs, Job, Session, start_record
 from cusolve_cli.core.stacking import can_gather, compute_together
-from cusolve_cli.core.stream_plan import stream_plan
+from cusolve_cli.core.stream_plan import plan_stream
 from cusolve_cli.core.summary import summarize
 from cusolve_cli.core.sweeping import run_sweep
 from cusolve_cli.core.trials import Try, run_stack
@@ -40,7 +40,7 @@ def compute(
     with _reported_in(record):
         job = Job(inputs, options, session, record, on_phase)
         try:
-            if streamed := stream_plan(job):
+            if streamed := plan_stream(job):
                 from cusolve_cli.core.streaming import run_streamed
 
                 arrays = run_streamed(job, streamed)
@@ -60,7 +60,7 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
     record = start_record(inputs, options)
     with _reported_in(record):
         job = Job(inputs, options, session, record, None)
-        streamed = stream_plan(job)
+        streamed = plan_stream(job)
         attempts = [streamed.attempt] if streamed else plan.attempts(job.facts, job.options_of_a, session)
         attempts = [attempt for attempt in attempts if not attempt.standby]
     attempts[0].describe(record)

@@ -33,7 +33,7 @@ def block_type(job: Job) -> DType:
     return double_type(job.facts.dtype, *([job.second.header.dtype] if job.second else []))
 
 
-def stream_plan(job: Job) -> StreamPlan | None:
+def plan_stream(job: Job) -> StreamPlan | None:
     """None if it runs in memory. Raises `DoesNotFitError` if it cannot, and should have streamed."""
     facts, options, workers = job.facts, job.options, job.inputs.workers
     streaming, (_, m, n) = options.command.streaming, facts.shape

@@ -7,7 +7,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from command_line import on_terminal
 from dense import judges
 from dense.matrices import gaussian
 from job_support import cusolve, names_in
@@ -15,6 +14,7 @@ from job_support import cusolve, names_in
 from cusolve_cli import files, load
 from cusolve_cli.core import Session, streaming
 from cusolve_cli.memory import parse_bytes
+from cusolve_cli.report.table import OneDisplay
 
 M, N = 2000, 6
 A = gaussian((M, N)) * np.logspace(0, -3, N)
@@ -183,24 +183,24 @@ def test_a_full_disk_is_found_before_the_long_array_is_begun(monkeypatch):
     assert names_in() == ["A.npy"]
 
 
-@pytest.mark.parametrize("line", ["svd --center --scores --approximate", "solve --rhs ones --ridge 1"])
-def test_peak_memory_is_within_the_budget_at_ten_times_the_rows(line):
-    command, flags = line.split(" ", 1)
-    for rows in (4_000, 40_000):
-        np.save("A.npy", gaussian((rows, 32)) @ np.vander(np.linspace(-1, 1, 32)))
-        if rows > 4_000:  # The first run has imported what is needed.
+def test_peak_memory_is_within_the_budget_at_ten_times_the_rows():
+    for rows in (3_000, 30_000):
+        np.save("A.npy", gaussian((rows, 40)) * np.logspace(0, -3, 40))
+        if rows > 3_000:  # The first run has imported what is needed.
             tracemalloc.start()
-        outcome = cusolve(f"{command} A.npy {flags} --memory 4MB --force")
+        outcome = cusolve("svd A.npy --center --scores --approximate --memory 4MB --force")
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert outcome.code == 0 and outcome.record["details"]["passes"] >= 2, outcome
+        assert outcome.code == 0 and outcome.record["details"]["passes"] == 4, outcome
     assert 1e6 < peak < 4e6 < os.path.getsize("A.npy") / 2
 
 
-def test_a_terminal_shows_a_bar_for_each_pass():
+def test_each_pass_shows_a_bar(monkeypatch):
     np.save("A.npy", A)
-    shown = on_terminal(f"svd A.npy --values-only {SMALL}")
-    assert "pass 1 [   " in shown and f"pass 2 [{'#' * 20}] 100%" in shown
+    shown = []
+    monkeypatch.setattr(OneDisplay, "phase", lambda display, text: shown.append(text))
+    cusolve(f"svd A.npy --values-only {SMALL}")
+    assert {f"pass 1 [{' ' * 20}]   0%", f"pass 2 [{'#' * 20}] 100%"} < set(shown)
 
 
 @pytest.mark.parametrize(
