@@ -1,6 +1,6 @@
 """Tall matrices in cached files, as whole processes: least squares, and singular values beyond memory.
 
-python benchmarks/tall_files.py [--rows lstsq,stream] [--gigabytes 30] [--memory 4GB] [--dask-seconds 40]
+python benchmarks/tall_files.py [--rows lstsq,stream] [--gigabytes 30] [--memory 4GB] [--dask-seconds 30]
 """
 
 import argparse
@@ -128,7 +128,7 @@ def main() -> int:
     parser.add_argument("--rows", default=",".join(ROWS), help="some of: %(default)s")
     parser.add_argument("--gigabytes", type=float, default=30, help="of the largest file")
     parser.add_argument("--memory", default="4GB", help="cusolve's budget for that file")
-    parser.add_argument("--dask-seconds", type=float, default=40, help="after which Dask is stopped")
+    parser.add_argument("--dask-seconds", type=float, default=30, help="after which Dask is stopped")
     parser.add_argument("--repeat", type=int, default=2, help="the best of so many runs counts")
     parser.add_argument("--cpu-too", action="store_true", help="also stream the file on the CPU")
     parser.add_argument("--folder", type=Path, help="where the files go; by default, the temporary folder")
