@@ -16,8 +16,8 @@ from scipy import sparse
 
 HERE = Path(__file__).resolve().parent
 ONE_CORE = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# The 201st to the 400th eigenvalue of the beam of 91,200 unknowns lie between these.
-BAND = "3.95e8", "7.0e8"
+# The 201st to the 401st eigenvalue of the beam of 91,200 unknowns lie between these.
+BAND = "8.385e8", "1.491e9"
 
 
 class Row(NamedTuple):

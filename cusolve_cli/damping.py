@@ -8,7 +8,7 @@ import numpy as np
 from cusolve_cli.backends.arrays import Kind, Per, Scale
 from cusolve_cli.backends.layout import Array, Host, double_type
 from cusolve_cli.backends.operand import DenseOperand, Operand
-from cusolve_cli.commands.declaration import Structure
+from cusolve_cli.commands.facts import Structure
 from cusolve_cli.problem import Problem
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, Host, double_type, epsilon, transposed
 from cusolve_cli.backends.operand import DenseOperand, Operand
-from cusolve_cli.commands.declaration import Needs, Options, Structure
+from cusolve_cli.commands.declaration import Options
+from cusolve_cli.commands.facts import Needs, Structure
 from cusolve_cli.core import saved, structures
 from cusolve_cli.core.job import Job
 from cusolve_cli.core.plan import NEEDS, Attempt, StructureError

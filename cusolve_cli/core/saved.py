@@ -7,7 +7,8 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, Host, host_array
-from cusolve_cli.commands.declaration import Facts, Options, flag_name
+from cusolve_cli.commands.declaration import Options, flag_name
+from cusolve_cli.commands.facts import Facts
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.problem import Problem, Saved
 from cusolve_cli.products import Factor, factors_of

@@ -16,7 +16,7 @@ import numpy as np
 
 from cusolve_cli import files
 from cusolve_cli.backends.layout import DType, Host
-from cusolve_cli.commands.declaration import Structure
+from cusolve_cli.commands.facts import Structure
 from cusolve_cli.core.blocks import Done, Side, Work, in_order
 from cusolve_cli.core.job import Inputs, Job, start_record
 from cusolve_cli.core.stream_plan import StreamPlan, block_type

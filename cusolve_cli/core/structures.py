@@ -8,7 +8,7 @@ import numpy as np
 from cusolve_cli.backends.grading import SAVED_DIGITS
 from cusolve_cli.backends.layout import Array, DType, Host, epsilon, transposed
 from cusolve_cli.backends.operand import DenseOperand
-from cusolve_cli.commands.declaration import Structure
+from cusolve_cli.commands.facts import Structure
 
 
 class Structures(NamedTuple):

@@ -6,6 +6,7 @@ scales, retries, warns or refuses as it does for any matrix.
 
 import copy
 import functools
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,8 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host
-from cusolve_cli.commands.declaration import Structure, Sweep
+from cusolve_cli.commands.declaration import Sweep
+from cusolve_cli.commands.facts import Structure
 from cusolve_cli.core import plan
 from cusolve_cli.core.job import Job, SecondShape
 from cusolve_cli.core.operands import load_columns, read_stack
@@ -30,7 +32,7 @@ from cusolve_cli.sources import ArraySource, stored_type
 LEAST_MEMBERS = 1000
 """A shorter stack does not repay compiling kernels for its shape."""
 _LARGEST_ORDER, _MOST_COLUMNS = 64, 64
-_PLAIN_FLAGS = {"method", "device", "check", "precision", "values_only"}
+_PLAIN_FLAGS = {"method", "device", "check", "precision", "values_only", "memory"}
 # With more unusual members than this share, the whole stack goes the ordinary way.
 _MOST_UNUSUAL = 0.25
 # A span of a file is this large, so that reading the next one overlaps the work on it.
@@ -124,9 +126,10 @@ class _Run:
     def _spans(self) -> Iterator[tuple[int, list[Array]]]:
         job, (_, m, n) = self._job, self._job.facts.shape
         size, step = m * (n + job.facts.second_columns) * job.facts.dtype.itemsize, self._batch
-        if not job.facts.resident and size * step > _SPAN_BYTES // _COPIES:
-            room = job.session.free_bytes(self._backend.name) // _COPIES
-            step = max(min(_SPAN_BYTES, room) // size, 1)
+        budget = job.facts.memory
+        if not job.facts.resident and (budget or size * step > _SPAN_BYTES // _COPIES):
+            room = min(job.session.free_bytes(self._backend.name), budget or math.inf) // _COPIES
+            step = max(int(min(_SPAN_BYTES, room)) // size, 1)
         if step >= self._batch:
             with job.phase("read"):
                 inputs = self._read(0, self._batch)

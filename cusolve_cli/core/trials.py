@@ -10,7 +10,7 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend, FactorsTooLargeError
 from cusolve_cli.backends.layout import Host
-from cusolve_cli.commands.declaration import Structure
+from cusolve_cli.commands.facts import Structure
 from cusolve_cli.core import plan
 from cusolve_cli.core.job import Job
 from cusolve_cli.core.operands import DenseOperands, Operands

@@ -58,15 +58,10 @@ def test_closed_streams_do_not_stop_the_work():
     assert os.path.exists("A.svd/S.npy")
 
 
-def with_default_sigint():
-    """A test run that was started in the background would pass on an ignored SIGINT."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 def test_ctrl_c_exits_130_and_leaves_nothing():
     os.mkfifo("slow")
     before = sorted(os.listdir())
-    settings = {"env": environment(), "stderr": subprocess.PIPE, "preexec_fn": with_default_sigint}
+    settings = {"env": environment(), "stderr": subprocess.PIPE}
     # Opening the pipe returns once the command is reading it.
     with subprocess.Popen([*PROGRAM, "svd", "slow"], **settings) as running, open("slow", "w"):
         running.send_signal(signal.SIGINT)
@@ -83,7 +78,7 @@ with second_interrupt_kills():
     print(flush=True)
     sum(itertools.repeat(0))
 """
-    settings = {"env": environment(), "stdout": subprocess.PIPE, "preexec_fn": with_default_sigint}
+    settings = {"env": environment(), "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script], **settings) as running:
         running.stdout.readline()
         for _ in range(100):

@@ -8,7 +8,8 @@ from scipy import sparse
 from cusolve_cli.backends.operand import DenseOperand
 from cusolve_cli.backends.sparse import sparse_operand
 from cusolve_cli.commands import COMMANDS
-from cusolve_cli.commands.declaration import Options, Structure
+from cusolve_cli.commands.declaration import Options
+from cusolve_cli.commands.facts import Structure
 from cusolve_cli.core import trials
 from cusolve_cli.core.trials import verify
 from cusolve_cli.problem import Answer, Problem

@@ -17,7 +17,6 @@ from cusolve_cli.backends.gpu import loading, routines
 from cusolve_cli.backends.gpu.panels import getrf_in_panels
 from cusolve_cli.backends.gpu.routines import SIGNATURES, TYPED_SIGNATURES
 from cusolve_cli.backends.layout import typed_name
-from cusolve_cli.core import plan
 from cusolve_cli.products import permutation_of
 
 
@@ -175,7 +174,7 @@ def test_each_dense_routine_runs_from_the_command_line(line, dtype, tmp_path, mo
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize("stack", [(), (3,)])
 def test_a_hermitian_ldl_runs_on_the_gpu_where_cusolver_has_one(dtype, stack, monkeypatch):
-    monkeypatch.setattr(plan, "_gpu_repays", lambda *_: True)
+    monkeypatch.setattr("cusolve_cli.core.estimates.gpu_repays", lambda *_: True)
     a = matrix("gaussian", 40, 40, dtype, "hermitian")
     b = gaussian((40, 2), dtype)
     result = run_ok("solve", np.tile(a, (*stack, 1, 1)), np.tile(b, (*stack, 1, 1)), method="ldl")

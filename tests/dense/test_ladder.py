@@ -5,7 +5,7 @@ import pytest
 from dense.matrices import gaussian, run, run_ok
 
 from cusolve_cli.backends.base import TooLargeError
-from cusolve_cli.core import plan, trials
+from cusolve_cli.core import trials
 from cusolve_cli.errors import UnavailableError
 
 
@@ -35,7 +35,7 @@ def test_the_cause_is_the_refusal_and_not_the_cheaper_attempt_before_it(monkeypa
 
 @pytest.mark.gpu
 def test_only_auto_moves_a_job_that_the_gpu_cannot_hold_to_the_cpu(monkeypatch):
-    monkeypatch.setattr(plan, "_gpu_repays", lambda *_: True)
+    monkeypatch.setattr("cusolve_cli.core.estimates.gpu_repays", lambda *_: True)
     # Far more than any GPU has, so this is CuPy's own failure.
     refuse(
         monkeypatch,

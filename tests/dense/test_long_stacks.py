@@ -194,6 +194,16 @@ def test_a_file_goes_in_spans(device, job, tmp_path, monkeypatch):
         np.testing.assert_array_equal(np.load("x.npz")[name], array)
 
 
+def test_a_budget_shortens_the_spans(device, monkeypatch):
+    spans, read = [], sweeping.read_stack
+    monkeypatch.setattr(sweeping, "read_stack", lambda *given: spans.append(given[2:]) or read(*given))
+    (a,) = inputs("svd", 3, count=4000)
+    result = called("svd", a, device=device, memory="1MB")
+    assert "all at once" in result.report["reason"]
+    assert 0 < max(stop - start for start, stop in spans) * a[0].nbytes <= 10**6 / 8
+    np.testing.assert_allclose(result.arrays["S"], np.linalg.svd(a)[1], atol=1e-13)
+
+
 @pytest.mark.gpu
 def test_the_result_of_cupy_arrays_stays_on_the_gpu():
     import cupy

@@ -23,8 +23,8 @@ NEED_FULL_RANK = {"lu", "ldl", *NEED_DEFINITE}
 WELL_CONDITIONED = ["gaussian", "identity", "huge", "tiny"]
 NEED_CONDITIONING = {"triangular", "cg", "minres", "bicgstab"}
 HETRF = "cusolverDnXhetrf"
-
-pytestmark = pytest.mark.parametrize("dtype", DTYPES)
+# The edges are the GPU's. On the CPU the kinds share out the shapes and the dtypes, to keep the suite short.
+PAIRS_OF_DTYPES = [("float64", "complex64"), ("float32", "complex128")]
 
 
 def skip_if_the_library_is_too_old(method, form, device, dtype):
@@ -40,18 +40,18 @@ def cases(command, chosen=lambda method: not method.partial):
         kinds = FULL_RANK + DEFICIENT * (command != "solve" and name not in NEED_FULL_RANK)
         rows += [
             pytest.param(
-                # The edges are the GPU's. On the CPU the kinds share the shapes out, to keep the suite short.
-                *(name, form, kind, shapes if device == "gpu" else shapes[turn % 2 :: 2], device),
+                *(name, form, kind, shapes if device == "gpu" else shapes[turn % 2 :: 2], device, dtype),
                 marks=[pytest.mark.gpu] if device == "gpu" else [],
-                id=f"{name}-{form}-{kind}-{device}",
+                id=f"{name}-{form}-{kind}-{device}-{dtype}",
             )
             for form in forms
             for turn, kind in enumerate(
                 WELL_CONDITIONED if name in NEED_CONDITIONING or method.partial else kinds
             )
             for device in method.devices
+            for dtype in (DTYPES if device == "gpu" else PAIRS_OF_DTYPES[turn // 2 % 2])
         ]
-    return pytest.mark.parametrize(("method", "form", "kind", "shapes", "device"), rows)
+    return pytest.mark.parametrize(("method", "form", "kind", "shapes", "device", "dtype"), rows)
 
 
 @cases("factor")

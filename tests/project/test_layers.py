@@ -1,6 +1,7 @@
 """Imports run one way. Lazy imports and those for type checking count too."""
 
 import ast
+import functools
 import graphlib
 
 import pytest
@@ -36,8 +37,13 @@ MAY_IMPORT = {
 }
 
 
+@functools.cache
+def nodes_of(source):
+    return list(ast.walk(ast.parse(source)))
+
+
 def imported_names(source):
-    for node in ast.walk(ast.parse(source)):
+    for node in nodes_of(source):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -103,7 +109,7 @@ def branches_on_a_command_s_name(source):
         items = [item for node in nodes for item in getattr(node, "elts", [node])]
         return [item for item in items if isinstance(item, ast.Constant) and item.value in COMMANDS]
 
-    for node in ast.walk(ast.parse(source)):
+    for node in nodes_of(source):
         match node:
             case ast.Compare(left=left, comparators=others) if names_in(left, *others):
                 yield node.lineno

@@ -7,7 +7,8 @@ import pytest
 from job_support import cusolve
 
 from cusolve_cli.commands import COMMANDS
-from cusolve_cli.commands.declaration import Facts, Options, Structure
+from cusolve_cli.commands.declaration import Options
+from cusolve_cli.commands.facts import Facts, Structure
 from cusolve_cli.core import plan
 from cusolve_cli.errors import UnavailableError
 

@@ -71,7 +71,7 @@ class GpuSweeps(Sweeps):
 
     def largest_order(self, kernel: str, dtype: DType) -> int:
         """A thread has registers for a row of 64 reals."""
-        return 64 if kernel in ("solve", "inverse", "cholesky") and dtype.kind != "c" else _JACOBI_UP_TO
+        return _JACOBI_UP_TO if kernel.upper() in _JACOBI or dtype.kind == "c" else 64
 
     def solve(self, a: Array, b: Array) -> tuple[Array, Figures]:
         x, conditions = cupy.empty(b.shape, a.dtype), cupy.empty(len(a))
