@@ -18,6 +18,7 @@ Done = TypeVar("Done")
 _Call = tuple[Callable[[], Any], Future[Any]]
 # A matrix with fewer entries is factored in about a second at most.
 _LONG_FROM = 30_000
+_LOOK_EVERY = 0.1
 
 
 def is_handed_over(entries: int) -> bool:
@@ -30,6 +31,9 @@ def interruptibly(work: Callable[[], Done], entries: int, stop: Callable[[], Non
         return work()
     future = hand_over(work)
     try:
+        # A signal that comes just as a wait begins does not end that wait.
+        while not wait([future], _LOOK_EVERY).done:
+            pass
         return future.result()
     except KeyboardInterrupt:
         if stop is None:
