@@ -39,13 +39,20 @@ SPARSE_LU = Method(
 # A smaller matrix may run in a stack with others, and must get the same result there.
 _CHOLESKY_QR_ABOVE = 512**2
 _TALL = 4
+# A GPU wins only on so many times more entries: against Householder's QR, and against `gram`'s own start.
+_GPU_QR_TIMES, _GPU_SVD_TIMES = 16, 512
 
 
-def suits_cholesky_qr(case: Case, or_wide: bool = False) -> bool:
+def suits_cholesky_qr(case: Case, for_svd: bool = False) -> bool:
     """Whether A is one large, tall matrix. A routine that is asked for by LAPACK's name still runs."""
     batch, m, n = case.facts.shape
-    is_tall = m >= _TALL * n or (or_wide and n >= _TALL * m)
-    return batch == 1 and is_tall and m * n > _CHOLESKY_QR_ABOVE and case.options.typed_method != "geqrf"
+    if for_svd and case.on_gpu and case.facts.dtype.char in "fF":
+        return False  # `gram` is faster at any size that was measured.
+    is_tall = m >= _TALL * n or (for_svd and n >= _TALL * m)
+    times = (_GPU_SVD_TIMES if for_svd else _GPU_QR_TIMES) if case.on_gpu else 1
+    return (
+        batch == 1 and is_tall and m * n > times * _CHOLESKY_QR_ABOVE and case.options.typed_method != "geqrf"
+    )
 
 
 def square_rungs(case: Case, cholesky: Method, lu: Method) -> list[Rung]:

@@ -53,7 +53,7 @@ def ladder(case: Case) -> list[Rung]:
     best = (
         Rung(GRAM, "fastest stable SVD at this size") if case.on_gpu else Rung(GESDD, "LAPACK's fastest SVD")
     )
-    if options.method == "auto" and not options.full and suits_cholesky_qr(case, or_wide=True):
+    if options.method == "auto" and not options.full and suits_cholesky_qr(case, for_svd=True):
         reduced = best.method.but(run="dense.svd:after_cholesky_qr", variant="cholesky")
         rungs.append(Rung(reduced, "Cholesky QR first makes the matrix square"))
     return [*rungs, best, Rung(GESVD, "the QR iteration is the most robust")]

@@ -41,7 +41,7 @@ def test_factors_and_triplets_are_right_to_rounding_at_any_condition(device, dty
         assert errors.max() < 20 * eps(dtype)
     for turned, options in ((a, {}), (a.T, {}), (a, {"values_only": True})):
         result = run_ok("svd", turned, device=device, **options)
-        assert ran_alone(result.report)
+        assert ran_alone(result.report) == (device == "cpu" or eps(dtype) < 1e-10)
         judges.judge_svd(turned, result.arrays)
         assert np.abs(result.arrays["S"] - np.linalg.svd(wide(a), compute_uv=False)).max() < 30 * eps(dtype)
 
