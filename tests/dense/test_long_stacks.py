@@ -25,6 +25,9 @@ def adjoint(a):
 
 def inputs(job, n, dtype="float64", m=None, count=COUNT):
     a = gaussian((count, m or n, n), np.result_type(dtype, "d"))
+    if job in ("solve", "inv"):  # The two ways may differ on whether a nearly singular member keeps a digit.
+        u, s, vh = np.linalg.svd(a)
+        a = u * s.clip(0.01)[:, None] @ vh
     if job in ("eig", "factor"):
         a = a + adjoint(a) + 4 * n * np.eye(n) * (job == "factor") + 4 * np.eye(n) * (job == "factor")
     return [a.astype(dtype), gaussian((count, n, 2), dtype, 1)][: 1 + (job == "solve")]
