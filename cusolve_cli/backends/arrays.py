@@ -5,9 +5,10 @@ arrays on the host. So the GPU needs only five small kernels, and never waits fo
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -173,6 +174,21 @@ class Arrays(ABC):
         (a, op_a), (b, op_b) = self._for_blas(a, adjoint_a), self._for_blas(b, adjoint_b)
         self._gemm(op_a + op_b, factor, a, b, 0 if add_to is None else 1, out)
         return out
+
+    def dot(self, x: Array, y: Array) -> complex:
+        """xᴴy. This and the next two are an iteration's steps on contiguous vectors in double."""
+        return cast(complex, self.download(self.matmul(x, y, adjoint_a=True)).item())
+
+    def add_multiple(self, y: Array, factor: complex, x: Array) -> None:
+        """y += factor·x."""
+        self.copy(x, into=y, row_scale=factor, add=True)
+
+    def rescale(self, y: Array, factor: complex) -> None:
+        self.copy(y, into=y, row_scale=factor)
+
+    def row_scaling(self, weights: Host) -> Callable[[Array], Array]:
+        """Makes scaled copies, for a caller that wants many. The weights are finite and not zero."""
+        return lambda x: self.copy(x, row_scale=weights)
 
     def gram(self, a: Array) -> Array:
         """aᴴa. Only its lower triangle is sure to be set."""

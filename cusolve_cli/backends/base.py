@@ -106,10 +106,6 @@ class Backend(Arrays):
         """This device's `Recurrence`."""
 
     @abstractmethod
-    def iterations(self) -> Any:
-        """The module with `minres`, `bicgstab`, `cg` and `LinearOperator` for this device's arrays."""
-
-    @abstractmethod
     def stages(self) -> Stages: ...
 
     @abstractmethod

@@ -223,6 +223,16 @@ def is_dominant(matrix: Csr) -> bool:
     return bool((abs(matrix).sum(axis=1) <= 2.001 * np.abs(matrix.diagonal())).all())
 
 
+def is_flow_like(matrix: Csr) -> bool:
+    """Whether it is a saddle point like Stokes': constraints with no diagonal, on a dominant block."""
+    diagonal = matrix.diagonal().real
+    free = diagonal > 0
+    if (diagonal < 0).any() or not len(free) / 2 < free.sum() < len(free):
+        return False
+    within = abs(matrix) @ free.astype(float)
+    return bool((within[free] <= 2.001 * diagonal[free]).all())
+
+
 def has_pivots(matrix: Csr) -> bool:
     """Whether each row can be matched to a column of its own, as a flow from the rows to the columns.
 

@@ -44,6 +44,10 @@ class Graph(Protocol):
     def is_dominant(self) -> bool:
         """No row outweighs its diagonal entry."""
 
+    @property
+    def is_flow_like(self) -> bool:
+        """It is dominant but for some constraints, which have no diagonal entry."""
+
 
 @dataclass(frozen=True)
 class Facts:

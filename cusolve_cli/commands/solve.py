@@ -37,8 +37,9 @@ _ITERATION = Method(
     "", "iterative.general:solve", 2, 1, flags=("tol", "precondition"), stacks=False, products=400
 )
 CG = _ITERATION.but(name="cg", run="iterative.cg:solve", needs="hermitian")
-MINRES = _ITERATION.but(name="minres", needs="hermitian")
-BICGSTAB = _ITERATION.but(name="bicgstab", needs="square", products_a_level=5, vector_passes=30)
+# A saddle point's rows are matched before they are ordered, which about doubles the work of its factors.
+MINRES = _ITERATION.but(name="minres", needs="hermitian", products_a_level=40, factorizations=2)
+BICGSTAB = _ITERATION.but(name="bicgstab", needs="square", products_a_level=5, vector_passes=20)
 REFACTOR = Method(
     "refactor",
     "sparse.refactor:afresh",
@@ -142,6 +143,9 @@ def _quick_iteration(case: Case) -> list[Rung]:
         return []
     if "cg" in case.allowed and structure.hermitian and structure.positive_diagonal:
         return [Rung(_bounded(case, SPARSE_CG), "large, sparse and Hermitian with a positive diagonal")]
+    is_indefinite = "minres" in case.allowed and structure.hermitian and not case.on_gpu
+    if is_indefinite and facts.graph and facts.graph.is_flow_like and case.iterating_wins(MINRES):
+        return [Rung(_bounded(case, MINRES.but(sparse=True)), "a large saddle point with a dominant block")]
     is_general = "bicgstab" in case.allowed and not (structure.hermitian or structure.symmetric)
     if is_general and facts.graph and facts.graph.is_dominant and case.iterating_wins(BICGSTAB):
         return [Rung(_bounded(case, BICGSTAB.but(sparse=True)), "large, sparse and diagonally dominant")]

@@ -25,8 +25,6 @@ _RECTANGULAR_COPIES = 4.5
 _INDEX_BYTES = 16
 # To read it, and to pass over it in the solves for X and for rcond.
 _SECONDS_A_SAVED_ENTRY = 6e-8
-# CuPy's iterations are slow to import.
-_GPU_ITERATION_START = 1
 _VECTORS = 12
 # For each vector of LOBPCG, whatever the size of the graph.
 _MULTIGRID_PRODUCTS = 50
@@ -185,8 +183,8 @@ def iterating_wins(facts: Facts, options: Options, engine: str, on_gpu: bool, me
     if options.selected_count and facts.has_multigrid and not on_gpu and n > LEVELS_FOR_MULTIGRID * front:
         products = _MULTIGRID_PRODUCTS * vectors if facts.graph.is_dominant else products
     seconds = products * step_seconds(n, facts.entries or 0, method.vector_passes, on_gpu)
-    starts = ENGINES[engine].start - _GPU_ITERATION_START * on_gpu
-    return seconds < _engine_seconds(facts, engine, front, method.factorizations) + starts / facts.count
+    start = ENGINES[engine].start / facts.count
+    return seconds < start + _engine_seconds(facts, engine, front, method.factorizations)
 
 
 def beats_saved_factors(facts: Facts, factor_entries: int) -> bool:

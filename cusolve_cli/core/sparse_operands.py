@@ -17,6 +17,7 @@ from cusolve_cli.backends.sparse import (
     SparseOperand,
     canonical,
     is_dominant,
+    is_flow_like,
     joined,
     off_diagonal,
     offsets,
@@ -55,6 +56,10 @@ class _Graph:
     @cached_property
     def is_dominant(self) -> bool:
         return is_dominant(self._values)
+
+    @cached_property
+    def is_flow_like(self) -> bool:
+        return is_flow_like(self._values)
 
 
 class SparseOperands(Operands[_Matrix]):

@@ -19,6 +19,9 @@ from sparse_matrices.models import (
 )
 
 from cusolve_cli import FailedError, InvalidInputError, UnavailableError, UsageError
+from cusolve_cli.commands import solve
+from cusolve_cli.core import estimates
+from cusolve_cli.krylov.effort import Effort
 from cusolve_cli.krylov.lobpcg import Lobpcg
 
 N = 15 * 14
@@ -89,6 +92,21 @@ def test_auto_iterates_on_a_large_dominant_matrix(without_engines):
     a = laplacian(28, 28, 28)
     a = sparse.csr_array(a + sparse.tril(a, -1) + 3 * sparse.eye_array(28**3))
     assert solved(a, gaussian(28**3), device="cpu")["method"] == "bicgstab"
+
+
+@pytest.mark.parametrize(("shift", "method"), [(0, "minres"), (1, "lu")])
+def test_auto_iterates_on_a_saddle_point_only_if_its_block_is_dominant(
+    without_engines, monkeypatch, shift, method
+):
+    monkeypatch.setattr(solve, "_ITERATING_FROM", 0)
+    monkeypatch.setattr(estimates, "iterating_wins", lambda *arguments: True)
+    monkeypatch.setattr(Effort, "is_spent", lambda self, steps: False)
+    a = saddle_point(12)
+    block = laplacian(2 * 12 * 13) - shift * sparse.eye_array(2 * 12 * 13)
+    a = sparse.csr_array(
+        a - sparse.diags_array(a.diagonal()) + sparse.block_diag([block, sparse.csr_array((144, 144))])
+    )
+    assert solved(a, gaussian(a.shape[0]), device="cpu")["method"] == method
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -86,8 +86,8 @@ SADDLE = Structure(hermitian=True, symmetric=True)
 
 
 class Graph:
-    def __init__(self, front, is_dominant=False):
-        self.front, self.is_dominant = front, is_dominant
+    def __init__(self, front, is_dominant=False, is_flow_like=False):
+        self.front, self.is_dominant, self.is_flow_like = front, is_dominant, is_flow_like
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """The array operations in NumPy, one cache-sized tile at a time, so that they need no large temporaries."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
+from scipy.linalg import blas
 
 from cusolve_cli.backends.arrays import Arrays, Kind, Recipe
 from cusolve_cli.backends.cpu import library
@@ -88,6 +90,18 @@ class CpuArrays(Arrays):
                 members = np.flatnonzero(widths[:, row] == width)
                 own, other = (members, row, slice(width)), (members, partners[members, row], slice(width))
                 a[own], a[other] = a[other], a[own]
+
+    def dot(self, x: Array, y: Array) -> complex:
+        return cast(complex, (blas.zdotc if x.dtype.kind == "c" else blas.ddot)(x[0, :, 0], y[0, :, 0]))
+
+    def add_multiple(self, y: Array, factor: complex, x: Array) -> None:
+        (blas.zaxpy if x.dtype.kind == "c" else blas.daxpy)(x[0, :, 0], y[0, :, 0], a=factor)
+
+    def rescale(self, y: Array, factor: complex) -> None:
+        y *= factor
+
+    def row_scaling(self, weights: Host) -> Callable[[Array], Array]:
+        return lambda x: transposed(np.multiply(transposed(x), weights[:, None], order="C"))
 
     def _copy(self, a: Array, out: Array, recipe: Recipe) -> None:
         def copy_tile(tile: Tile) -> None:

@@ -1,6 +1,5 @@
 """LAPACK's routines on the CPU."""
 
-import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -52,9 +51,6 @@ class CpuBackend(CpuArrays, base.Backend):
         from cusolve_cli.backends.recurrence import CpuRecurrence
 
         return CpuRecurrence(a, weights, r, rho)
-
-    def iterations(self) -> Any:
-        return importlib.import_module("scipy.sparse.linalg")
 
     def sweeps(self) -> Sweeps:
         from cusolve_cli.backends.cpu.sweeps import CpuSweeps

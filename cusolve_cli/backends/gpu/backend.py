@@ -1,6 +1,5 @@
 """cuSOLVER's routines on the GPU. A stack takes a batched routine where that wins, or a loop."""
 
-import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -100,9 +99,6 @@ class GpuBackend(GpuArrays, base.Backend):
         from cusolve_cli.backends.gpu.sparse import GpuRecurrence
 
         return GpuRecurrence(a, weights, r, rho)
-
-    def iterations(self) -> Any:
-        return importlib.import_module("cupyx.scipy.sparse.linalg")
 
     def stages(self) -> Stages:
         return GpuStages(self)
