@@ -19,7 +19,7 @@ from cusolve_cli.report.text import json_line, write_line
 from cusolve_cli.runs.request import FORMATS, ONES, TEXT_FORMATS, Request, values_array
 
 _RESULTS, _MANY = "Results", "Many inputs"
-_INPUTS = (
+INPUTS_HELP = (
     "An INPUT is a file, a directory, a quoted glob, or - for standard input. 'run.h5:/k*/H' takes each "
     "matching array, 'A.npy[3]' a slice, and d.csv:age,dose those columns."
 )
@@ -99,7 +99,7 @@ def job_command(declared: Command) -> click.Command:
         sys.exit(_run(request, Style(stream, as_json, quiet, request.dry_run)))
 
     params = [click.Argument(["inputs"], nargs=-1, required=True, type=PATH, metavar=usage), *options]
-    text = f"{inspect.cleandoc(declared.description)}\n\n{_INPUTS}"
+    text = f"{inspect.cleandoc(declared.description)}\n\n{INPUTS_HELP}"
     return GroupedCommand(
         declared.name, callback=callback, params=params, help=text, examples=declared.examples
     )

@@ -14,10 +14,22 @@ from cusolve_cli.report.text import print_warning
 
 Examples = Sequence[tuple[str, str]]
 """Pairs of what an example does and its command line."""
+Row = tuple[str, str]
+"""An option as `--help` lists it: its names and its help."""
 
 PATH = click.Path(readable=False)
 """For completion alone: a bad file gets its own record, not a usage error."""
 REPORTS = "Reports"
+_UNGROUPED = "Options"
+"""The one heading of a command that has few options. They stay in the order in which they are declared."""
+_COMMON, _RARE = "Common options", "Rare options"
+_MOVED = {
+    _COMMON: """--output --rhs --mass --values-only --largest --smallest --by --between --near --count
+        --energy --center --sizes --batch --input --method --device --precision --json""",
+    _RARE: """--unit-diagonal --max-sweeps --no-sort --read-as --shape --dtype --order --offset --shard
+        --scheduler""",
+}
+"""The flags that `--help` takes from their own headings, to list them first or last and in this order."""
 
 
 class Option(click.Option):
@@ -53,10 +65,10 @@ def file_options(dataset: str, heading: str = READING) -> list[Option]:
 def reading_options(dataset: str, transpose: str) -> list[click.Parameter]:
     """The options of a command that only reads. `take_reading` takes their values."""
     return [
-        *file_options(dataset, "Options"),
-        Option("Options", "--fill", FILL.help, FILL.metavar, click.Choice(FILLS)),
-        Option("Options", "--transpose", transpose),
-        Option("Options", "--flatten", FLATTEN.help),
+        *file_options(dataset, _UNGROUPED),
+        Option(_UNGROUPED, "--fill", FILL.help, FILL.metavar, click.Choice(FILLS)),
+        Option(_UNGROUPED, "--transpose", transpose),
+        Option(_UNGROUPED, "--flatten", FLATTEN.help),
     ]
 
 
@@ -94,20 +106,35 @@ class GroupedCommand(click.Command):
             )
         return super().invoke(ctx)
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """List the options by heading. One that has no heading joins the one before it."""
-        groups: dict[str, list[tuple[str, str]]] = {}
-        heading = "Options"
+    def sections(self, ctx: click.Context) -> dict[str, list[Row]]:
+        """The options by heading, from common to rare. One that has no heading joins the one before it."""
+        rows: dict[str, tuple[str, Row]] = {}
+        heading = _UNGROUPED
         for param in self.get_params(ctx):
             if isinstance(param, click.Option) and (row := param.get_help_record(ctx)):
                 heading = getattr(param, "heading", heading)
-                groups.setdefault(heading, []).append(row)
-        for heading, rows in groups.items():
-            with formatter.section(heading):
-                formatter.write_dl(rows, col_max=22)
+                rows[max(param.opts, key=len)] = heading, row
+        movable = {flag for flag, (heading, _) in rows.items() if heading != _UNGROUPED}
+        common, rare = (
+            [(title, rows.pop(flag)[1]) for flag in _MOVED[title].split() if flag in movable]
+            for title in (_COMMON, _RARE)
+        )
+        sections: dict[str, list[Row]] = {}
+        for heading, row in (*common, *rows.values(), *rare):
+            sections.setdefault(heading, []).append(row)
+        return sections
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_sections(formatter, self.sections(ctx))
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         write_examples(formatter, self.examples)
+
+
+def write_sections(formatter: click.HelpFormatter, sections: dict[str, list[Row]]) -> None:
+    for heading, rows in sections.items():
+        with formatter.section(heading):
+            formatter.write_dl(rows, col_max=22)
 
 
 def write_examples(formatter: click.HelpFormatter, examples: Examples) -> None:

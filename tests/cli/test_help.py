@@ -1,5 +1,6 @@
 import dataclasses
 import inspect
+import re
 import shlex
 import subprocess
 import sys
@@ -87,8 +88,41 @@ def test_help_ends_with_examples_that_parse(name):
 @pytest.mark.parametrize("name", JOBS)
 def test_help_groups_the_options_and_fits_80_columns(name):
     lines = cusolve(f"{name} --help", terminal_width=80).stdout.splitlines()
-    assert {"Method:", "Reading:", "Results:", "Many inputs:", "Reports:"} <= set(lines)
+    assert {"Common options:", "Reading:", "Results:", "Many inputs:", "Reports:"} <= set(lines)
     assert max(map(len, lines)) <= 80
+
+
+def flags_in_help(name):
+    text = cusolve(f"{name} --help", terminal_width=80).stdout
+    return re.findall(r"^  (?:-\w, )?(--[\w-]+)", text[re.search(r"^\w[\w ]*:$", text, re.M).start() :], re.M)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "last"),
+    [
+        ("factor", "--output --method", "--unit-diagonal --shape --offset --shard"),
+        ("solve", "--output --rhs --method", "--unit-diagonal --shape --offset --shard"),
+        ("svd", "--output --values-only --largest --energy --center --method", "--max-sweeps --no-sort"),
+        (
+            "eig",
+            "--output --mass --values-only --largest --smallest --by --between --near --count --method",
+            "--max-sweeps --no-sort --dtype --scheduler",
+        ),
+        ("func", "--output --method", "--read-as --order --shard"),
+        ("check", "--rhs --mass --largest --smallest --by --between --near", "--shape --offset"),
+        ("bench", "--sizes --batch --input", ""),
+    ],
+)
+def test_help_lists_the_common_flags_first_and_the_rare_ones_last(name, first, last):
+    flags, common = flags_in_help(name), [*first.split(), "--device", "--precision", "--json"]
+    assert flags[: len(common)] == common
+    assert set(last.split()) <= set(flags[flags.index("--quiet") :])
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_lists_each_flag_once(name):
+    declared = [flag for param in command_named(name).params for flag in param.opts if flag.startswith("--")]
+    assert sorted(flags_in_help(name)) == sorted([*declared, "--help"])
 
 
 @pytest.mark.parametrize(
