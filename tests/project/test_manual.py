@@ -14,7 +14,7 @@ from command_line import ROOT
 from examples import blocks, console_steps, run_step
 
 import cusolve_cli
-from cusolve_cli.cli import main
+from cusolve_cli.cli import COMMANDS, main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Times, residuals and the choice of device differ from machine to machine. These lines do not.
@@ -80,6 +80,26 @@ def test_the_readme_lists_every_page():
 def test_the_command_reference_is_current():
     maker = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
     assert maker["PAGE"].read_text(encoding="utf-8") == maker["reference"](), "Run: make reference"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_command_reference_gives_each_command_its_flags_and_no_others(name):
+    page = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
+    own, which = page.split(f"## {name}\n")[1].split("\n## ")[0].split("```\n")
+    shared = page.split("## Shared flags\n")[1].split("\n## ")[0]
+    listed, named = r"(?m)^  (--?[\w-]+)", set(re.findall(r"`(-[\w-]+)`", which))
+    taken = set(re.findall(listed, shared)) - named if "takes all" in which else named
+    command = main.get_command(click.Context(main), name)
+    rows = [row for rows in command.sections(click.Context(command)).values() for row in rows]
+    flags = {names.split()[0].rstrip(","): text for names, text in rows if "--help" not in names}
+    assert taken | set(re.findall(listed, own)) == set(flags)
+    for flag, text in flags.items():  # A line may be broken at a hyphen, so spaces do not count.
+        assert "".join(text.split()) in "".join((shared if flag in taken else own).split()), flag
+
+
+def test_the_manual_is_at_most_20_000_words():
+    words = {page.name: len(page.read_text(encoding="utf-8").split()) for page in PAGES[1:]}
+    assert sum(words.values()) <= 20_000, words
 
 
 def test_the_samples_are_small_and_are_what_their_script_makes(tmp_path, monkeypatch):
