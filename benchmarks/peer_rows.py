@@ -16,6 +16,7 @@ SMALL_ORDERS = {
     4096: 128,
     512: 32,
     256: 40,
+    128: 20,
     64: 16,
 }
 SMALL_STACK = 12
@@ -74,6 +75,7 @@ ROWS = (
     Row("eig-stack-64", "eig", "symmetric", STACK_64, LEVEL, scipy_is_quick=True),
     Row("eig-stack-256", "eig", "symmetric", STACK_256, LEVEL),
     Row("solve-stack-64", "solve", "gaussian", STACK_64, 0.3, scipy_is_quick=True, whole_call=True),
+    Row("solve-stack-128", "solve", "gaussian", (2000, 128, 128), 0.3, whole_call=True),
     Row("solve-stack-256", "solve", "gaussian", STACK_256, LEVEL, scipy_is_quick=True),
     Row("tiny-solve-4", "solve", "gaussian", (10**6, 4, 4), 1, whole_call=True),
     Row("tiny-solve-4-more", "solve", "gaussian", (8 * 10**6, 4, 4), 3, whole_call=True),

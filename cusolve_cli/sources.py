@@ -216,6 +216,11 @@ class FileArray:
         self._file = open(path, "r+b")  # noqa: SIM115  (it can then be read wherever it is moved)
         weakref.finalize(self, self._file.close)
 
+    def reshape(self, shape: tuple[int, ...]) -> "FileArray":
+        """In place."""
+        self.shape = shape
+        return self
+
     def to_numpy(self) -> Array:
         """Mapped, so that it may exceed memory."""
         if not math.prod(self.shape):
@@ -290,6 +295,8 @@ def as_double(array: Any, format: str) -> Any:
 def members_of(stack: Any, start: int, stop: int) -> Any:
     """Matrices start to stop in C order. A reshape would copy all of a stack that is in column order."""
     members = math.prod(stack.shape[:-2])
+    if stack.ndim == 3 and start == 0 and stop >= members:
+        return stack
     if stack.flags.c_contiguous or stack.ndim <= 3:
         return stack.reshape(members, *stack.shape[-2:])[start:stop]
     return stack[np.unravel_index(np.arange(members)[start:stop], stack.shape[:-2])]

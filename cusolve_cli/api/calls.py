@@ -1,6 +1,7 @@
 """How a Python function runs its command: arrays in, a `Result` out."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -13,17 +14,18 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 
 from cusolve_cli.commands.check import COMMAND as CHECK
-from cusolve_cli.commands.declaration import Command, Options
+from cusolve_cli.commands.declaration import Command, Options, default_device
 from cusolve_cli.core import Computed, Inputs, Session, compute
 from cusolve_cli.errors import CusolveError, InaccurateError, InvalidInputError, UnavailableError, UsageError
 from cusolve_cli.files.views import flattened
 from cusolve_cli.report.record import Record, ended_by, fill_in, json_value, new_record
-from cusolve_cli.sources import ArraySource, DeviceArray, SavedFactors, is_sparse
+from cusolve_cli.sources import ArraySource, SavedFactors, is_on_device, is_sparse
 
 Matrix = Any
 """A NumPy, CuPy, SciPy sparse or cupyx sparse array, or anything that `numpy.asarray` takes."""
 
 _threads = threading.local()
+_kept_options = functools.lru_cache(maxsize=32)(Options)
 
 
 class CusolveWarning(UserWarning):
@@ -85,7 +87,7 @@ def run(command: Command, arguments: dict[str, Any]) -> Result:
     elif declared:
         second = flags.get(declared.keyword)
         flags[declared.keyword] = second is not None
-    options = Options(command, **flags)
+    options = _options(command, {"device": default_device(), **flags})
     matrix = _factors_of(a, command) if isinstance(a, Result) else _as_source(a, "a")
     other = _as_source(second, declared.keyword) if declared and second is not None else None
     if options.flatten and isinstance(matrix, ArraySource):
@@ -124,6 +126,12 @@ def run_check(arguments: dict[str, Any]) -> Result:
         matrix, second = _flattened(matrix), _flattened(second) if second and options.mass else second
     record = judge(matrix, second, given, options, _session())
     return _if_accurate(Result({}, dict(record)), record)
+
+
+def _options(command: Command, flags: dict[str, Any]) -> Options:
+    """Checking the flags takes a tenth of a short call, so the usual ones are checked once."""
+    is_plain = all(value is None or type(value) in (bool, str) for value in flags.values())
+    return _kept_options(command, **flags) if is_plain else Options(command, **flags)
 
 
 def _if_accurate(result: Result, record: Record) -> Result:
@@ -195,7 +203,7 @@ def _on_device_of(array: Any) -> Any:
 
 def _delivered(array: Any, gpu: Any) -> Any:
     """The array where the caller's own arrays are: on that GPU, or on the host if it is None."""
-    if isinstance(array, DeviceArray):
+    if is_on_device(array):
         return array.to_numpy() if gpu is None else array.to_cupy()
     if gpu is None:
         return array
@@ -209,7 +217,7 @@ def _delivered(array: Any, gpu: Any) -> Any:
 def _is_on_gpu(value: Any) -> bool:
     """A caller who holds a CuPy array has imported CuPy, so nothing is imported here."""
     cupy = sys.modules.get("cupy")
-    return _is_sparse(value, "cupyx.scipy.sparse") or (cupy is not None and isinstance(value, cupy.ndarray))
+    return cupy is not None and (isinstance(value, cupy.ndarray) or _is_sparse(value, "cupyx.scipy.sparse"))
 
 
 def _as_source(value: Any, name: str) -> ArraySource:

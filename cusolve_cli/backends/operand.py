@@ -263,7 +263,7 @@ def is_extreme(sizes: Host, dtype: DType) -> bool:
 
 def digits_within(errors: Host) -> Host:
     """The leading digits that these relative errors leave right. NaN leaves none."""
-    return np.asarray(np.nan_to_num(np.floor(-np.log10(errors))).clip(0, 15).astype(int))
+    return np.asarray(np.minimum(np.fmax(-np.log10(errors), 0), 15).astype(int))
 
 
 def refinement_rate(a: Multiplies, solve: Callable[[Array], Array], columns: Host | None = None) -> Host:

@@ -35,8 +35,8 @@ class Sweeps(ABC):
     """Stacks may have any strides. Values are stacks of one column. A member that fails gets NaN or noise."""
 
     @abstractmethod
-    def largest_order(self, kernel: str, dtype: DType) -> int:
-        """For `solve`, `inverse`, `cholesky`, `eigh` or `svd`. The judges take any up to 64."""
+    def largest_order(self, kernel: str | None, dtype: DType) -> int:
+        """For `solve`, `inverse`, `cholesky`, `eigh` or `svd`. With None, for the judges of the last two."""
 
     @abstractmethod
     def solve(self, a: Array, b: Array) -> tuple[Array, Figures]:

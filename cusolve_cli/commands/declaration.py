@@ -10,9 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from cusolve_cli.commands.facts import Facts, Needs, Structure
 from cusolve_cli.errors import UsageError
 
-if TYPE_CHECKING:
-    pass
-
 BOTH, GPU, CPU = ("gpu", "cpu"), ("gpu",), ("cpu",)
 DEFAULT_NEAR_COUNT = 6
 BY_PRODUCT = "mean"
@@ -325,6 +322,10 @@ class Options:
         value = self.precision == "mixed" if name == "mixed" else getattr(self, name, None)
         return value is not None and value is not False
 
+    @cached_property
+    def given_flags(self) -> frozenset[str]:
+        return frozenset(flag.name for flag in self.command.flags if self.given(flag.name))
+
     def as_dict(self) -> dict[str, Any]:
         """The options that were given, as JSON values. Equal dicts ask for the same result."""
         given = {flag.name: getattr(self, flag.name) for flag in self.command.flags if self.given(flag.name)}
@@ -336,7 +337,7 @@ class Options:
         plain = {name: value.item() if hasattr(value, "item") else value for name, value in given.items()}
         return {"command": self.command.name, **plain}
 
-    @property
+    @cached_property
     def device_kind(self) -> str:
         """auto, cpu or gpu."""
         return "cpu" if self._flag_for_the_cpu else self.device.partition(":")[0]

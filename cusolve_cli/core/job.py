@@ -183,7 +183,7 @@ class Job:
         record: Record,
         on_phase: Callable[[str], None] | None,
     ) -> None:
-        if isinstance(inputs.a, Source):
+        if isinstance(inputs.a, Source) and inputs.header.may_be_column:
             inputs = replace(inputs, a=inputs.a.as_matrix())
         self.options, self.session, self.record, self._on_phase = options, session, record, on_phase
         self.inputs = inputs
@@ -206,8 +206,8 @@ class Job:
             self.second_name = f"{declared.noun} {self.second.header.name}".strip()
             self.second_shape = self._lined_up(self.second.header, rows)
             stored_type(self.second.header.dtype)  # Raises unless it is numeric.
-            facts = replace(facts, second_columns=self.second_shape.columns)
-        self.facts = replace(facts, resident=_resident(inputs))
+        columns = self.second_shape.columns if self.second_shape else 0
+        self.facts = replace(facts, second_columns=columns, resident=_resident(inputs))
         if self.saved:
             method = saved.solvable_method(self.saved, self.options_of_a)
             entries = self.source.header.entries if self.source and facts.entries else None
@@ -285,6 +285,6 @@ class Job:
 def _resident(inputs: Inputs) -> str | None:
     sources = list(inputs.a.arrays.values()) if isinstance(inputs.a, SavedFactors) else [inputs.a]
     for source in (*sources, inputs.second):
-        if isinstance(source, ArraySource) and hasattr(source.array, "__cuda_array_interface__"):
+        if isinstance(source, ArraySource) and hasattr(type(source.array), "__cuda_array_interface__"):
             return f"gpu:{source.array.device.id}"
     return None

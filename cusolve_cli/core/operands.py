@@ -349,7 +349,14 @@ def load_columns(job: Job, backend: Backend, start: int, stop: int) -> DenseOper
     """B or C, dense whatever its file holds."""
     source, shape = job.second, job.second_shape
     assert source is not None and shape is not None
-    if shape.is_vector:
+    header = source.header
+    if shape.is_vector and len(header.shape) > 1 and shape.members > 1 and not header.sparse:
+        # Whole slices of the first axis are read, since the vectors of a long stack may not fit in memory.
+        each = shape.members // header.shape[0]
+        first, box = start // each, [range(size) for size in header.shape[1:]]
+        values = source.read_box([range(first, -(-stop // each)), *box]).reshape(-1, shape.rows, 1)
+        array = read_stack(backend, ArraySource(values), start - first * each, stop - first * each)
+    elif shape.is_vector:
         values = source.read().toarray() if source.header.sparse else source.read()
         array = read_stack(backend, ArraySource(values.reshape(shape.members, shape.rows, 1)), start, stop)
     else:

@@ -54,7 +54,7 @@ def facts_of_header(header: Header, options: Options, count: int, mass: Header |
     if options.transpose != options.adjoint:
         m, n = n, m
     for name in ("fill", "symmetrize"):
-        if options.given(name) and m != n:
+        if m != n and options.given(name):
             raise InvalidInputError(f"--{name} needs a square matrix, and this one is {m}×{n}.")
     size = min(m, n)
     for name in ("largest", "smallest", "count"):

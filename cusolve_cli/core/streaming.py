@@ -1,13 +1,7 @@
 """Run a job whose matrix streams: its passes, here or on workers, its scratch files, and its result."""
 
 import contextlib
-import copy
-import math
-import os
-import shutil
-import tempfile
 import threading
-import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -19,12 +13,11 @@ from cusolve_cli.backends.layout import DType, Host
 from cusolve_cli.commands.facts import Structure
 from cusolve_cli.core.blocks import Done, Side, Work, in_order
 from cusolve_cli.core.job import Inputs, Job, start_record
+from cusolve_cli.core.scratch import Scratch
 from cusolve_cli.core.stream_plan import StreamPlan, block_type
 from cusolve_cli.core.summary import member_shape, summarize
 from cusolve_cli.core.trials import Tally, Trial, declared, failed_check, run_stack
 from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
-from cusolve_cli.files import atomic
-from cusolve_cli.memory import format_bytes
 from cusolve_cli.problem import Check, Findings, Outcome
 from cusolve_cli.sources import ArraySource, FileArray, Source
 from cusolve_cli.streams import Block, Found, Stream
@@ -39,7 +32,7 @@ def run_streamed(job: Job, plan: StreamPlan) -> dict[str, Any]:
     """Fills the job's record and returns the arrays. The long ones are in files that last as long as they."""
     plan.attempt.describe(job.record)
     with (
-        contextlib.closing(_Scratch(job.inputs.folder)) as scratch,
+        contextlib.closing(Scratch(job.inputs.folder)) as scratch,
         scratch.naming_errors(),
         contextlib.closing(_JobStream(job, plan, scratch)) as stream,
     ):
@@ -73,7 +66,7 @@ def _judge(job: Job, stream: Stream, outcome: Outcome) -> list[Check]:
 
 
 def _result(
-    job: Job, stream: "_JobStream", outcome: Outcome, checks: list[Check], scratch: "_Scratch"
+    job: Job, stream: "_JobStream", outcome: Outcome, checks: list[Check], scratch: Scratch
 ) -> dict[str, Any]:
     written = job.options.command.arrays(job.options, stream.attempt.method.name)
     arrays = {name: array for name, array in outcome.arrays.items() if name in written}
@@ -91,45 +84,8 @@ def _result(
     return {name: small[name] if name in small else in_file(name, array) for name, array in arrays.items()}
 
 
-class _Scratch:
-    """A hidden folder beside the result, so that a long array takes its place by a rename."""
-
-    def __init__(self, folder: str | None) -> None:
-        self._folder, self._count = os.path.abspath(tempfile.gettempdir() if folder is None else folder), 0
-        self._advice = "Set TMPDIR to another folder" if folder is None else "Give another path with -o"
-        self._staging: atomic.Staging | None = None
-
-    def close(self) -> None:
-        if self._staging:
-            self._staging.close()
-
-    def handed_over(self) -> object:
-        """The folder is deleted as soon as nothing holds what this returns."""
-        owner, self._staging = self._staging, None
-        if owner:
-            weakref.finalize(owner, copy.copy(owner).close)
-        return owner
-
-    def naming_errors(self) -> contextlib.AbstractContextManager[None]:
-        return atomic.writing_errors(f"the long arrays in {self._folder}", self._advice)
-
-    def new_file(self, nbytes: int) -> str:
-        if self._staging is None:
-            atomic.sweep(self._folder)
-            self._staging = atomic.Staging(self._folder)
-        if nbytes > (free := shutil.disk_usage(self._folder).free):
-            raise UnavailableError(
-                f"A long array needs {format_bytes(nbytes)} in {self._folder}, "
-                f"which has {format_bytes(free)} free. {self._advice}."
-            )
-        self._count += 1
-        with open(os.path.join(self._staging.path, str(self._count)), "xb") as file:
-            file.truncate(FileArray.OFFSET + nbytes)
-        return file.name
-
-
 class _JobStream(Stream):
-    def __init__(self, job: Job, plan: StreamPlan, scratch: _Scratch) -> None:
+    def __init__(self, job: Job, plan: StreamPlan, scratch: Scratch) -> None:
         self._job, self._threads, self._scratch, self.attempt = job, plan.threads, scratch, plan.attempt
         self.options, self.dtype, self.count = job.options, np.dtype(job.record["dtype"]), plan.blocks
         _, m, n = job.facts.shape
@@ -176,8 +132,7 @@ class _JobStream(Stream):
         return found[0]
 
     def new_file(self, shape: tuple[int, ...], dtype: DType, transposed: bool = False) -> RowFile:
-        path = self._scratch.new_file(math.prod(shape) * dtype.itemsize)
-        return RowFile(path, FileArray.OFFSET, shape, dtype, by_columns=transposed)
+        return self._scratch.new_file(shape, dtype, by_columns=transposed)
 
     def in_memory(self, a: Host, b: Host | None = None, **changes: Any) -> Outcome:
         plain = {name: value for name, value in _AS_GIVEN.items() if self.options.command.takes(name)}

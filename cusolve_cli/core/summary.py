@@ -13,14 +13,14 @@ from cusolve_cli.core.job import Job
 from cusolve_cli.core.trials import Tally, Trial
 from cusolve_cli.errors import FailedError, InvalidInputError
 from cusolve_cli.report.record import CheckEntry, Deferred, json_value
-from cusolve_cli.sources import is_sparse
+from cusolve_cli.sources import FileArray, is_sparse
 
 LEADING = 6
 _MEMBERS_NAMED = 3
 _SLOW_SECONDS = 5
 # For a stack, these details are its worst value. The others are a list with an entry for each member.
 _WORST: dict[str, Callable[[Host], Any]] = {
-    **dict.fromkeys(("rcond", "digits", "energy"), np.min),
+    **dict.fromkeys(("rcond", "digits", "energy"), np.minimum.reduce),
     **dict.fromkeys(("condition", "sweeps", "jacobi_residual", "iterations", "truncation_error"), np.max),
     **dict.fromkeys(("error_bound", "asymmetry"), np.max),
 }
@@ -68,7 +68,7 @@ def _describe_method(job: Job, main: Trial, trials: list[Trial]) -> None:
     given_up = record["details"].get("attempts", [])
     own = attempt.entry
     earlier = [entry for entry in given_up if any(entry[key] != own[key] for key in own)]
-    others = {trial.attempt.method.name for trial in trials if trial.answers.any()} - {attempt.method.name}
+    others = {trial.attempt.method.name for trial in trials if trial.count} - {attempt.method.name}
     if others:
         record["reason"] = f"{attempt.reason}; some matrices took {' or '.join(sorted(others))}"
     elif earlier:
@@ -127,7 +127,7 @@ def _worst_checks(answering: list[Trial]) -> list[CheckEntry]:
     for trial in answering:
         answers = trial.answers
         for check in trial.checks:
-            values, limits = check.values[answers], np.broadcast_to(check.limits, answers.shape)[answers]
+            values, limits = check.values[answers], np.full(answers.shape, check.limits)[answers]
             ratios = np.where(np.isnan(values), np.inf, values) / limits
             at = int(ratios.argmax())
             if check.name not in worst or ratios[at] > worst[check.name][0]:
@@ -154,8 +154,8 @@ def _details(job: Job, answering: list[Trial], failed: Iterable[int]) -> dict[st
             details[name] = first
         else:
             details[name] = list(map(_by_member(having).get, range(job.facts.shape[0])))
-    first_trial = min(answering, key=lambda trial: trial.members[trial.answers][0])
     if spectrum := job.options.command.spectrum:
+        first_trial = min(answering, key=lambda trial: trial.members[trial.answers][0])
         count = first_trial.outcome.details["kept"][first_trial.answers][0] if job.options.between else None
         details["leading"] = leading_values(first_trial.first_values(spectrum.array)[:count])
     return dict(json_value(details))
@@ -182,7 +182,7 @@ def _result_arrays(job: Job, answering: list[Trial]) -> dict[str, Any]:
         if job.options.between and job.stack_shape:
             array = _padded_with_nan(job, backend, array)
         shape = (*job.stack_shape, *member_shape(job, name, array.shape))
-        if isinstance(array, np.ndarray):
+        if isinstance(array, np.ndarray | FileArray):
             arrays[name] = array.reshape(shape)
         else:
             arrays[name] = array if is_sparse(array) else backend.deliver(array, shape)

@@ -4,41 +4,35 @@ The host learns only the worst figures, and which members are unusual. Those few
 scales, retries, warns or refuses as it does for any matrix.
 """
 
+import contextlib
 import copy
-import functools
-import math
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.layout import Array, DType, Host
 from cusolve_cli.commands.declaration import Sweep
 from cusolve_cli.commands.facts import Structure
 from cusolve_cli.core import plan
 from cusolve_cli.core.job import Job, SecondShape
-from cusolve_cli.core.operands import load_columns, read_stack
 from cusolve_cli.core.plan import Attempt
 from cusolve_cli.core.structures import symmetry_tolerance
+from cusolve_cli.core.sweep_spans import Results, spans
 from cusolve_cli.core.trials import Tally, Trial, declared, run_spans
 from cusolve_cli.errors import UnavailableError
 from cusolve_cli.problem import Check, Outcome, SweepCheck
 from cusolve_cli.report.record import Deferred, json_value
-from cusolve_cli.sources import ArraySource, stored_type
+from cusolve_cli.sources import ArraySource, on_host, stored_type
 
 LEAST_MEMBERS = 1000
 """A shorter stack does not repay compiling kernels for its shape."""
-_LARGEST_ORDER, _MOST_COLUMNS = 64, 64
+_LARGEST_ORDER, _MOST_COLUMNS = 128, 64
 _PLAIN_FLAGS = {"method", "device", "check", "precision", "values_only", "memory"}
 # With more unusual members than this share, the whole stack goes the ordinary way.
 _MOST_UNUSUAL = 0.25
-# A span of a file is this large, so that reading the next one overlaps the work on it.
-_SPAN_BYTES = 512 << 20
-# One span is being read while another, with its results and its figures, is on the device.
-_COPIES = 8
 
 
 @dataclass
@@ -90,7 +84,7 @@ def _is_plain(job: Job) -> bool:
     return (
         options.method == "auto"
         and options.precision != "mixed"
-        and all(flag.name in _PLAIN_FLAGS for flag in options.command.flags if options.given(flag.name))
+        and options.given_flags <= _PLAIN_FLAGS
         and 0 < min(m, n) <= max(m, n) <= _LARGEST_ORDER
         and (second is None or 0 < job.facts.second_columns <= _MOST_COLUMNS)
         and dtypes == {job.facts.dtype}
@@ -98,64 +92,45 @@ def _is_plain(job: Job) -> bool:
 
 
 def _takes(sweep: Sweep, job: Job, backend: Backend) -> bool:
-    is_small = not sweep.kernel or max(job.facts.shape[1:]) <= backend.sweeps().largest_order(
-        sweep.kernel, job.facts.dtype
-    )
+    is_small = max(job.facts.shape[1:]) <= backend.sweeps().largest_order(sweep.kernel, job.facts.dtype)
     is_here = ("gpu" if backend.is_gpu else "cpu") in sweep.method.devices
     return is_small and is_here and (job.facts.is_square or sweep.method.needs is None)
+
+
+@lru_cache(maxsize=32)
+def _check_of(name: str, shape: tuple[int, int], dtype: DType) -> SweepCheck:
+    check: SweepCheck = declared("checks", name)(shape, dtype, symmetry_tolerance(shape[1], dtype))
+    return check
 
 
 class _Run:
     def __init__(self, job: Job, backend: Backend, sweep: Sweep) -> None:
         self._job, self._backend, self._sweep = job, backend, sweep
         (self._batch, m, n), dtype = job.facts.shape, job.facts.dtype
-        self._check: SweepCheck = declared("checks", sweep.check)((m, n), dtype, symmetry_tolerance(n, dtype))
+        self._check = _check_of(sweep.check, (m, n), dtype)
         self._names = job.options.command.arrays(job.options, sweep.method.name)
-        self._arrays: dict[str, Array] = {}
         self._figures: list[Any] = []
         self._worst, self._unusual = np.zeros(len(self._check.limits)), [np.zeros(0, int)]
         self._routines: dict[str, None] = {}
         self._tally = Tally()
 
     def tally(self) -> Tally | None:
-        for start, inputs in self._spans():
-            if not self._sweep_span(start, inputs):
-                return None
-        return replace(self._tally, trials=[self._trial(), *self._tally.trials])
+        with contextlib.ExitStack() as stack:
+            results = None
+            for start, inputs in stack.enter_context(contextlib.closing(spans(self._job, self._backend))):
+                if (arrays := self._sweep_span(start, inputs)) is None:
+                    return None
+                if len(inputs[0]) < self._batch:
+                    results = results or stack.enter_context(
+                        contextlib.closing(Results(self._job, self._backend))
+                    )
+                    results.add(start, arrays)
+            trial = self._trial(results.whole() if results else arrays or {})
+        self._tally.trials.insert(0, trial)
+        return self._tally
 
-    def _spans(self) -> Iterator[tuple[int, list[Array]]]:
-        job, (_, m, n) = self._job, self._job.facts.shape
-        size, step = m * (n + job.facts.second_columns) * job.facts.dtype.itemsize, self._batch
-        budget = job.facts.memory
-        if not job.facts.resident and (budget or size * step > _SPAN_BYTES // _COPIES):
-            room = min(job.session.free_bytes(self._backend.name), budget or math.inf) // _COPIES
-            step = max(int(min(_SPAN_BYTES, room)) // size, 1)
-        if step >= self._batch:
-            with job.phase("read"):
-                inputs = self._read(0, self._batch)
-            yield 0, inputs
-            return
-        with ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(self._read, 0, step)
-            for start in range(0, self._batch, step):
-                with job.phase("read"):
-                    inputs = coming.result()
-                if start + step < self._batch:
-                    coming = reader.submit(self._read, start + step, min(start + 2 * step, self._batch))
-                yield start, inputs
-
-    def _read(self, start: int, stop: int) -> list[Array]:
-        job, backend, shape = self._job, self._backend, self._job.second_shape
-        assert job.source is not None
-        with backend.active():
-            a = read_stack(backend, job.source, start, stop)
-            if shape is None:
-                return [a]
-            b = load_columns(job, backend, *((start, stop) if shape.members > 1 else (0, 1))).array
-            b = b if b.dtype == a.dtype else backend.copy(b, a.dtype)
-            return [a, b if shape.members > 1 else backend.broadcast(b, stop - start)]
-
-    def _sweep_span(self, start: int, inputs: list[Array]) -> bool:
+    def _sweep_span(self, start: int, inputs: list[Array]) -> dict[str, Array] | None:
+        """Its arrays, or None if the stack has to go the ordinary way."""
         job, backend, count = self._job, self._backend, len(inputs[0])
         backend.routines = self._routines
         with job.phase("compute", backend):
@@ -164,22 +139,15 @@ class _Run:
             figures = self._check.figures(backend.sweeps(), inputs, arrays)
             unusual, worst = backend.sweeps().verdict(figures, self._check.limits)
         if len(unusual) > _MOST_UNUSUAL * count:
-            return False
+            return None
         self._worst = np.maximum(self._worst, worst)
         self._unusual.append(start + unusual)
         arrays = {name: array for name, array in arrays.items() if name in self._names}
         if len(unusual) and not self._replace_unusual(start, unusual, inputs, arrays):
-            return False
-        if count == self._batch:
-            self._arrays, self._figures = arrays, [figures]
-            return True
-        with job.phase("compute"):
-            self._figures.append(backend.download(figures) if self._check.listed else None)
-            for name, array in arrays.items():
-                if name not in self._arrays:
-                    self._arrays[name] = np.empty((self._batch, *array.shape[1:]), array.dtype)
-                self._arrays[name][start : start + count] = backend.download(array)
-        return True
+            return None
+        if self._check.listed:
+            self._figures.append(figures if count == self._batch else backend.download(figures))
+        return arrays
 
     def _replace_unusual(
         self, start: int, unusual: Host, inputs: list[Array], arrays: dict[str, Array]
@@ -209,15 +177,12 @@ class _Run:
         self._tally.warnings += [(start + int(unusual[at]), text) for at, text in found.warnings]
         return True
 
-    def _trial(self) -> Swept:
+    def _trial(self, arrays: dict[str, Any]) -> Swept:
         job, check, worst, unusual = self._job, self._check, self._worst, np.concatenate(self._unusual)
-        first = int(np.append(unusual != np.arange(len(unusual)), True).argmax())
+        first = next((at for at, member in enumerate(unusual) if at != member), len(unusual))
         checks = [Check(name, worst[[at]], check.limits[at]) for at, name in enumerate(check.names, 1)]
-        lists = functools.cache(functools.partial(_lists, self._backend, check, self._figures))
-        deferred = {
-            name: Deferred(functools.partial(lambda name: lists()[name], name)) for name in check.listed
-        }
-        details = check.summary(worst) | deferred
+        lists = _Lists(self._backend, check, self._figures)
+        details = check.summary(worst) | {name: Deferred(partial(lists.of, name)) for name in check.listed}
         attempt = Attempt(
             self._sweep.method, self._backend.name, "a long stack of small matrices, all at once", 0
         )
@@ -227,21 +192,34 @@ class _Run:
             self._backend,
             np.array([first]),
             Structure(),
-            Outcome(self._arrays, details),
+            Outcome(arrays, details),
             checks,
             list(self._routines),
         )
         trial.passed = self._batch - len(unusual)
         if spectrum := job.options.command.spectrum:
-            values = self._arrays[spectrum.array][first : first + 1]
+            values = arrays[spectrum.array]
+            values = on_host(values)[first : first + 1]
             trial.first = (values if isinstance(values, np.ndarray) else self._backend.download(values))[
                 0, :, 0
             ]
         return trial
 
 
-def _lists(backend: Backend, check: SweepCheck, spans: list[Any]) -> dict[str, list[Any]]:
-    """The details that have an entry for each member."""
-    with backend.active():
-        figures = np.hstack([one if isinstance(one, np.ndarray) else backend.download(one) for one in spans])
-        return dict(zip(check.listed, map(json_value, check.lists(figures)), strict=True))
+@dataclass
+class _Lists:
+    """The details that have an entry for each member, from the figures of each span."""
+
+    backend: Backend
+    check: SweepCheck
+    figures: list[Any]
+
+    def of(self, name: str) -> list[Any]:
+        return self._all[name]
+
+    @cached_property
+    def _all(self) -> dict[str, list[Any]]:
+        backend, check = self.backend, self.check
+        with backend.active():
+            parts = [one if isinstance(one, np.ndarray) else backend.download(one) for one in self.figures]
+            return dict(zip(check.listed, map(json_value, check.lists(np.hstack(parts))), strict=True))

@@ -50,12 +50,12 @@ class Trial:
     @property
     def answers(self) -> Host:
         """The members that get their arrays from this trial."""
-        return np.asarray(self.stands & self.has_result)
+        return np.asarray(self.stands & self.has_result) if self.outcome.faults else self.stands.copy()
 
     @property
     def count(self) -> int:
         """How many members get their arrays from it."""
-        return int(self.answers.sum())
+        return int(np.count_nonzero(self.answers))
 
     @property
     def has_whole_stack(self) -> bool:
@@ -85,7 +85,7 @@ class Tally:
     @property
     def answering(self) -> list[Trial]:
         """The trials that give some member its arrays."""
-        return [trial for trial in self.trials if trial.answers.any()]
+        return [trial for trial in self.trials if trial.count]
 
 
 Try = Callable[[Job, Operands[Any], Attempt, Host], Trial]

@@ -175,7 +175,7 @@ class Runner:
         record["input"]["dataset"] = record["input"]["dataset"] or opened.task.dataset
         seconds = record["seconds"] = dict(record["seconds"])
         seconds["read"] += opened.read_seconds
-        writing = time.perf_counter()
+        writing = time.perf_counter() - seconds["write"]  # A long stack has written some already.
 
         def stop_clock() -> None:
             now = time.perf_counter()

@@ -3,6 +3,7 @@
 It is not mapped: mapped pages count as the process's memory, and a file that is cut short would kill it.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,13 +21,13 @@ class RowFile:
     path: str
     offset: int
     shape: tuple[int, ...]
-    """A vector is read as one column."""
+    """A vector is read as one column, and each member of a stack as one row."""
     dtype: DType
     by_columns: bool = False
 
     @property
     def columns(self) -> int:
-        return self.shape[1] if len(self.shape) > 1 else 1
+        return math.prod(self.shape[1:])
 
     @property
     def turned(self) -> "RowFile":

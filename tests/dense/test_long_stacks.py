@@ -1,5 +1,9 @@
 """A long stack of small matrices is swept all at once, and gets what the ordinary way gives it."""
 
+import os
+import tracemalloc
+
+import h5py
 import numpy as np
 import pytest
 from dense import judges
@@ -7,7 +11,8 @@ from dense.matrices import DTYPES, eps, gaussian, run, run_ok
 from job_support import cusolve
 
 import cusolve_cli
-from cusolve_cli.core import sweeping
+from cusolve_cli.core import sweep_spans, sweeping
+from cusolve_cli.files.hdf5.dataset import DatasetSource
 from cusolve_cli.methods.dense import sweeps
 
 COUNT = 41
@@ -72,11 +77,11 @@ def assert_alike(swept, ordinary, within):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [1, 3, 16, 31, 64])
+@pytest.mark.parametrize("n", [1, 3, 16, 31, 64, 128])
 @pytest.mark.parametrize("job", JOBS)
 def test_each_member_gets_the_ordinary_answer(device, job, n, dtype, monkeypatch):
-    if n > 32 and (device == "cpu" or (np.dtype(dtype).kind == "c" and job not in ("eig", "svd"))):
-        pytest.skip("the CPU has one way for every order, and a GPU's thread has no room for such a row")
+    if (n > 32 and device == "cpu") or (n > 64 and job != "solve"):
+        pytest.skip("the CPU has one way for every order, and only a GPU's solve goes past 64")
     arrays = inputs(job, n, dtype)
     swept, ordinary = both_ways(job, arrays, monkeypatch, device=device)
     assert swept.report["status"] == "ok"
@@ -118,8 +123,6 @@ def test_each_form_of_b_and_of_a(device, b, monkeypatch):
 @pytest.mark.parametrize("n", [3, 40])
 @pytest.mark.parametrize("job", JOBS)
 def test_unusual_members_get_their_own_verdicts(device, job, n, dtype, monkeypatch):
-    if n > 32 and device == "gpu" and dtype == "complex128" and job not in ("eig", "svd"):
-        pytest.skip("a GPU's thread has no room for such a row")
     arrays = inputs(job, n, dtype)
     a, limits = arrays[0], np.finfo(dtype)
     a[0, 1, 1], a[7, 0, 0] = np.nan, np.inf
@@ -183,13 +186,13 @@ def test_a_named_method_runs_its_library(device):
 @pytest.mark.parametrize("job", ["solve", "svd"])
 def test_a_file_goes_in_spans(device, job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sweeping, "_SPAN_BYTES", 1500)
+    monkeypatch.setattr(sweep_spans, "_SPAN_BYTES", 1500)
     arrays = inputs(job, 3)
     arrays[0][30, 0, 0] = np.nan
     for name, array in zip("ab", arrays, strict=False):
         np.save(f"{name}.npy", array)
     record = cusolve(f"{job} a.npy {'b.npy' * (job == 'solve')} -o x.npz --device {device}").record
-    monkeypatch.setattr(sweeping, "_SPAN_BYTES", 10**9)
+    monkeypatch.setattr(sweep_spans, "_SPAN_BYTES", 10**9)
     whole = called(job, *arrays, device=device)
     assert "all at once" in record["reason"] and record["details"]["failed"] == [30]
     assert all(record["details"][name] == value for name, value in whole.report["details"].items())
@@ -198,13 +201,51 @@ def test_a_file_goes_in_spans(device, job, tmp_path, monkeypatch):
 
 
 def test_a_budget_shortens_the_spans(device, monkeypatch):
-    spans, read = [], sweeping.read_stack
-    monkeypatch.setattr(sweeping, "read_stack", lambda *given: spans.append(given[2:]) or read(*given))
+    spans, read = [], sweep_spans.read_stack
+    monkeypatch.setattr(sweep_spans, "read_stack", lambda *given: spans.append(given[2:]) or read(*given))
     (a,) = inputs("svd", 3, count=4000)
     result = called("svd", a, device=device, memory="1MB")
     assert "all at once" in result.report["reason"]
     assert 0 < max(stop - start for start, stop in spans) * a[0].nbytes <= 10**6 / 8
     np.testing.assert_allclose(result.arrays["S"], np.linalg.svd(a)[1], atol=1e-13)
+
+
+def test_spans_are_written_as_they_come_and_not_held(device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (a,) = inputs("eig", 8, count=40_000)
+    np.save("a.npy", a)
+    cusolve(f"eig a.npy[:50] --no-write --device {device}")  # What it imports is not the job's.
+    tracemalloc.start()
+    record = cusolve(f"eig a.npy --memory 2MB --device {device}").record
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "all at once" in record["reason"] and peak < a.nbytes / 2
+    w, v = (np.load(f"a.eig/{name}.npy") for name in "WV")
+    np.testing.assert_allclose(v * w[:, None] @ adjoint(v), a, atol=1e-12)
+    assert record["details"]["leading"] == w[0, :6].tolist() and sorted(os.listdir()) == ["a.eig", "a.npy"]
+
+
+@pytest.mark.parametrize("stack", [(60,), (4, 15), (2, 3, 10)])
+def test_a_span_reads_only_its_own_vectors(device, stack, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sweep_spans, "_SPAN_BYTES", 700)
+    a, b = inputs("solve", 3, count=60)[0].reshape(*stack, 3, 3), gaussian((*stack, 3))
+    np.save("a.npy", a)
+    with h5py.File("b.h5", "w") as file:
+        file["b"] = b
+    monkeypatch.setattr(DatasetSource, "read", lambda self: pytest.fail("B was read whole"))
+    assert "all at once" in cusolve(f"solve a.npy b.h5 -o x.npy --device {device}").record["reason"]
+    np.testing.assert_allclose(np.load("x.npy"), np.linalg.solve(a, b[..., None])[..., 0], atol=1e-11)
+
+
+def test_a_late_member_with_other_arrays_leaves_no_scratch_file(device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sweep_spans, "_SPAN_BYTES", 1500)
+    (a,) = inputs("factor", 3)
+    a[39] *= -1
+    np.save("a.npy", a)
+    assert cusolve(f"factor a.npy --device {device}").record["method"] == "lu"
+    assert sorted(os.listdir()) == ["a.factor", "a.npy"]
 
 
 @pytest.mark.gpu

@@ -198,7 +198,7 @@ class CpuSweeps(Sweeps):
     def __init__(self, arrays: Arrays) -> None:
         self._arrays = arrays
 
-    def largest_order(self, kernel: str, dtype: DType) -> int:
+    def largest_order(self, kernel: str | None, dtype: DType) -> int:
         return 64
 
     def solve(self, a: Array, b: Array) -> tuple[Array, Figures]:

@@ -68,7 +68,7 @@ class GpuBackend(GpuArrays, base.Backend):
         super().__init__(index)
         rates = discovery.peak_flops(index, True), discovery.peak_flops(index, False)
         self.has_fast_doubles = discovery.has_fast_doubles(*rates)
-        self._sweeps = GpuSweeps(self)
+        self._sweeps = GpuSweeps(self, index)
 
     @contextmanager
     def active(self) -> Iterator[None]:

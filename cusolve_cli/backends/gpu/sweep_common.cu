@@ -156,6 +156,7 @@ __device__ inline double unit_scale(double size) {
 }
 
 #if defined(SOLVE) || defined(INVERSE)
+#if IS_FUSED
 // A member in shared memory, where its rows are as quick to read as its columns. MEMBERS fit in a block.
 struct Square {
     Number (*rows)[N | 1];
@@ -173,6 +174,11 @@ __device__ inline Square staged(const Team<N>& team, const Stack& stack) {
     team.wait();
     return Square{members[team.seat]};
 }
+#else
+typedef Matrix Square;
+
+__device__ inline Square staged(const Team<N>& team, const Stack& stack) { return team.of(stack); }
+#endif
 
 // Each row's peak is brought near 1, and then each column's.
 struct Equilibrated {

@@ -68,6 +68,19 @@ __device__ inline bool is_badly_scaled(const Rows& team, const Arguments& given,
 #endif
 
 #ifdef SOLVE
+#if !IS_FUSED
+// Of the equilibrated matrix in the 1-norm, given A and the inverse that the libraries found.
+KERNEL condition(Arguments given) {
+    Rows team(given);
+    Equilibrated scales = equilibrated(team, team.of(given.stacks[0]));
+    Matrix inverse = team.of(given.stacks[1]);
+    double norm = team.most(scales.column_sum), sum = 0;
+    EACH(i, N) sum += modulus(inverse(i, team.lane)) / scales.columns[i];
+    double found = norm * team.most(sum / scales.rows[team.lane]);
+    if (team.is_live && team.lane == 0) given.conditions[team.member] = found;
+}
+#endif
+
 KERNEL judge_solution(Arguments given) {
     Rows team(given);
     __shared__ Number slots[Rows::MOST][N];

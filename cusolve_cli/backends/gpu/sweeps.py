@@ -9,8 +9,10 @@ import cupy
 import numpy as np
 
 from cusolve_cli.backends import sweeps
-from cusolve_cli.backends.gpu.arrays import GpuArrays, addresses, struct
-from cusolve_cli.backends.layout import Array, DType, Host, real_type
+from cusolve_cli.backends.base import Backend
+from cusolve_cli.backends.gpu.arrays import addresses, struct
+from cusolve_cli.backends.layout import Array, DType, Host, double_type, real_type
+from cusolve_cli.backends.operand import DenseOperand, product, residual
 from cusolve_cli.backends.sweeps import Bounds, Figures, Sweeps
 
 _THREADS = 128
@@ -19,23 +21,34 @@ _SHARED_BYTES = 36_000
 _MOST_LIMITS, _VERDICT_BLOCKS = 6, 1024
 _STAGED, _JACOBI = ("SOLVE", "INVERSE"), ("EIGH", "SVD")
 _JACOBI_UP_TO = 32
+# A judge that multiplies matrices loses to cuBLAS beyond the first. That of a solution needs no product.
+_JUDGED_UP_TO = 64
+_LARGEST_ORDERS = {"SOLVE": _THREADS, **dict.fromkeys(_JACOBI, _JACOBI_UP_TO)}
 _NO_BOUNDS = Bounds(0, 0, 0, 0)
 
 
 def source(task: str, m: int, n: int, dtype: DType) -> str:
     """A task's method and its judge, for one shape and dtype. So each compiles in about a second."""
     types = {"IS_COMPLEX": int(dtype.kind == "c"), "IS_SINGLE": int(dtype.char in "fF")}
+    is_fused = _is_fused(task, max(m, n), dtype)
     macros = {task: 1, "M": m, "N": n, "MEMBERS": _block(task, m, n, dtype, False)[1], **types}
-    own = ["elimination"] if task not in _JACOBI else ["jacobi"] * (max(m, n) <= _JACOBI_UP_TO)
+    macros["IS_FUSED"] = int(is_fused)
+    own = ["jacobi" if task in _JACOBI else "elimination"] * is_fused
     files = (Path(__file__).with_name(f"sweep_{name}.cu") for name in ("common", *own, "judges"))
     lines = [f"#define {name} {value}" for name, value in macros.items()]
     return "\n".join([*lines, *(file.read_text(encoding="utf-8") for file in files)])
 
 
+def _is_fused(task: str, order: int, dtype: DType) -> bool:
+    """Whether one kernel is the method. A thread has registers for a row of 64 reals."""
+    return order <= (_JACOBI_UP_TO if task in _JACOBI or dtype.kind == "c" else 64)
+
+
+@functools.cache
 def _block(task: str, m: int, n: int, dtype: DType, is_judge: bool) -> tuple[int, int]:
     """The threads of a member, and how many members a block has the threads and the shared memory for."""
     number, shorter = 16 if dtype.kind == "c" else 8, min(m, n)
-    if task in _STAGED:
+    if task in _STAGED and _is_fused(task, n, dtype):
         threads, size = n, n * (n | 1) * number
     elif task in _JACOBI and not is_judge:
         threads, size = -(-shorter // 2), shorter * (((m + n if task == "SVD" else n) | 1) * number + 8)
@@ -59,30 +72,49 @@ def _stack(a: Array) -> tuple[int, ...]:
     return a.data.ptr, *(step // size for step in a.strides)
 
 
-def _bits(numbers: Sequence[float]) -> list[int]:
-    return list(np.array(numbers, float).view(np.int64).tolist())
+@functools.lru_cache(maxsize=32)
+def _bits(numbers: tuple[float, ...]) -> tuple[int, ...]:
+    return tuple(np.array(numbers, float).view(np.int64).tolist())
 
 
 class GpuSweeps(Sweeps):
-    def __init__(self, arrays: GpuArrays) -> None:
-        self._arrays = arrays
+    def __init__(self, backend: Backend, index: int) -> None:
+        self._backend, self._index = backend, index
         self._last: Any = None
         """The module of the last kernel. Each has `verdict` too."""
 
-    def largest_order(self, kernel: str, dtype: DType) -> int:
-        """A thread has registers for a row of 64 reals."""
-        return _JACOBI_UP_TO if kernel.upper() in _JACOBI or dtype.kind == "c" else 64
+    def largest_order(self, kernel: str | None, dtype: DType) -> int:
+        return _LARGEST_ORDERS.get((kernel or "").upper(), _JUDGED_UP_TO)
 
     def solve(self, a: Array, b: Array) -> tuple[Array, Figures]:
-        x, conditions = cupy.empty(b.shape, a.dtype), cupy.empty(len(a))
-        self._run("SOLVE", "solve", (a, b, x), conditions=conditions)
-        return x, conditions
+        conditions = cupy.empty(len(a))
+        if _is_fused("SOLVE", a.shape[1], a.dtype):
+            self._run("SOLVE", "solve", (a, b, x := cupy.empty(b.shape, a.dtype)), conditions=conditions)
+            return x, conditions
+        backend, inverse = self._backend, self._inverse_by_library(a)
+        x = product(backend, inverse, b)
+        for _ in range(2):  # As in the kernel.
+            backend.matmul(inverse, residual(DenseOperand(backend, a), x, b), add_to=x)
+        self._run("SOLVE", "condition", (a, backend.copy(inverse, a.dtype)), conditions=conditions)
+        return backend.copy(x, a.dtype), conditions
 
     def inverse(self, a: Array) -> Array:
+        if not _is_fused("INVERSE", a.shape[1], a.dtype):
+            return self._backend.copy(self._inverse_by_library(a), a.dtype)
         self._run("INVERSE", "inverse_of", (a, x := cupy.empty(a.shape, a.dtype)))
         return x
 
+    def _inverse_by_library(self, a: Array) -> Array:
+        """In double."""
+        backend, factors = self._backend, self._backend.copy(a, double_type(a.dtype))
+        inverse = backend.identity(a.shape, factors.dtype)
+        backend.getrs(factors, backend.getrf(factors)[0], inverse, adjoint=False)
+        return inverse
+
     def cholesky(self, a: Array) -> Array:
+        if not _is_fused("CHOLESKY", a.shape[1], a.dtype):
+            self._backend.potrf(lower := self._backend.copy(a))
+            return self._backend.copy(lower, part="lower")
         self._run("CHOLESKY", "cholesky", (a, lower := cupy.empty(a.shape, a.dtype)))
         return lower
 
@@ -114,7 +146,7 @@ class GpuSweeps(Sweeps):
         return self._run("SVD", "judge_triplets", (a, u, s, vh), len(sweeps.TRIPLETS), bounds)
 
     def verdict(self, figures: Figures, limits: Sequence[float]) -> tuple[Host, Host]:
-        members, padded = figures.shape[1], [*limits, *[0] * (_MOST_LIMITS - len(limits))]
+        members, padded = figures.shape[1], (*limits, *[0] * (_MOST_LIMITS - len(limits)))
         summary, failed = cupy.zeros(_MOST_LIMITS + 1, np.int64), cupy.empty(members, np.int64)
         fields = struct(*addresses(figures, summary, failed), members, len(limits), *_bits(padded))
         _kernel(self._last, "verdict")(
@@ -135,11 +167,11 @@ class GpuSweeps(Sweeps):
     ) -> Figures:
         """A judge has `rows` of figures."""
         (batch, m, n), dtype = stacks[0].shape, stacks[0].dtype
-        self._last = _module(self._arrays.index, task, m, n, dtype)
+        self._last = _module(self._index, task, m, n, dtype)
         threads, members = _block(task, m, n, dtype, is_judge=rows > 0)
         figures = cupy.empty((rows, batch)) if rows else None
         if not rows:
-            self._arrays.routines[f"cusolve {name}"] = None
+            self._backend.routines[f"cusolve {name}"] = None
         views = [field for stack in stacks for field in _stack(stack)] + [0] * 4 * (4 - len(stacks))
         fields = struct(*views, *addresses(figures, conditions), batch, stacks[1].shape[2], *_bits(bounds))
         _kernel(self._last, name)((-(-batch // members),), (threads * members,), (fields,))
