@@ -44,9 +44,9 @@ class BinarySource(Source):
         self.half: Any = None
         if stored.itemsize == 2 and header.dtype == np.float32:
             self.half = "float16" if stored.kind == "f" else "bfloat16"
-        dtype = np.dtype(np.float32) if self.half else stored.newbyteorder("=")
+        dtype = np.dtype(np.float32) if self.half else native(stored)
         raw = RawLayout(origin.path, offset, order == "F", self.half) if stored.isnative else None
-        super().__init__(replace(header, shape=header.shape or (1, 1), dtype=np.dtype(dtype.str), raw=raw))
+        super().__init__(replace(header, shape=header.shape or (1, 1), dtype=dtype, raw=raw))
         self.origin, self.stored, self.offset, self.order = origin, stored, offset, order
 
     def rename(self, path: str) -> None:
@@ -91,6 +91,11 @@ class BinarySource(Source):
             if self.half or stored.dtype.isnative:
                 return stored.astype(self.header.dtype, copy=False)
             return stored.byteswap(inplace=True).view(self.header.dtype)
+
+
+def native(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """The same type in this machine's byte order, without the metadata that h5py attaches."""
+    return np.dtype(stored.newbyteorder("=").str)
 
 
 def read_exactly(origin: Origin, offset: int, into: Array) -> None:
@@ -181,7 +186,7 @@ class _PiecedSource(Source):
     def __init__(
         self, origin: Origin, header: Header, stored: np.dtype[Any], order: Order, pieces: list[Piece]
     ) -> None:
-        super().__init__(replace(header, dtype=np.dtype(stored.newbyteorder("=").str)))
+        super().__init__(replace(header, dtype=native(stored)))
         self.origin, self.stored, self.order, self.pieces = origin, stored, order, pieces
         self.ends = list(itertools.accumulate(length for _, length in pieces))
         self.reads_in_parts = len(header.shape) <= 2

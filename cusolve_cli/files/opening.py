@@ -5,7 +5,7 @@ from collections import OrderedDict
 from threading import Lock
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cusolve_cli.errors import CusolveError, InvalidInputError
+from cusolve_cli.errors import CusolveError, InvalidInputError, UsageError
 from cusolve_cli.files.formats import TABLE, Format, StrPath, can_link, detect_format, split_spec
 from cusolve_cli.files.origin import NO_FLAGS, Origin, Reading, open_origin
 from cusolve_cli.names import is_pattern, split_slice, with_default
@@ -49,7 +49,7 @@ class Opener:
 
         path, named = split_spec(spec)
         dataset = with_default(named, dataset)
-        opened = self._open(path, reading.read_as, keep=dataset is not None)
+        opened = self._open(path, reading, keep=dataset is not None)
         with opened.origin.naming_errors():
             name, index = _name_and_slice(opened.container, dataset)
             source = opened.container.open(name) if opened.container else _open_plain(opened, name, reading)
@@ -71,7 +71,7 @@ class Opener:
             if not matches or not matches.every:
                 return [self.open_matrix(path, dataset, reading)]
             return [self._source_or_error(path, name, reading) for name in matches.every]
-        opened = self._open(path, reading.read_as, keep=False)
+        opened = self._open(path, reading, keep=False)
         with opened.origin.naming_errors():
             found = opened.container.open_all() if opened.container else [*_plain_sources(opened, reading)]
         return [
@@ -91,12 +91,12 @@ class Opener:
     def container(self, path: str, pipes: bool = False) -> "Container | None":
         """None for a file of one matrix. Looking into a pipe uses it up, unless it is kept."""
         is_reachable = (pipes and path == "-") or (path != "-" and os.path.isfile(path))
-        return self._open(path, None, keep=True).container if is_reachable else None
+        return self._open(path, NO_FLAGS, keep=True).container if is_reachable else None
 
     def linked_files(self, path: str, dataset: str | None) -> list[str]:
         """List the other files that an input's values come from: HDF5's links, or an index's shards."""
         try:
-            is_kept = (path, file_state(path)) in self._kept
+            is_kept = (path, file_state(path), None) in self._kept
             if not (is_kept or (path != "-" and os.path.isfile(path) and can_link(Origin(path)))):
                 return []
             container = self.container(path)
@@ -112,17 +112,17 @@ class Opener:
         except InvalidInputError as error:
             return error
 
-    def _open(self, path: str, read_as: str | None, keep: bool) -> _Opened:
-        key = (path, file_state(path)) if keep and self._keeps else None
+    def _open(self, path: str, reading: Reading, keep: bool) -> _Opened:
+        key = (path, file_state(path), reading.petsc_dtype) if keep and self._keeps else None
         with self._lock:
             if key and key in self._kept:
                 self._kept.move_to_end(key)
                 return self._kept[key][0]
         origin = open_origin(path)
         with origin.naming_errors():
-            format = detect_format(origin, read_as)
+            format = detect_format(origin, reading.read_as)
             origin.refuse_swelling()
-            container: Container | None = format.read(origin.unpacked()) if "names" in format.holds else None
+            container = _container_of(origin, format, reading.petsc_dtype)
         opened = _Opened(origin, format, container)
         if key and container:
             container.origin.keeps_handle = True
@@ -141,6 +141,15 @@ def file_state(path: str) -> tuple[int, ...] | None:
     except OSError:  # Opening it gives the cause.
         return None
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _container_of(origin: Origin, format: Format, dtype: str | None) -> "Container | None":
+    if dtype and format.name != "petsc":
+        raise UsageError(f"{origin.label}: it is not a PETSc file, so --dtype needs --read-as raw.")
+    if "names" not in format.holds:
+        return None
+    container: Container = format.read(origin.unpacked(), dtype) if dtype else format.read(origin.unpacked())
+    return container
 
 
 def _name_and_slice(container: "Container | None", dataset: str | None) -> tuple[str | None, str]:

@@ -37,6 +37,7 @@ class Raw(NamedTuple):
     """How a file of bare numbers is laid out. Each field is the flag of the same name."""
 
     shape: tuple[int, ...]
+    """Empty where only --dtype is given, for a PETSc file."""
     dtype: str
     order: Literal["C", "F"] | None
     offset: int | None
@@ -51,6 +52,10 @@ class Reading(NamedTuple):
     transpose: bool = False
     flatten: bool = False
     raw: Raw | None = None
+
+    @property
+    def petsc_dtype(self) -> str | None:
+        return self.raw.dtype if self.raw and not self.raw.shape else None
 
     def flag_for(self, stored: str) -> str:
         """Name the --fill that takes this triangle of the file, given that --transpose comes first."""

@@ -1,9 +1,12 @@
 """PETSc's binary files: matrices and vectors one after another, with big-endian numbers.
 
-A file does not say how wide its numbers are. That follows from the one width at which its objects fill it.
+A file does not say how wide its numbers are. That follows from the width at which its objects fill it.
+Where two types have that width, the values or --dtype say which.
 """
 
 import functools
+import itertools
+import math
 import struct
 from collections import Counter
 from collections.abc import Iterator
@@ -11,18 +14,21 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from cusolve_cli.files.binary import BinarySource, read_exactly
+from cusolve_cli.files import petsc_scalars
+from cusolve_cli.files.binary import BinarySource, native, read_exactly
 from cusolve_cli.files.container import Container, Item
 from cusolve_cli.files.origin import Origin, shape_text
-from cusolve_cli.sources import DeferredSource, Header, Source
+from cusolve_cli.files.petsc_scalars import Scalar
+from cusolve_cli.sources import Array, DeferredSource, Header, Source
 
 _MATRIX, _VECTOR, _INDEX_SET = 1211216, 1211214, 1211218
 _NAMES = {_MATRIX: "A", _VECTOR: "b", _INDEX_SET: "is"}
 _DENSE = -1
-# A complex single is as wide as a double, and a real quadruple as a complex double. The usual one is taken.
-_SCALARS = tuple(map(np.dtype, (">f8", ">c16", ">f4")))
 _MOST_OBJECTS = 200_000
 _LONGEST_AXIS = 2**56
+# A sample ends at so many distinct values, or after so many blocks that are not all zeros.
+_SAMPLE_VALUES, _SAMPLE_BLOCKS = 64, 32
+_BLOCK_BYTES = 1 << 15
 
 
 class _Object(NamedTuple):
@@ -32,6 +38,9 @@ class _Object(NamedTuple):
     """Of a sparse matrix."""
     start: int
     """Where its header ends."""
+    values_start: int
+    """After the indices of a sparse matrix."""
+    stop: int
 
 
 class PetscContainer(Container):
@@ -39,17 +48,25 @@ class PetscContainer(Container):
 
     format = "petsc"
 
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: Origin, dtype: str | None = None) -> None:
+        """`dtype` is the code of a `Scalar`, if the user gave one."""
         super().__init__(origin)
         self._index = np.dtype(">i4" if any(origin.head[:4]) else ">i8")
+        candidates = [petsc_scalars.BY_CODE[dtype]] if dtype else petsc_scalars.USUAL
         with origin.open() as stream:
-            readings = {scalar: self._objects(stream, scalar.itemsize) for scalar in _SCALARS}
-        fitting = [scalar for scalar, objects in readings.items() if isinstance(objects, list)]
+            readings = {scalar: self._objects(stream, scalar.width) for scalar in candidates}
+        fitting = {scalar: objects for scalar, objects in readings.items() if isinstance(objects, list)}
         if not fitting:
-            raise origin.invalid(f"the PETSc file is damaged or cut short ({readings[_SCALARS[0]]}).")
-        self._scalar, found = fitting[0], readings[fitting[0]]
-        assert isinstance(found, list)
-        self._found = found
+            fault = f"does not hold --dtype {dtype}, or is damaged" if dtype else "is damaged or cut short"
+            raise origin.invalid(f"the PETSc file {fault} ({readings[candidates[0]]}).")
+        # Too wide a type can fit by taking later objects for values. Too narrow a one finds no next object.
+        self._scalar, self._found = max(fitting.items(), key=lambda reading: len(reading[1]))
+        self._doubts: list[str] = []
+        if dtype is None:
+            with np.errstate(all="ignore"):  # A wrong reading has NaNs and overflows.
+                self._scalar, self._doubts = self._told_by_values(self._scalar)
+        if self._scalar.is_quad:
+            self._doubts.append(f"its {self._scalar.name}s are rounded to double precision.")
 
     def items(self) -> Iterator[tuple[str, Item]]:
         counts: Counter[int] = Counter()
@@ -67,6 +84,47 @@ class PetscContainer(Container):
             source.find_right_hand_side = functools.partial(self.open, "b")
         return source
 
+    def _told_by_values(self, usual: Scalar) -> tuple[Scalar, list[str]]:
+        """Choose between the types of this one's width, and say what doubt remains."""
+        if usual.code == "f4":
+            return usual, ["its size fits single precision. If PETSc wrote doubles, the file is cut short."]
+        if (rare := petsc_scalars.RARE.get(usual.width)) is None:
+            return usual, []
+        sample = self._sample(usual.width)
+        if petsc_scalars.is_certainly_rare(usual, sample):
+            taken, other = rare, usual
+        elif petsc_scalars.may_be_rare(usual, sample):
+            taken, other = usual, rare
+        else:
+            return usual, []
+        example = np.frombuffer(sample[0], np.uint8)
+        first, otherwise = (str(one.decoded(example)[0]).strip("()") for one in (taken, other))
+        doubt = (
+            f"its values look like those of a {rare.name} build of PETSc, whose files do not name their "
+            f"type. They are read as {taken.name}s, which gives {first} for what may be {otherwise}. "
+            f"Give --dtype {taken.code} if that is right, and --dtype {other.code} if not."
+        )
+        if all(found.kind != _MATRIX for found in self._found):  # No flag says how B is read.
+            doubt += " For a right-hand side, give it to cusolve convert."
+        return taken, [doubt]
+
+    def _sample(self, width: int) -> list[bytes]:
+        """Take the bytes of the first distinct values that are not zero."""
+        values: dict[bytes, None] = {}
+        for block in itertools.islice(self._nonzero_blocks(), _SAMPLE_BLOCKS):
+            values |= dict.fromkeys(np.frombuffer(block, f"V{width}").tolist())
+            if len(values) > _SAMPLE_VALUES:
+                break
+        return [value for value in values if any(value.removeprefix(b"\x80"))][:_SAMPLE_VALUES]
+
+    def _nonzero_blocks(self) -> Iterator[bytes]:
+        with self.origin.open() as stream:
+            for found in (found for found in self._found if found.kind != _INDEX_SET):
+                stream.seek(found.values_start)
+                for at in range(found.values_start, found.stop, _BLOCK_BYTES):
+                    if (block := stream.read(min(_BLOCK_BYTES, found.stop - at))) != bytes(len(block)):
+                        yield block
+
     def _objects(self, stream: IO[bytes], scalar_bytes: int) -> list[_Object] | str:
         """List the objects, or say why they do not fill the file if its numbers have this width."""
         width, size = self._index.itemsize, self.origin.size
@@ -82,43 +140,43 @@ class PetscContainer(Container):
                 return f"no matrix or vector starts at byte {at:,}"
             if len(objects) == _MOST_OBJECTS:
                 return f"it holds more than the limit of {_MOST_OBJECTS:,} objects"
-            if kind != _MATRIX:
-                found, length = _Object(kind, sizes, None, at + 2 * width), rows
-                length *= scalar_bytes if kind == _VECTOR else width
-            elif entries == _DENSE:
-                found, length = _Object(kind, sizes, None, at + 4 * width), rows * columns * scalar_bytes
-            else:
-                found = _Object(kind, sizes, entries, at + 4 * width)
-                length = (rows + entries) * width + entries * scalar_bytes
-            if (at := found.start + length) > size:
+            is_sparse = kind == _MATRIX and entries != _DENSE
+            start = at + (4 if kind == _MATRIX else 2) * width
+            values_start = start + ((rows + entries) * width if is_sparse else 0)
+            count = entries if is_sparse else math.prod(sizes)
+            if (at := values_start + count * (width if kind == _INDEX_SET else scalar_bytes)) > size:
                 return f"an array of {shape_text(sizes)} ends at byte {at:,} of {size:,}"
-            objects.append(found)
+            objects.append(_Object(kind, sizes, entries if is_sparse else None, start, values_start, at))
         return objects
 
     def _source(self, found: _Object, name: str | None) -> Source:
-        stored = self._index if found.kind == _INDEX_SET else self._scalar
-        dtype = np.dtype(stored.newbyteorder("=").str)
+        dtype = native(self._index) if found.kind == _INDEX_SET else self._scalar.dtype
         header = Header(self.origin.name, self.format, found.shape, dtype, name, found.entries)
-        if found.entries is None:
-            source: Source = BinarySource(self.origin, header, stored, found.start)
-        else:
+        source: Source
+        if found.entries is not None:
             source = DeferredSource(self.origin, header, lambda _: self._read_sparse(found, header))
-        if self._scalar.itemsize == 4:
-            doubt = "its size fits single precision. If PETSc wrote doubles, the file is cut short"
-            source.warnings.append(f"{self.origin.label}: {doubt}.")
+        elif self._scalar.is_quad and found.kind != _INDEX_SET:
+            source = DeferredSource(self.origin, header, lambda _: self._values(found).reshape(found.shape))
+        else:
+            source = BinarySource(self.origin, header, dtype.newbyteorder(">"), found.start)
+        source.warnings += [f"{self.origin.label}: {doubt}" for doubt in self._doubts]
         return source
+
+    def _values(self, found: _Object) -> Array:
+        nbytes = found.stop - found.values_start
+        self.origin.require_memory((4 if self._scalar.is_quad else 2) * nbytes, "its values")
+        read_exactly(self.origin, found.values_start, content := np.empty(nbytes, np.uint8))
+        return self._scalar.decoded(content)
 
     def _read_sparse(self, found: _Object, header: Header) -> Any:
         from cusolve_cli.files import assembly  # It loads SciPy, which a vector does not need.
 
         rows, entries = found.shape[0], found.entries or 0
         assembly.require_room(self.origin, found.shape, entries, header.dtype)
-        integers, values = np.empty(rows + entries, self._index), np.empty(entries, self._scalar)
-        read_exactly(self.origin, found.start, integers)
-        read_exactly(self.origin, found.start + integers.nbytes, values)
+        read_exactly(self.origin, found.start, integers := np.empty(rows + entries, self._index))
         pointers = np.concatenate([[0], np.cumsum(integers[:rows], dtype=np.int64)])
         if pointers[-1] != entries:
             cause = f"its rows hold {pointers[-1]:,} entries, and its header declares {entries:,}"
             raise self.origin.invalid(f"the PETSc file is damaged ({cause}).")
-        arrays = pointers, integers[rows:], values.astype(header.dtype)
+        arrays = pointers, integers[rows:], self._values(found)
         return assembly.from_compressed(self.origin, "csr", found.shape, arrays)

@@ -1,4 +1,4 @@
-"""The flags of `--read-as raw`, checked before anything is read. Imports no NumPy."""
+"""The flags of `--read-as raw`, and a PETSc file's --dtype, checked at once. Imports no NumPy."""
 
 import re
 from collections.abc import Sequence
@@ -11,18 +11,24 @@ _CODES = {"f": "float", "c": "complex", "i": "int", "u": "uint"}
 _SIZES = {"f": (2, 4, 8), "c": (8, 16), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}
 _DTYPES = {f"{name}{8 * size}": f"{code}{size}" for code, name in _CODES.items() for size in _SIZES[code]}
 _DTYPES |= {code: code for code in _DTYPES.values()} | {"single": "f4", "double": "f8"}
+_PETSC_DTYPES = {name: code for name, code in _DTYPES.items() if code in ("f4", "f8", "c8", "c16")}
+_PETSC_DTYPES |= {"f16": "f16", "float128": "f16", "c32": "c32", "complex256": "c32"}
 _SHAPE = re.compile(r"\(?\s*[1-9][0-9]{0,17}(?:\s*[x×,]\s*[1-9][0-9]{0,17}){0,31},?\s*\)?", re.I)
 
 
 def raw_of(
     read_as: str | None, shape: str | Sequence[int] | None, dtype: str | None, order: Any, offset: int | None
 ) -> Raw | None:
-    """Return None unless the file is to be read as raw."""
+    """Return None if none of the flags applies."""
     if read_as != "raw":
-        for flag, value in {"shape": shape, "dtype": dtype, "order": order, "offset": offset}.items():
+        for flag, value in {"shape": shape, "order": order, "offset": offset}.items():
             if value is not None:
                 raise UsageError(f"--{flag} needs --read-as raw.")
-        return None
+        if dtype is not None and (read_as or dtype not in _PETSC_DTYPES):
+            raise UsageError(
+                "--dtype needs --read-as raw, or is f4, f8, f16, c8, c16 or c32 for a PETSc file."
+            )
+        return None if dtype is None else Raw((), _PETSC_DTYPES[dtype], None, None)
     if shape is None:
         raise UsageError("--read-as raw needs --shape, as 50x40. Bare numbers do not give their own.")
     text = "x".join(map(str, shape)) if isinstance(shape, list | tuple) else str(shape)

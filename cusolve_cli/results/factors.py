@@ -79,7 +79,7 @@ def _open_array(saved: SavedResult, name: str) -> Source:
 
 def _open_original(saved: SavedResult) -> Source | None:
     fingerprint, options = saved.section["input"], saved.section["options"]
-    raw = fingerprint.get("raw") and files.raw_of("raw", **fingerprint["raw"])
+    raw = fingerprint.get("raw") and files.raw_of(fingerprint.get("read_as"), **fingerprint["raw"])
     switches = options.get("transpose", False), options.get("flatten", False)
     reading = files.Reading(fingerprint.get("read_as"), options.get("fill"), *switches, raw)
     for path in saved.matrix_places():

@@ -44,7 +44,7 @@ class Fingerprinter:
         if reading.read_as:
             taken["read_as"] = reading.read_as
         if reading.raw:
-            taken["raw"] = reading.raw._asdict() | {"shape": list(reading.raw.shape)}
+            taken["raw"] = reading.raw._asdict() | {"shape": list(reading.raw.shape) or None}
         return taken
 
     def digest(self, path: str, dataset: str | None = None) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from cusolve_cli.files.binary import BinarySource
+from cusolve_cli.files.binary import BinarySource, native
 from cusolve_cli.files.hdf5.links import opened, require_sources, unwritten, virtual_parts
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.sources import Array, Box, Header, RawLayout, Source
@@ -27,7 +27,7 @@ _NETCDF_FILLS |= {"u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
 def numeric_dtype(stored: np.dtype[Any]) -> np.dtype[Any] | None:
     """Return the dtype of the values once they are read, or None if they are not numbers."""
     if stored.kind in "biufc":
-        return np.dtype(stored.newbyteorder("=").str)
+        return native(stored)
     if fields := _complex_fields(stored):
         return np.result_type(np.complex64, *(stored[field] for field in fields))
     return None
