@@ -68,11 +68,6 @@ class Header:
         """As a user would type it. It is empty for an array in memory."""
         return spec_of(self.path, self.dataset) if self.path else ""
 
-    def box_of_rows(self, start: int, stop: int) -> Box:
-        box, axis = [range(size) for size in self.shape], max(len(self.shape) - 2, 0)
-        box[axis] = box[axis][start:stop]
-        return box
-
 
 class Source(ABC):
     """One input. Its errors are `InvalidInputError` or `UnavailableError`, and name the file."""
@@ -104,15 +99,8 @@ class Source(ABC):
         """Matrices start to stop of a stack, counted in C order, as (stop - start, m, n)."""
         return members_of(self.read(), start, stop)
 
-    def read_rows(self, start: int, stop: int) -> Any:
-        """Rows start to stop of a vector, of a matrix, or of each matrix of a stack, as `read` has them.
-
-        This default reads the whole input. A format that can read a part overrides it.
-        """
-        return rows_of(self.read(), start, stop)
-
     def read_box(self, box: Box) -> Any:
-        """A part with all of its axes. A format that can read less than the whole overrides this too."""
+        """Read a part, with all of its axes. A format that can read less than the whole overrides this."""
         return self.read()[slices_of(box)]
 
     def right_hand_side(self) -> "Source | None":
@@ -293,10 +281,6 @@ def members_of(stack: Any, start: int, stop: int) -> Any:
     if stack.flags.c_contiguous or stack.ndim <= 3:
         return stack.reshape(members, *stack.shape[-2:])[start:stop]
     return stack[np.unravel_index(np.arange(members)[start:stop], stack.shape[:-2])]
-
-
-def rows_of(array: Any, start: int, stop: int) -> Any:
-    return array[start:stop] if array.ndim <= 2 else array[..., start:stop, :]
 
 
 def slices_of(box: Box) -> tuple[slice, ...]:

@@ -66,9 +66,6 @@ class BinarySource(Source):
             return super().read_members(start, stop)
         return self._copied(members_of(self._mapped(), start, stop))
 
-    def read_rows(self, start: int, stop: int) -> Any:
-        return self.read_box(self.header.box_of_rows(start, stop))
-
     def _mapped(self) -> Array:
         with self.origin.naming_errors("binary", (ValueError,)):
             return np.memmap(self.origin.path, self.stored, "r", self.offset, self.header.shape, self.order)

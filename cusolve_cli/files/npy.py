@@ -15,17 +15,7 @@ from numpy.lib import format as npy_format
 from cusolve_cli import sources
 from cusolve_cli.files.origin import HEAD_BYTES, Origin, Reading, shape_text
 from cusolve_cli.memory import format_bytes, host_free_bytes
-from cusolve_cli.sources import (
-    Array,
-    Box,
-    FileArray,
-    Header,
-    RawLayout,
-    Source,
-    members_of,
-    rows_of,
-    slices_of,
-)
+from cusolve_cli.sources import Array, Box, FileArray, Header, RawLayout, Source, members_of, slices_of
 
 Opener = Callable[[], AbstractContextManager[Any]]
 
@@ -68,11 +58,6 @@ class NpySource(Source):
             return super().read_members(start, stop)
         first = members.start * math.prod(size)
         return self._part((len(members), *size), first, lambda whole: members_of(whole, start, stop))
-
-    def read_rows(self, start: int, stop: int) -> Any:
-        shape = rows_of(np.broadcast_to(False, self.header.shape), start, stop).shape
-        first = range(self.header.shape[0])[start:].start * math.prod(shape[1:]) if len(shape) < 3 else None
-        return self._part(shape, first, lambda whole: rows_of(whole, start, stop))
 
     def read_box(self, box: Box) -> Any:
         return self._part(tuple(map(len, box)), None, lambda whole: whole[slices_of(box)])

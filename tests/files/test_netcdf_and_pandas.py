@@ -39,7 +39,7 @@ def test_gaps_are_nan_and_packed_values_are_unpacked(tmp_path, dtype, stored, at
     source, expected = open_matrix(path), np.reshape(expected, (2, 1, 2))
     assert_same(read(path), expected)
     assert_same(source.read_members(1, 2), expected[1:])
-    assert_same(source.read_rows(0, 1), expected)
+    assert_same(source.read_box([range(2), range(1), range(2)]), expected)
     assert source.header.raw is None, "The file's bytes would reach the GPU as they are."
 
 

@@ -21,13 +21,19 @@ def numbered(*shape):
     return np.arange(np.prod(shape), dtype=float).reshape(shape) + 0.5
 
 
+def rows_of(source, start, stop):
+    box, axis = [range(size) for size in source.header.shape], max(len(source.header.shape) - 2, 0)
+    box[axis] = box[axis][start:stop]
+    return source.read_box(box)
+
+
 def assert_rows(path, array, read_as=None):
     source = files.open_matrix(
         path, None, files.Reading(read_as, raw=files.Raw(array.shape, "f8", None, None))
     )
     for start, stop in SPANS:
         expected = array[start:stop] if array.ndim < 3 else array[..., start:stop, :]
-        assert_same(dense(source.read_rows(start, stop)), expected)
+        assert_same(dense(rows_of(source, start, stop)), expected)
 
 
 @pytest.mark.parametrize("format", formats.WRITTEN)
@@ -125,7 +131,7 @@ def test_a_few_rows_take_little_memory(tmp_path, form):
             file.create_dataset("A", data=array, chunks=(100, 50) if form == "chunked" else None)
     source = files.open_matrix(path)
     tracemalloc.start()
-    rows, (_, peak) = source.read_rows(4000, 4010), tracemalloc.get_traced_memory()
+    rows, (_, peak) = rows_of(source, 4000, 4010), tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert_same(rows, array[4000:4010])
     assert peak < array.nbytes / 20

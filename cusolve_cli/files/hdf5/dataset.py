@@ -108,14 +108,11 @@ class DatasetSource(Source):
     def read_box(self, box: Box) -> Any:
         """A step along the first axis is read piece by piece, and any other is taken from what it spans."""
         first, *others = box
-        spans = [range(min(kept), max(kept) + 1) for kept in others]
+        spans = [range(min(kept), max(kept) + 1) if kept else kept for kept in others]
         pieces = [first] if first.step == 1 else [range(at, at + 1) for at in first]
         steps = (slice(None), *(slice(None, None, kept.step) for kept in others))
         parts = [values[steps] for values in self._read([[piece, *spans] for piece in pieces])]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    def read_rows(self, start: int, stop: int) -> Any:
-        return self._read([self.header.box_of_rows(start, stop)])[0]
 
     def read_members(self, start: int, stop: int) -> Any:
         *leading, rows, columns = self.header.shape
