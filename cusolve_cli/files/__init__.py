@@ -23,6 +23,6 @@ from cusolve_cli.files.opening import linked_files as linked_files
 from cusolve_cli.files.opening import list_matrices as list_matrices
 from cusolve_cli.files.opening import open_matrix as open_matrix
 from cusolve_cli.files.opening import read_report as read_report
-from cusolve_cli.files.origin import Raw as Raw
-from cusolve_cli.files.origin import Reading as Reading
-from cusolve_cli.files.raw_flags import raw_of as raw_of
+from cusolve_cli.files.reading import Raw as Raw
+from cusolve_cli.files.reading import Reading as Reading
+from cusolve_cli.files.reading import raw_of as raw_of

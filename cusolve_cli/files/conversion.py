@@ -10,7 +10,8 @@ from typing import Any
 from cusolve_cli.errors import UnavailableError, UsageError
 from cusolve_cli.files import atomic, formats, opening
 from cusolve_cli.files.fill import filled
-from cusolve_cli.files.origin import Reading, open_compressed
+from cusolve_cli.files.origin import open_compressed
+from cusolve_cli.files.reading import Reading
 from cusolve_cli.names import split_slice, with_default
 from cusolve_cli.sources import ArraySource, Source, is_sparse
 

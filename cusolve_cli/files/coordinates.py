@@ -12,7 +12,8 @@ from cusolve_cli.files import assembly
 from cusolve_cli.files.delimited.layout import NO_NUMBERS, Layout, sample_rows
 from cusolve_cli.files.delimited.rows import read_table, table_rows
 from cusolve_cli.files.delimited.syntax import is_label, is_number, is_whole, trimmed
-from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
+from cusolve_cli.files.origin import Origin, quoted, shape_text
+from cusolve_cli.files.reading import Reading
 from cusolve_cli.files.text import cut_number_warnings
 from cusolve_cli.sources import Array, ArraySource, Header, Source
 

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from cusolve_cli.errors import InvalidInputError
-from cusolve_cli.files.origin import Reading, shape_text
+from cusolve_cli.files.origin import shape_text
+from cusolve_cli.files.reading import Reading
 from cusolve_cli.sources import ArraySource, Source
 
 # A diagonal is real if its imaginary parts are at most this share of its largest entry.

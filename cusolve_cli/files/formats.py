@@ -138,7 +138,7 @@ FORMATS = (
     Format("hb", _text_has(_HARWELL_BOEING_HEADER), "harwell_boeing:HarwellBoeingSource", {"sparse"}),
     Format("triplets", None, "coordinates:read_triplets", {"sparse"}),
     Format("abaqus", None, "coordinates:read_abaqus", {"sparse"}),
-    Format("raw", None, "binary:read_raw", {"stacks"}),
+    Format("raw", None, "raw:read", {"stacks"}),
     TABLE := Format("csv", None, "delimited.table:read", set(), (".csv",)),
     TABLE._replace(name="tsv", suffixes=(".tsv",), writer="delimited.table:write_with_tabs"),
     TABLE._replace(name="txt", suffixes=(".txt",), writer="delimited.table:write_with_spaces"),

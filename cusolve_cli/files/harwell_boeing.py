@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cusolve_cli.files import assembly
-from cusolve_cli.files.origin import Origin, Reading, quoted
+from cusolve_cli.files.origin import Origin, quoted
+from cusolve_cli.files.reading import Reading
 from cusolve_cli.files.text import cut_number_warnings, numbered_lines, parse_real
 from cusolve_cli.sources import Array, DeferredSource, Header, Source
 

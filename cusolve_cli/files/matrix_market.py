@@ -20,7 +20,8 @@ from scipy import sparse
 from cusolve_cli.errors import CusolveError, InvalidInputError
 from cusolve_cli.files import assembly, text
 from cusolve_cli.files.matrix_market_screen import Clean, Screen
-from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
+from cusolve_cli.files.origin import Origin, quoted, shape_text
+from cusolve_cli.files.reading import Reading
 from cusolve_cli.memory import usable_cores
 from cusolve_cli.sources import Array, DeferredSource, Header, Source, as_double, is_sparse, on_host
 

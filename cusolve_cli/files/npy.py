@@ -13,7 +13,8 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from cusolve_cli import sources
-from cusolve_cli.files.origin import HEAD_BYTES, Origin, Reading, shape_text
+from cusolve_cli.files.origin import HEAD_BYTES, Origin, shape_text
+from cusolve_cli.files.reading import Reading
 from cusolve_cli.memory import format_bytes, host_free_bytes
 from cusolve_cli.sources import Array, Box, FileArray, Header, RawLayout, Source, members_of, slices_of
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cusolve_cli.errors import CusolveError, InvalidInputError, UsageError
 from cusolve_cli.files.formats import TABLE, Format, StrPath, can_link, detect_format, split_spec
-from cusolve_cli.files.origin import NO_FLAGS, Origin, Reading, open_origin
+from cusolve_cli.files.origin import Origin, open_origin
+from cusolve_cli.files.reading import NO_FLAGS, Reading
 from cusolve_cli.names import is_pattern, split_slice, with_default
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Any
 
 from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
 from cusolve_cli.memory import format_bytes, host_free_bytes
@@ -31,38 +31,6 @@ _UNREADABLE = {
     errno.ENOENT: "no such file. Check the path.",
     errno.EISDIR: "it is a folder. Name a matrix file in it.",
 }
-
-
-class Raw(NamedTuple):
-    """How a file of bare numbers is laid out. Each field is the flag of the same name."""
-
-    shape: tuple[int, ...]
-    """Empty where only --dtype is given, for a PETSc file."""
-    dtype: str
-    order: Literal["C", "F"] | None
-    offset: int | None
-
-
-class Reading(NamedTuple):
-    """The flags that say how to read a file. Each field is the flag of the same name."""
-
-    read_as: str | None = None
-    fill: str | None = None
-    """The other triangle may be blank in a table. Readers neither mirror nor transpose."""
-    transpose: bool = False
-    flatten: bool = False
-    raw: Raw | None = None
-
-    @property
-    def petsc_dtype(self) -> str | None:
-        return self.raw.dtype if self.raw and not self.raw.shape else None
-
-    def flag_for(self, stored: str) -> str:
-        """Name the --fill that takes this triangle of the file, given that --transpose comes first."""
-        return "--fill " + ("lower" if (stored == "lower") != self.transpose else "upper")
-
-
-NO_FLAGS = Reading()
 
 
 class Origin:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,8 +113,8 @@ class IndexContainer(Container):
         for name, shard_name in self._shard_of.items():
             shard = shards[shard_name]
             item = shard if isinstance(shard, Unreadable) else shard.find(name)
-            if isinstance(item, BinarySource):
-                item.rename(self.origin.name)
+            if isinstance(item, BinarySource):  # The user knows the tensor by the index, not by its shard.
+                item.header = replace(item.header, path=self.origin.name)
             yield name, item or Unreadable(f"is not in {quoted(shard_name)}", "Fetch the checkpoint again")
 
     def linked_files(self, name: str | None) -> list[str]:

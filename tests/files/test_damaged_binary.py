@@ -23,7 +23,7 @@ from scipy import sparse
 from cusolve_cli import files
 from cusolve_cli.errors import InvalidInputError, UnavailableError
 from cusolve_cli.files import assembly, petsc, safetensors  # noqa: F401  (so that no import counts as memory)
-from cusolve_cli.files.origin import NO_FLAGS
+from cusolve_cli.files.reading import NO_FLAGS
 
 TENSORS = {"a": ("F64", WIDE), "b": ("BF16", np.ones(4, "u2"))}
 SAMPLES = {

@@ -14,7 +14,8 @@ from cusolve_cli.files.delimited.columns import layout_of_columns
 from cusolve_cli.files.delimited.layout import NO_NUMBERS, Layout, Row, find_layout, sample_rows
 from cusolve_cli.files.delimited.rows import Numbers, read_table, read_triangle
 from cusolve_cli.files.delimited.syntax import TAB_RUNS, counts_from, is_grouped, is_label, is_whole, trimmed
-from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
+from cusolve_cli.files.origin import Origin, quoted, shape_text
+from cusolve_cli.files.reading import Reading
 from cusolve_cli.files.text import cut_number_warnings, head_text, numbered_lines, text_blocks
 from cusolve_cli.sources import Array, ArraySource, Header, Source, as_double, dense_on_host
 

@@ -1,11 +1,10 @@
-"""The flags of `--read-as raw`, and a PETSc file's --dtype, checked at once. Imports no NumPy."""
+"""The flags that say how to read a file, checked before anything is read. Imports no NumPy."""
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from cusolve_cli.errors import UsageError
-from cusolve_cli.files.origin import Raw
 
 _CODES = {"f": "float", "c": "complex", "i": "int", "u": "uint"}
 _SIZES = {"f": (2, 4, 8), "c": (8, 16), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}
@@ -14,6 +13,38 @@ _DTYPES |= {code: code for code in _DTYPES.values()} | {"single": "f4", "double"
 _PETSC_DTYPES = {name: code for name, code in _DTYPES.items() if code in ("f4", "f8", "c8", "c16")}
 _PETSC_DTYPES |= {"f16": "f16", "float128": "f16", "c32": "c32", "complex256": "c32"}
 _SHAPE = re.compile(r"\(?\s*[1-9][0-9]{0,17}(?:\s*[x×,]\s*[1-9][0-9]{0,17}){0,31},?\s*\)?", re.I)
+
+
+class Raw(NamedTuple):
+    """How a file of bare numbers is laid out. Each field is the flag of the same name."""
+
+    shape: tuple[int, ...]
+    """Empty where only --dtype is given, for a PETSc file."""
+    dtype: str
+    order: Literal["C", "F"] | None
+    offset: int | None
+
+
+class Reading(NamedTuple):
+    """The flags that say how to read a file. Each field is the flag of the same name."""
+
+    read_as: str | None = None
+    fill: str | None = None
+    """The other triangle may be blank in a table. Readers neither mirror nor transpose."""
+    transpose: bool = False
+    flatten: bool = False
+    raw: Raw | None = None
+
+    @property
+    def petsc_dtype(self) -> str | None:
+        return self.raw.dtype if self.raw and not self.raw.shape else None
+
+    def flag_for(self, stored: str) -> str:
+        """Name the --fill that takes this triangle of the file, given that --transpose comes first."""
+        return "--fill " + ("lower" if (stored == "lower") != self.transpose else "upper")
+
+
+NO_FLAGS = Reading()
 
 
 def raw_of(
