@@ -2,6 +2,7 @@
 
 import difflib
 import fnmatch
+import itertools
 import re
 from collections.abc import Iterable
 from types import EllipsisType
@@ -40,6 +41,17 @@ def parse_slice(text: str) -> Index:
 def spec_of(path: str, dataset: str | None) -> str:
     """An input as a user would type it: `run.h5:k1/H`, `A.npy[3]`, or the path alone."""
     return path + ("" if not dataset or dataset.startswith("[") else ":") + (dataset or "")
+
+
+def label_of(path: str) -> str:
+    """A file as a message names it."""
+    return "standard input" if path == "-" else path
+
+
+def first_of(names: Iterable[str], count: int, most: int) -> str:
+    """List at most so many of `count` names, as `a, b and 3 more`."""
+    shown = ", ".join(itertools.islice(names, most))
+    return f"{shown} and {count - most} more" if count > most else shown
 
 
 def with_default(named: str | None, default: str | None) -> str | None:

@@ -82,7 +82,7 @@ class Source(ABC):
 
     @abstractmethod
     def read(self) -> Any:
-        """The whole input, with any declared mirror expanded. The caller must not change it.
+        """Read the whole input, with any declared mirror expanded. The caller must not change it.
 
         Dense: a NumPy array of the header's shape and dtype, in any layout. Sparse: a SciPy `csr_array`
         with sorted indices, duplicates summed and stored zeros kept.
@@ -96,7 +96,7 @@ class Source(ABC):
         return np.memmap(raw.path, dtype, "r", raw.offset, shape, "F" if raw.fortran_order else "C")
 
     def read_members(self, start: int, stop: int) -> Any:
-        """Matrices start to stop of a stack, counted in C order, as (stop - start, m, n)."""
+        """Read matrices start to stop of a stack, counted in C order, as (stop - start, m, n)."""
         return members_of(self.read(), start, stop)
 
     def read_box(self, box: Box) -> Any:
@@ -283,8 +283,13 @@ def members_of(stack: Any, start: int, stop: int) -> Any:
     return stack[np.unravel_index(np.arange(members)[start:stop], stack.shape[:-2])]
 
 
+def transposed(matrices: Any) -> Any:
+    """The plain transpose of a sparse or dense matrix, or of each matrix of a stack."""
+    return matrices.T.tocsr() if is_sparse(matrices) else matrices.swapaxes(-1, -2)
+
+
 def slices_of(box: Box) -> tuple[slice, ...]:
-    """A range that runs down to index 0 stops below it, where a slice would count from the end."""
+    # A range that runs down to index 0 stops at -1, which a slice would count from the end.
     return tuple(slice(kept.start, None if kept.stop < 0 else kept.stop, kept.step) for kept in box)
 
 

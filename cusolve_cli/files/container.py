@@ -3,7 +3,6 @@
 import bisect
 import copy
 import functools
-import itertools
 import math
 import shlex
 from abc import ABC, abstractmethod
@@ -152,10 +151,9 @@ class Container(ABC):
         if item is not None:
             raise self._refusal(name, item)
         if not (matches := self.matches(name)).every:
-            fact = (
-                f"no array matches {name!r}" if names.is_pattern(name) else f"it has no array named {name!r}"
-            )
-            raise self.origin.invalid(f"{fact}.{self._guesses(name)} It holds {self._listing(self.shapes)}.")
+            fact = "no array matches" if names.is_pattern(name) else "it has no array named"
+            held = f"It holds {self._listing(self.shapes)}."
+            raise self.origin.invalid(f"{fact} {name!r}.{self._guesses(name)} {held}")
         if not matches.matrices:
             raise self.origin.invalid(f"{name!r} matches no matrix, only {self._listing(matches.every)}.")
         raise self.origin.invalid(
@@ -172,20 +170,19 @@ class Container(ABC):
         return sorted(self.shapes)
 
     def _guesses(self, name: str) -> str:
-        """A mistyped template misses once for each input. Only the first miss is compared with every name."""
+        """Suggest names. A mistyped template misses for each input, so only the first miss searches all."""
         candidates = self._sorted_names
         if self._has_missed:
             place = bisect.bisect(candidates, name.strip("/"))
             candidates = candidates[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
         self._has_missed = True
-        guesses = names.nearest(name, candidates)
-        return f" The nearest {'are' if guesses[1:] else 'is'} {', '.join(map(_printable, guesses))}." * bool(
-            guesses
-        )
+        if not (guesses := names.nearest(name, candidates)):
+            return ""
+        return f" The nearest {'are' if guesses[1:] else 'is'} {', '.join(map(_printable, guesses))}."
 
     def _listing(self, listed: Collection[str]) -> str:
-        first = itertools.islice(listed, _LISTED)
-        return _listing({name: self.shapes[name] for name in first}, len(listed)) or "no numeric array"
+        described = (_described(name, self.shapes[name]) for name in listed)
+        return names.first_of(described, len(listed), _LISTED) or "no numeric array"
 
     def _only_matrix(self) -> Source:
         items = self._items_to_choose_from()
@@ -201,7 +198,7 @@ class Container(ABC):
         if ranks.count(max(ranks)) > 1:
             name, every = self.origin.name, shlex.quote(f"{self.origin.name}:*")
             advice = f"Name one with --dataset, or as in {name}:{_printable(chosen.header.dataset)}."
-            advice += f" {every} takes every matrix." * (max(ranks) == 2)
+            advice += f" {every} takes every matrix." if max(ranks) == 2 else ""
             raise self.origin.invalid(f"it holds several arrays: {_listing_of(sources)}. {advice}")
         if vectors := [source for source, rank in zip(sources, ranks, strict=True) if rank == 1 < max(ranks)]:
             choice = f"took its one matrix, {_listing_of([chosen])}, and passed over {_listing_of(vectors)}"
@@ -234,17 +231,13 @@ def _rank(shape: tuple[int, ...]) -> int:
     return 0 if 0 in shape else min(sum(size > 1 for size in shape), 2)
 
 
-def _listing(first: Mapping[Any, tuple[int, ...] | None], count: int) -> str:
-    shown = [
-        _printable(name) + ("" if size is None else f" ({shape_text(size)})") for name, size in first.items()
-    ]
-    return ", ".join(shown) + (f" and {count - _LISTED} more" if count > _LISTED else "")
-
-
 def _listing_of(sources: list[Source]) -> str:
-    return _listing(
-        {source.header.dataset: source.header.shape for source in sources[:_LISTED]}, len(sources)
-    )
+    described = (_described(source.header.dataset, source.header.shape) for source in sources)
+    return names.first_of(described, len(sources), _LISTED)
+
+
+def _described(name: str | None, shape: tuple[int, ...] | None) -> str:
+    return _printable(name) + ("" if shape is None else f" ({shape_text(shape)})")
 
 
 def _printable(name: str | None) -> str:

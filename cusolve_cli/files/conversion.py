@@ -13,7 +13,7 @@ from cusolve_cli.files.fill import filled
 from cusolve_cli.files.origin import open_compressed
 from cusolve_cli.files.reading import Reading
 from cusolve_cli.names import split_slice, with_default
-from cusolve_cli.sources import ArraySource, Source, is_sparse
+from cusolve_cli.sources import ArraySource, Source, transposed
 
 
 class Target:
@@ -75,7 +75,7 @@ def _require_replaceable(input_path: str, dataset: str | None, path: str, force:
 
 def _transposed(source: Source) -> Any:
     array = source.as_matrix().read_or_map()
-    return array.T.tocsr() if is_sparse(array) else array.mT if array.ndim > 1 else array
+    return transposed(array) if array.ndim > 1 else array
 
 
 def write(target: Target, path: str | None, array: Any) -> None:

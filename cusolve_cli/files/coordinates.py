@@ -52,7 +52,7 @@ def read_triplets(origin: Origin, reading: Reading) -> Source:
     sizes, warnings = lines.sizes, lines.warnings
     if not sizes and _starts_with_sizes(lines, places):
         sizes, places, values = [*map(int, places[0]), len(values) - 1], places[1:], values[1:]
-        warnings.append(f"{origin.label}: skipped line {lines.first.line}, which gives the size.")
+        warnings.append(f"{origin.label}: {lines.first.as_size_line()}")
     places -= min(places.min(), 1)
     shape = _shape(origin, places, sizes)
     shape = (max(shape), max(shape)) if reading.fill else shape
@@ -102,7 +102,7 @@ class _Lines:
         top, *below = (row.cells for row in rows[:2])
         if below and 1 < len(top) < len(trimmed(below[0])) < 5 and all(map(is_whole, top)):
             self.sizes = list(map(int, top))
-            self.warnings.append(f"{origin.label}: skipped line {rows.pop(0).line}, which gives the size.")
+            self.warnings.append(f"{origin.label}: {rows.pop(0).as_size_line()}")
         self.first = first = rows[0]
         width = len(trimmed(first.cells))
         # pandas and R write an index under an empty heading.

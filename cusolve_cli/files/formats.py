@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 
 from cusolve_cli.errors import CusolveError, UnavailableError
 from cusolve_cli.files.origin import HEAD_BYTES, Origin
-from cusolve_cli.files.refusals import is_pytorch, pytorch_refusal, refuse_other_formats
+from cusolve_cli.files.refusals import refuse_other_formats, refuse_pytorch
 from cusolve_cli.files.text import MATRIX_MARKET_BANNER, head_text
 from cusolve_cli.names import split_slice
 
@@ -146,7 +146,7 @@ FORMATS = (
 WRITTEN = {format.name: format for format in FORMATS if format.suffixes}
 CONTAINER_FORMATS = tuple(name for name, format in WRITTEN.items() if "names" in format.holds)
 PLAIN_TEXT = ("tsv", "txt")
-"""These names say little, so a --format or a folder may have one."""
+"""Formats whose suffix says little: --format may overrule it, and a folder may have it."""
 READ_AS = tuple(format.name for format in FORMATS if format.recognizes is None and not format.suffixes)
 _WRITTEN_SUFFIXES = {suffix: format.name for format in FORMATS for suffix in format.suffixes}
 
@@ -202,8 +202,7 @@ def detect_format(origin: Origin, read_as: str | None = None) -> Format:
     """Choose the format that the file declares, or else what --read-as says, or else a table."""
     if not origin.head:
         raise origin.invalid("it is empty.")
-    if is_pytorch(origin):
-        raise pytorch_refusal(origin)
+    refuse_pytorch(origin)  # First, since it is a zip archive, as a .npz is.
     is_raw = read_as == "raw"  # Bare numbers can look like anything that has no signature.
     for format in FORMATS:
         if format.recognizes and not (is_raw and format is _MATLAB4) and format.recognizes(origin):

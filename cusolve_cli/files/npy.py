@@ -18,7 +18,7 @@ from cusolve_cli.files.reading import Reading
 from cusolve_cli.memory import format_bytes, host_free_bytes
 from cusolve_cli.sources import Array, Box, FileArray, Header, RawLayout, Source, members_of, slices_of
 
-Opener = Callable[[], AbstractContextManager[Any]]
+StreamOpener = Callable[[], AbstractContextManager[Any]]
 
 SAVE_AGAIN = "Save or copy the file again."
 _BLOCK_BYTES = 1 << 24
@@ -38,7 +38,7 @@ class NpySource(Source):
     """A .npy file, or one member of a .npz."""
 
     def __init__(
-        self, origin: Origin, layout: Layout, opener: Opener, start: int | None, name: str | None = None
+        self, origin: Origin, layout: Layout, opener: StreamOpener, start: int | None, name: str | None = None
     ) -> None:
         """`opener` gives the .npy as a stream. `start` is its place in the file, unless it is compressed."""
         is_raw = start == 0 and layout.stored.isnative
@@ -148,6 +148,10 @@ def _format_header(shape: tuple[int, ...], descr: str, fortran_order: bool) -> b
     return stream.getvalue()
 
 
+def _c_order_header(array: Any) -> bytes:
+    return _format_header(tuple(array.shape), array.dtype.str, False)
+
+
 def why_not_numeric(layout: Layout) -> str | None:
     if layout.stored.kind in "biufc":
         return None
@@ -160,15 +164,13 @@ def why_not_numeric(layout: Layout) -> str | None:
 
 
 def write(path: str, array: Any) -> None:
-    if isinstance(array, FileArray) and array.move_to(
-        path, _format_header(array.shape, array.dtype.str, False)
-    ):
+    if isinstance(array, FileArray) and array.move_to(path, _c_order_header(array)):
         return
     with open(path, "wb") as stream:
         if not sources.is_on_device(array):
             write_stream(stream, array)
             return
-        offset = stream.write(_format_header(tuple(array.shape), array.dtype.str, False))
+        offset = stream.write(_c_order_header(array))
     if math.prod(array.shape):
         array.write_into(path, offset)
 
@@ -176,7 +178,7 @@ def write(path: str, array: Any) -> None:
 def write_stream(stream: IO[bytes], array: Any) -> None:
     """Write as `numpy.save` does. That function loses the cause of a failed write, such as a full disk."""
     if isinstance(array, FileArray):
-        stream.write(_format_header(array.shape, array.dtype.str, False))
+        stream.write(_c_order_header(array))
         array.copy_to(stream)
         return
     array = sources.dense_on_host(array)

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
 from cusolve_cli.memory import format_bytes, host_free_bytes
+from cusolve_cli.names import label_of
 
 HEAD_BYTES = 16_384
 # A file this small is read whole by the one call that looks at its start.
@@ -39,7 +40,7 @@ class Origin:
     def __init__(self, name: str, content: IO[bytes] | None = None) -> None:
         """`content` is read in place of the named file. It is copied, as a pipe is, to a temporary file."""
         self.name = self.path = name
-        self.label = "standard input" if name == "-" else name
+        self.label = label_of(name)
         with self.naming_errors():
             if content is not None:
                 self._keep_copy(content)
@@ -95,13 +96,16 @@ class Origin:
             if isinstance(error, MemoryError) or (code == errno.ENOMEM if code else _is_out_of_memory()):
                 raise UnavailableError(f"{self.label}: there is too little memory to read it.") from error
             if isinstance(error, damage):
-                raise self.invalid(f"the {kind} file is damaged or cut short ({cause}).") from error
+                raise self.damaged(kind, cause) from error
             unreadable = f"it cannot be read ({os.strerror(code) if code else cause})."
             raise self.invalid(_UNREADABLE.get(code or 0, unreadable)) from error
 
     def invalid(self, cause: str, line: int | None = None) -> InvalidInputError:
         place = self.label if line is None else f"{self.label}, line {line}"
         return InvalidInputError(f"{place}: {cause}")
+
+    def damaged(self, kind: str, cause: str) -> InvalidInputError:
+        return self.invalid(f"the {kind} file is damaged or cut short ({cause}).")
 
     def require_memory(self, needed: int, what: str) -> None:
         if needed > _ALWAYS_FITS_BYTES and needed > (free := host_free_bytes()):

@@ -57,8 +57,9 @@ class PetscContainer(Container):
             readings = {scalar: self._objects(stream, scalar.width) for scalar in candidates}
         fitting = {scalar: objects for scalar, objects in readings.items() if isinstance(objects, list)}
         if not fitting:
-            fault = f"does not hold --dtype {dtype}, or is damaged" if dtype else "is damaged or cut short"
-            raise origin.invalid(f"the PETSc file {fault} ({readings[candidates[0]]}).")
+            cause = str(readings[candidates[0]])
+            misfit = origin.invalid(f"the PETSc file does not hold --dtype {dtype}, or is damaged ({cause}).")
+            raise misfit if dtype else origin.damaged("PETSc", cause)
         # Too wide a type can fit by taking later objects for values. Too narrow a one finds no next object.
         self._scalar, self._found = max(fitting.items(), key=lambda reading: len(reading[1]))
         self._doubts: list[str] = []

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 
-from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.files.origin import Origin
 from cusolve_cli.files.text import head_text
 
@@ -31,19 +30,15 @@ _CONVERSION = (
 )
 
 
-def is_pytorch(origin: Origin) -> bool:
-    return _PYTORCH.match(origin.head) is not None
-
-
-def pytorch_refusal(origin: Origin) -> InvalidInputError:
-    names = shlex.join([origin.name, os.path.splitext(origin.name)[0] + ".safetensors"])
-    cause = "it is a pickled PyTorch file, which is never loaded, since that can run code."
-    return origin.invalid(f'{cause} Convert it with `python -c "{_CONVERSION}" {names}`')
+def refuse_pytorch(origin: Origin) -> None:
+    if _PYTORCH.match(origin.head):
+        names = shlex.join([origin.name, os.path.splitext(origin.name)[0] + ".safetensors"])
+        cause = "it is a pickled PyTorch file, which is never loaded, since that can run code."
+        raise origin.invalid(f'{cause} Convert it with `python -c "{_CONVERSION}" {names}`')
 
 
 def refuse_other_formats(origin: Origin) -> None:
-    if is_pytorch(origin):
-        raise pytorch_refusal(origin)
+    refuse_pytorch(origin)
     start = bytes(origin.head[:64]).lstrip().lower()
     for signature, what in _NOT_MATRICES.items():
         if re.match(signature, start):

@@ -52,7 +52,7 @@ class SafetensorsContainer(Container):
         self._metadata = metadata if isinstance(metadata, dict) else {}
         self._tensors = {name: self._tensor(name, entry, 8 + length) for name, entry in entries.items()}
         end = 8 + length
-        for name, tensor in sorted(self._tensors.items(), key=lambda item: item[1][2:]):
+        for name, tensor in sorted(self._tensors.items(), key=lambda item: (item[1].start, item[1].stop)):
             if tensor.start != end:
                 raise self._damaged(f"{quoted(name)} does not start where the tensor before it ends")
             end = tensor.stop
@@ -81,7 +81,7 @@ class SafetensorsContainer(Container):
     def _tensor(self, name: str, entry: Any, base: int) -> _Tensor:
         match entry:
             case {"dtype": str(type), "shape": list(shape), "data_offsets": [start, stop]} if _are_sizes(
-                [*shape, start, stop]
+                shape, start, stop
             ):
                 tensor = _Tensor(type, tuple(shape), base + start, base + stop)
             case _:
@@ -92,7 +92,7 @@ class SafetensorsContainer(Container):
         return tensor
 
     def _damaged(self, cause: str) -> InvalidInputError:
-        return self.origin.invalid(f"the safetensors file is damaged or cut short ({cause}).")
+        return self.origin.damaged("safetensors", cause)
 
 
 class IndexContainer(Container):
@@ -155,10 +155,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
-def _are_sizes(numbers: list[Any]) -> bool:
-    if len(numbers) > _MOST_DIMENSIONS + 2 or not all(type(size) is int and size >= 0 for size in numbers):
+def _are_sizes(shape: list[Any], *offsets: Any) -> bool:
+    if len(shape) > _MOST_DIMENSIONS or not all(
+        type(size) is int and size >= 0 for size in (*shape, *offsets)
+    ):
         return False
-    return math.prod(filter(None, numbers[:-2])) < 2**56  # NumPy refuses more, even beside a 0.
+    return math.prod(filter(None, shape)) < 2**56  # NumPy refuses more, even beside a 0.
 
 
 def _is_file_name(name: object) -> bool:
@@ -169,9 +171,8 @@ def write(path: str, arrays: Mapping[str, Any], report: Callable[[], str] | None
     """The report is in the header's metadata. It tells the time of writing, so the header goes in last."""
     entries: dict[str, Any] = {}
     end = 0
-    for name, array in sorted(
-        arrays.items(), key=lambda item: -item[1].dtype.itemsize
-    ):  # So each is aligned.
+    # The widest types go first, so that each tensor is aligned.
+    for name, array in sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize):
         if array.dtype.str not in _WRITTEN or (report and is_sparse(array)):
             what = "a sparse result" if array.dtype.str in _WRITTEN else f"{array.dtype} values"
             raise UnavailableError(f"safetensors cannot hold {what}. Use h5 or npz.")

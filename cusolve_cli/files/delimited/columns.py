@@ -8,7 +8,7 @@ from cusolve_cli.files.delimited import syntax
 from cusolve_cli.files.delimited.layout import DELIMITERS, Layout, Row, split_rows
 from cusolve_cli.files.origin import Origin, quoted
 from cusolve_cli.files.text import numbered_lines
-from cusolve_cli.names import nearest
+from cusolve_cli.names import first_of, nearest
 
 _HEADER_WITHIN_LINES = 100
 _SAMPLE_ROWS = 100
@@ -40,7 +40,8 @@ def _readings(line: int, text: str) -> list[tuple[Row, str]]:
     """Split a line at each delimiter that it has. A line with none may name a table's only column."""
     bare = text[mark.end() :] if (mark := _COMMENT_MARK.match(text)) else text
     delimiters = [delimiter for delimiter in DELIMITERS if delimiter in bare] or [";"]
-    delimiters += [";"] * (delimiters == [" "])
+    if delimiters == [" "]:  # The one name may have spaces in it.
+        delimiters.append(";")
     spellings = dict.fromkeys([bare, text])
     return [
         (Row(line, text, syntax.split_cells(one, mark)), mark) for one in spellings for mark in delimiters
@@ -48,7 +49,7 @@ def _readings(line: int, text: str) -> list[tuple[Row, str]]:
 
 
 def _layout(origin: Origin, header: Row, delimiter: str, names: list[str]) -> Layout | None:
-    """None if the line cannot head the rows below it, as a title that happens to have the names cannot."""
+    """Return None if the line cannot head the rows below it. It may be a title that has the names."""
     lines = (line for line in numbered_lines(origin, syntax.IDLE_LINES) if line[0] > header.line)
     below = itertools.dropwhile(lambda line: _RULE.fullmatch(line[1]), lines)
     rows = [row for row in split_rows(itertools.islice(below, _SAMPLE_ROWS), delimiter) if any(row.cells)]
@@ -79,7 +80,5 @@ def _no_such_columns(origin: Origin, names: list[str], rows: list[Row]) -> Inval
         cause = f"it names {len(syntax.trimmed(header.cells))} columns, and no row of as many follows it."
         return origin.invalid(f"{cause} Give each column one name, and each row one line.", header.line)
     guess = "".join(f" Did you mean {quoted(name)}?" for name in nearest(missing[0], cells)[:1])
-    listed = ", ".join(map(quoted, cells[:_LISTED])) + f" and {len(cells) - _LISTED} more" * (
-        len(cells) > _LISTED
-    )
+    listed = first_of(map(quoted, cells), len(cells), _LISTED)
     return origin.invalid(f"it has no column named {quoted(missing[0])}.{guess} Its columns are {listed}.")

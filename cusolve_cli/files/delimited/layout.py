@@ -36,6 +36,9 @@ class Row(NamedTuple):
     def as_skipped(self) -> str:
         return f"skipped line {self.line}, a title or a header: {quoted(self.text.strip())}."
 
+    def as_size_line(self) -> str:
+        return f"skipped line {self.line}, which gives the size."
+
 
 @dataclass
 class Layout:

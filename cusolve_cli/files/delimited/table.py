@@ -43,10 +43,9 @@ def read(origin: Origin, reading: Reading, columns: str | None = None) -> Source
     if columns is not None:
         layout = layout_of_columns(origin, columns)
         values, numbers = read_table(origin, layout)
-        warnings = [*_doubt_total(numbers), *_doubt_marks(layout, numbers, values)]
-        return _source(
-            origin, values, [*_skipped_blanks(origin, layout, numbers, len(values)), *warnings], columns
-        )
+        blanks = _skipped_blanks(origin, layout, numbers, len(values))
+        warnings = [*blanks, *_doubt_total(numbers), *_doubt_marks(layout, numbers, values)]
+        return _source(origin, values, warnings, columns)
     delimiter, sample = sample_rows(origin)
     if not sample:
         declared = re.fullmatch(rf"{_EMPTY_COMMENT}((?: \d{{1,9}}){{1,2}})\s*", head_text(origin))
@@ -105,7 +104,7 @@ def _skipped(origin: Origin, layout: Layout, numbers: Numbers, count: int) -> It
     """Warn of each line and column that is left out of a matrix of `count` rows."""
     rows, width = layout.rows, layout.width
     if layout.size_line:
-        yield f"skipped line {layout.size_line.line}, which gives the size."
+        yield layout.size_line.as_size_line()
     for row in layout.headings:
         if not (layout.is_plain_header(row) or _EXCEL_SEP.fullmatch(row.text.strip())):
             yield row.as_skipped()
@@ -123,8 +122,9 @@ def _skipped_blanks(origin: Origin, layout: Layout, numbers: Numbers, count: int
     top, (last, _) = layout.rows[0].line if layout.width > 1 else 1, numbers.last
     blank = itertools.takewhile(lambda line: line < last, _blank_lines(origin, top))
     if last - top >= count and (found := list(itertools.islice(blank, _LISTED_LINES + 1))):
-        listed = ", ".join(map(str, found[:_LISTED_LINES])) + " and more" * (len(found) > _LISTED_LINES)
-        yield f"skipped the blank {'line' if len(found) == 1 else 'lines'} {listed}."
+        listed = ", ".join(map(str, found[:_LISTED_LINES]))
+        more = " and more" if len(found) > _LISTED_LINES else ""
+        yield f"skipped the blank {'line' if len(found) == 1 else 'lines'} {listed}{more}."
 
 
 def _blank_lines(origin: Origin, top: int) -> Iterator[int]:

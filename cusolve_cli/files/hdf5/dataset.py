@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from cusolve_cli.files.binary import BinarySource, native
+from cusolve_cli.files.binary import BinarySource, Order, native
 from cusolve_cli.files.hdf5.links import opened, require_sources, unwritten, virtual_parts
 from cusolve_cli.files.origin import Origin, shape_text
 from cusolve_cli.sources import Array, Box, Header, RawLayout, Source
@@ -101,9 +101,8 @@ class DatasetSource(Source):
         if raw is None:
             return self._read([[range(size) for size in header.shape]])[0]
         # The library would take longer to find a small matrix than to read it.
-        return BinarySource(
-            self.origin, header, header.dtype, raw.offset, "F" if self.reversed else "C"
-        ).read()
+        order: Order = "F" if self.reversed else "C"
+        return BinarySource(self.origin, header, header.dtype, raw.offset, order).read()
 
     def read_box(self, box: Box) -> Any:
         """A step along the first axis is read piece by piece, and any other is taken from what it spans."""
@@ -151,7 +150,7 @@ class DatasetSource(Source):
                 np.empty(needed + 3 * chunk_bytes, np.uint8)
                 raise
 
-    def _values(self, dataset: h5py.Dataset, box: list[range]) -> Array:
+    def _values(self, dataset: h5py.Dataset, box: Box) -> Array:
         stored = _read_box(dataset, box[::-1] if self.reversed else box)
         if fields := _complex_fields(stored.dtype):
             values = np.empty(stored.shape, self.header.dtype)
@@ -179,7 +178,7 @@ class DatasetSource(Source):
             raise self.origin.invalid(f"{cause} Install it with `pip install hdf5plugin`.")
 
 
-def _read_box(dataset: h5py.Dataset, box: list[range]) -> Array:
+def _read_box(dataset: h5py.Dataset, box: Box) -> Array:
     """Read in slabs of at most `_CHUNKS_PER_READ` chunks, whose edges are edges of chunks."""
     stored = np.zeros([len(axis) for axis in box], dataset.dtype)
     if not dataset.ndim or not stored.size:

@@ -46,12 +46,11 @@ class Hdf5Container(Container):
             return iter(list(self._walk(file, "", {file.id})) if root is None else [("", root)])
 
     def find(self, name: str) -> Item | None:
-        location = name.replace(self.separator, "/").strip("/")
+        location = self._location(name)
         if location in self._plain:  # The library would take longer to open it than LAPACK to decompose it.
             shape, dtype, offset = self._plain[location]
-            return BinarySource(
-                self.origin, Header(self.origin.name, "h5", shape, dtype, location), dtype, offset
-            )
+            header = Header(self.origin.name, "h5", shape, dtype, location)
+            return BinarySource(self.origin, header, dtype, offset)
         with opened(self.origin) as file:
             node = node_at(self.origin, file, location or "/")
             return None if node is None else self._item(node, location.replace("/", self.separator))
@@ -78,7 +77,7 @@ class Hdf5Container(Container):
         if name and name.strip("/") in self._plain:
             return []
         # With no name, any array may be the one. A `Problem` brings its right-hand side along.
-        location = "" if name is None or "Problem" in name else name.replace(self.separator, "/").strip("/")
+        location = "" if name is None or "Problem" in name else self._location(name)
         with opened(self.origin) as file:
             paths = dict.fromkeys(map(os.path.realpath, files_behind(file, location or "/", set())))
         return [path for path in paths if path != os.path.realpath(self.origin.path) and os.path.isfile(path)]
@@ -131,6 +130,9 @@ class Hdf5Container(Container):
         datasets = (part for part in nodes if isinstance(nodes[part], h5py.Dataset))
         items = {part: self.dataset_item(nodes[part], name + self.separator + part) for part in datasets}
         return {part: item for part, item in items.items() if isinstance(item, Source)}
+
+    def _location(self, name: str) -> str:
+        return name.replace(self.separator, "/").strip("/")
 
     def _item(self, node: Any, name: str) -> Item | None:
         if isinstance(node, Unreadable):

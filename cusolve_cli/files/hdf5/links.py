@@ -25,7 +25,7 @@ _MOST_LINKS = 16  # HDF5's own limit, which ends a loop.
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, 524)  # The last is the kernel's own ENOTSUPP.
 
 Identity = tuple[str, tuple[int, int]]
-Box = tuple[tuple[int, ...], tuple[int, ...]]
+Bounds = tuple[tuple[int, ...], tuple[int, ...]]
 """The first and the last index in each dimension."""
 
 
@@ -237,7 +237,7 @@ def _needs_other_file(origin: Origin, name: str) -> InvalidInputError:
     return origin.invalid(f"{cause} Unpack it beside that file.")
 
 
-def unwritten(dataset: h5py.Dataset, box: Box | None = None) -> tuple[str, Any] | None:
+def unwritten(dataset: h5py.Dataset, box: Bounds | None = None) -> tuple[str, Any] | None:
     """If the dataset, or a box in it, was not all written, return "all" or "part", and the fill value."""
     if dataset.external or not dataset.size:
         return None
@@ -249,7 +249,7 @@ def unwritten(dataset: h5py.Dataset, box: Box | None = None) -> tuple[str, Any] 
     return ("part", dataset.fillvalue) if dataset.chunks and _lacks_chunks(dataset, box) else None
 
 
-def _lacks_chunks(dataset: h5py.Dataset, box: Box | None) -> bool:
+def _lacks_chunks(dataset: h5py.Dataset, box: Bounds | None) -> bool:
     steps = dataset.chunks
     counts = (math.ceil(size / step) for size, step in zip(dataset.shape, steps, strict=True))
     if dataset.id.get_num_chunks() >= math.prod(counts):

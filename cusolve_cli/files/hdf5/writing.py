@@ -96,10 +96,8 @@ class _Adder:
 
 
 def _settings(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Any, Any]:
-    creating = h5p.create(h5p.DATASET_CREATE)
+    creating = _reserving()
     creating.set_obj_track_times(False)
-    creating.set_alloc_time(h5d.ALLOC_TIME_EARLY)
-    creating.set_fill_time(h5d.FILL_TIME_NEVER)
     if 0 < math.prod(shape) * dtype.itemsize <= _COMPACT_BYTES:  # It then takes no write of its own.
         creating.set_layout(h5d.COMPACT)
     return h5t.py_create(dtype, logical=True), h5s.create_simple(shape), creating
@@ -112,11 +110,16 @@ def _sparse_group(parent: h5py.Group, name: str, matrix: Any) -> h5py.Group:
 
 
 def _reserve(group: h5py.Group, name: str, array: Any) -> Any:
-    """Make a contiguous dataset with its room set aside but not written, and say where that room is."""
-    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    properties.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    return group.create_dataset(name, array.shape, array.dtype, dcpl=properties).id.get_offset()
+    """Make a contiguous dataset, and say where its values go."""
+    return group.create_dataset(name, array.shape, array.dtype, dcpl=_reserving()).id.get_offset()
+
+
+def _reserving() -> Any:
+    """The properties of a dataset whose room is set aside at once, but not written."""
+    creating = h5p.create(h5p.DATASET_CREATE)
+    creating.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+    creating.set_fill_time(h5d.FILL_TIME_NEVER)
+    return creating
 
 
 class _PatientFile(io.FileIO):
