@@ -11,7 +11,7 @@ from cusolve_cli.core.job import Job, start_record
 from cusolve_cli.core.plan import facts_of_header
 from cusolve_cli.errors import CusolveError, UsageError
 from cusolve_cli.judge.answers import MisfitError, require_fit
-from cusolve_cli.judge.claims import SELECTIONS, Claim, Given, claim_of
+from cusolve_cli.judge.claims import Claim, Given, claim_of
 from cusolve_cli.judge.reference import OwnSolution, as_nearest, with_vectors
 from cusolve_cli.judge.slips import slips, with_inverse_orders
 from cusolve_cli.judge.verdict import options_of, verdict
@@ -30,7 +30,7 @@ _UNKNOWN_SELECTION = (
 
 
 def judge(a: Source, second: Source | None, given: Given, options: Options, session: Session) -> Record:
-    """The status is ok or inaccurate. Inputs that cannot be judged raise."""
+    """Return a record whose status is ok or inaccurate. Raise for inputs that cannot be judged."""
     started, a = time.perf_counter(), a.as_matrix()
     if len(a.header.shape) < 2:
         facts_of_header(a.header, options, 1)  # It raises, in the words of every command.
@@ -56,7 +56,7 @@ def judge(a: Source, second: Source | None, given: Given, options: Options, sess
 def _best_reading(claim: Claim, limit: float | None, session: Session) -> Record:
     """The record of the first reading that passes, or else of the one that comes closest."""
     inputs = Inputs(claim.a, claim.second)
-    options = options_of(claim.with_flags(**dict.fromkeys(claim.flags.keys() & set(SELECTIONS))))
+    options = options_of(claim.without_selection())
     job = Job(inputs, options, session, start_record(inputs, options), None)
     try:
         require_fit(claim, job.facts.second_columns)
@@ -92,14 +92,15 @@ def _readings(claim: Claim) -> Iterator[tuple[str, Claim]]:
     spectrum, flags = claim.form.command.spectrum, claim.flags
     if spectrum is None:
         yield "", claim
-        yield from [("", with_inverse_orders(claim))] * claim.has_permutation_matrix
+        if claim.has_permutation_matrix:
+            yield "", with_inverse_orders(claim)
         return
     values = claim.arrays[spectrum.array]
     count, asked = values.shape[1], flags.get("largest") or flags.get("smallest")
     if asked not in (None, count):
         raise MisfitError(f"It has {count} values, and not the {asked} that were asked for.")
     if count == min(claim.shape):
-        yield "", claim.with_flags(**dict.fromkeys(flags.keys() & set(SELECTIONS)))
+        yield "", claim.without_selection()
     elif "near" in flags:
         yield "nearest", claim.with_flags(count=count)
     elif asked or not claim.form.command.takes("smallest"):
@@ -116,7 +117,7 @@ def _readings(claim: Claim) -> Iterator[tuple[str, Claim]]:
 
 
 def _seem_high(claim: Claim, values: Host) -> bool:
-    """A search at the wrong end of a sparse spectrum is slow, and the diagonal lies between the ends."""
+    """Whether the values lie above the diagonal's mean. A search at a sparse matrix's wrong end is slow."""
     if not all(source.header.sparse for source in (claim.a, claim.second) if source):
         return False
     of_a, of_mass = (abs(one.read().diagonal()).mean() if one else 1 for one in (claim.a, claim.second))
@@ -132,19 +133,15 @@ def _name_the_slip(claim: Claim, record: Record, limit: float | None, session: S
         if passes:
             record["error"], record["details"]["slip"] = f"{record['error']} It would pass if {words}.", words
             return
-    if (
-        limit is None
-        and record["checks"]
-        and not record["checks"][0]["passed"]
-        and (record["residual"] or 1) < _NEARLY
-    ):
+    residual_failed = record["checks"] and not record["checks"][0]["passed"]
+    if limit is None and residual_failed and (record["residual"] or 1) < _NEARLY:
         record["error"] = f"{record['error']} For an iteration that stopped early, give --tol."
 
 
 def _describe(claim: Claim, given: Given, options: Options, record: Record) -> None:
     """Say what was judged, and by what limits, where another record has its method."""
     digits, used = claim.rounding.digits, list(claim.names.values())
-    limits = f"{claim.flags['precision']} precision" + f" printed to {digits} digits" * bool(digits)
+    limits = f"{claim.flags['precision']} precision" + (f" printed to {digits} digits" if digits else "")
     record["method"] = claim.form.name
     record["device"] = record["device"] or "cpu"
     record["reason"] = (

@@ -1,5 +1,8 @@
-"""A claim's arrays as the checks take them. The checks trust a method for shapes and forms, so here those
-are tested: with L = A and U = I, any matrix would pass for factored."""
+"""Put a claim's arrays in the form that the checks take.
+
+The checks trust a method for shapes and triangles, so those are tested here: with L = A and U = I, any
+matrix would pass for factored.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,8 +11,8 @@ from scipy import sparse
 
 from cusolve_cli.backends.layout import Host, relative
 from cusolve_cli.backends.sparse import canonical
-from cusolve_cli.judge.claims import ORDERS, Claim, transposed
-from cusolve_cli.sources import is_sparse
+from cusolve_cli.judge.claims import ORDERS, Claim
+from cusolve_cli.sources import is_sparse, transposed
 
 
 class MisfitError(Exception):
@@ -23,7 +26,23 @@ class Prepared(NamedTuple):
 
 
 def require_fit(claim: Claim, columns: int) -> None:
-    """`columns` are those of B."""
+    """Raise `MisfitError` unless the arrays have the shapes of a result. B has `columns` columns."""
+    sizes = _sizes_of_axes(claim, columns)
+    (m, n), spectrum, count = claim.shape, claim.form.command.spectrum, sizes.get("k", 0)
+    if spectrum or "d" in claim.arrays or "piv" in claim.arrays:
+        most = min(m, n, *(sizes[axis] for axis in "pq" if axis in sizes))
+        may_be_part = spectrum and (count or "between" in claim.flags)
+        if count > most or (count < min(m, n) and not may_be_part):
+            raise MisfitError(f"It has {count} values, and this {m}×{n} matrix and its vectors have {most}.")
+    for name in filter(claim.arrays.__contains__, ORDERS):
+        order, size = claim.arrays[name], n if name == "col_perm" else m
+        fits = np.isin(order, np.arange(size)) if name == "piv" else np.sort(order) == np.arange(size)
+        if not fits.all():
+            raise MisfitError(f"{claim.names[name]} is not an order of the numbers 0 to {size - 1}.")
+
+
+def _sizes_of_axes(claim: Claim, columns: int) -> dict[str, int]:
+    """Find the size of each lettered axis of the form, on which all the arrays must agree."""
     (m, n), form = claim.shape, claim.form
     sizes = {"m": m, "n": n, "c": columns}
     for name, values in claim.arrays.items():
@@ -31,36 +50,20 @@ def require_fit(claim: Claim, columns: int) -> None:
         found = f"{claim.names[name]} has shape {shape}"
         if len(axes) != len(shape):
             raise MisfitError(f"{found}, and must be a vector or a diagonal matrix.")
-        for axis, size, noun in zip(
-            axes, shape, ("rows", "columns") if axes[1:] else ["entries"], strict=True
-        ):
-            if size != sizes.setdefault(axis, max(sizes["k"] - 1, 0) if axis == "j" else size):
-                raise MisfitError(
-                    f"{found}, and needs {sizes[axis]} {noun} in a result for a {m}×{n} matrix."
-                )
-    count, widths = sizes.get("k", 0), [sizes[axis] for axis in "pq" if axis in sizes]
-    if form.command.spectrum or "d" in claim.arrays or "piv" in claim.arrays:
-        most = min(m, n, *widths)
-        if count > most or (
-            count < min(m, n) and not (form.command.spectrum and (count or "between" in claim.flags))
-        ):
-            raise MisfitError(f"It has {count} values, and this {m}×{n} matrix and its vectors have {most}.")
-    for name in filter(claim.arrays.__contains__, ORDERS):
-        order, size = claim.arrays[name], n if name == "col_perm" else m
-        if not (
-            np.isin(order, np.arange(size)) if name == "piv" else np.sort(order) == np.arange(size)
-        ).all():
-            raise MisfitError(f"{claim.names[name]} is not an order of the numbers 0 to {size - 1}.")
+        nouns = ("rows", "columns") if axes[1:] else ("entries",)
+        for axis, size, noun in zip(axes, shape, nouns, strict=True):
+            needed = sizes.setdefault(axis, max(sizes["k"] - 1, 0) if axis == "j" else size)
+            if size != needed:
+                raise MisfitError(f"{found}, and needs {needed} {noun} in a result for a {m}×{n} matrix.")
+    return sizes
 
 
 def prepared(claim: Claim) -> Prepared:
     arrays = {name: a.real.astype(np.int64) if name in ORDERS else a for name, a in claim.arrays.items()}
-    departures = {
-        f"{'triangularity' if 0 in band else 'bandwidth'} of {claim.names[name]}": _outside(
-            arrays[name], *band
-        )
-        for name, band in claim.form.bands.items()
-    }
+    departures = {}
+    for name, band in claim.form.bands.items():
+        kind = "triangularity" if 0 in band else "bandwidth"
+        departures[f"{kind} of {claim.names[name]}"] = _outside(arrays[name], *band)
     if "S" in arrays:
         values = arrays["S"]
         sizes, gaps = np.abs(values), np.abs(values - np.abs(values))
@@ -99,7 +102,7 @@ def _columns(matrices: Host, order: Host) -> Host:
 
 
 def _in_order(arrays: dict[str, Any], values: Host, most: int) -> dict[str, Host]:
-    """ARPACK's singular values ascend. Spare vectors are kept only beside a whole spectrum."""
+    """Sort an SVD downwards, since ARPACK's ascends. Keep spare vectors only beside a whole spectrum."""
     order, count = np.argsort(-values, axis=1, kind="stable"), values.shape[1]
     u, v = (_columns(side, order) for side in (arrays["U"], transposed(arrays["Vh"])))
     if count < most:

@@ -13,7 +13,7 @@ from cusolve_cli.commands.check import FORMS, OF_FUNCTIONS, SOLUTION, Form, with
 from cusolve_cli.commands.declaration import Options, flag_name
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.judge.rounding import Rounding, rounding_of
-from cusolve_cli.sources import Source, dense_on_host, is_sparse, stored_type
+from cusolve_cli.sources import Source, dense_on_host, is_sparse, stored_type, transposed
 
 ORDERS = ("perm", "col_perm", "piv")
 SELECTIONS = ("largest", "smallest", "near", "by", "between")
@@ -37,7 +37,7 @@ class Given:
 
 @dataclass(frozen=True)
 class Claim:
-    """That these arrays are a result of this form for this matrix, under its command's flags."""
+    """A claim that these arrays are a result of this form for this matrix, under these flags."""
 
     form: Form
     a: Source
@@ -49,11 +49,11 @@ class Claim:
     """What the user calls each array."""
     rounding: Rounding
     has_permutation_matrix: bool = False
-    """Programs differ on whether that multiplies A or its factors."""
+    """Whether an order came as a matrix. Programs differ on whether that multiplies A or its factors."""
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of A as the flags read it."""
+        """The shape of A, as the flags read it."""
         m, n = self.a.header.shape[-2:]
         return (n, m) if bool(self.flags.get("transpose")) != bool(self.flags.get("adjoint")) else (m, n)
 
@@ -62,6 +62,9 @@ class Claim:
 
     def with_flags(self, **flags: Any) -> "Claim":
         return dataclasses.replace(self, flags={**self.flags, **flags})
+
+    def without_selection(self) -> "Claim":
+        return self.with_flags(**dict.fromkeys(self.flags.keys() & set(SELECTIONS)))
 
 
 def claim_of(a: Source, second: Source | None, given: Given, options: Options) -> Claim:
@@ -87,13 +90,14 @@ def claim_of(a: Source, second: Source | None, given: Given, options: Options) -
     if stack and ("between" in flags or ("energy" in given.made_with and not arrays["S"].all())):
         raise InvalidInputError(f"{given.name}: each member has its own count of values. Check each alone.")
     if form is SOLUTION:
-        cutoff = max(a.header.shape[-2:]) * float(np.finfo(flags["precision"]).eps)
+        cutoff = rank_cutoff(a.header.shape, flags["precision"])
         flags = with_method(flags, given.made_with.get("method"), cutoff)
     return Claim(form, a, second, arrays, flags, names, rounding, has_permutation_matrix)
 
 
-def transposed(matrix: Any) -> Any:
-    return matrix.T.tocsr() if is_sparse(matrix) else matrix.swapaxes(-1, -2)
+def rank_cutoff(shape: tuple[int, ...], precision: Any) -> float:
+    """The share of the largest singular value below which this precision cannot tell one from zero."""
+    return max(shape[-2:]) * float(np.finfo(precision).eps)
 
 
 def _recognized(given: Given, options: Options) -> tuple[Form, dict[str, str]]:
@@ -112,7 +116,7 @@ def _recognized(given: Given, options: Options) -> tuple[Form, dict[str, str]]:
 
 
 def _names_in(form: Form, given: Given) -> dict[str, str]:
-    """An exact name comes before one in another case, and that before an alias."""
+    """Match the form's names to the given ones: exactly, else in another case, else by an alias."""
     own = [*form.axes, *form.optional]
     names = {name: name for name in own if name in given.arrays}
     for spellings in ({name.lower(): name for name in own}, form.aliases):
@@ -131,7 +135,7 @@ def _as_stack(values: Host, stack: tuple[int, ...], name: str, given: Given) -> 
 
 
 def _as_vectors(name: str, matrices: Host) -> Host:
-    """A row, a column, a diagonal matrix or a permutation matrix. Anything else stays, and will not fit."""
+    """Make vectors of rows, columns, diagonal or permutation matrices. Any other stays, and will not fit."""
     if 1 in matrices.shape[1:] and not (name == "S" and not matrices.reshape(len(matrices), -1)[:, 1:].any()):
         return matrices.reshape(len(matrices), -1)
     if name in ORDERS:
@@ -142,7 +146,7 @@ def _as_vectors(name: str, matrices: Host) -> Host:
 
 
 def _flags(form: Form, given: Given, options: Options, rounding: Rounding) -> dict[str, Any]:
-    """The user's flags, over those that made the result."""
+    """Take the flags that made the result, and let the user's overrule them."""
     command, made_with = form.command, given.made_with
     if made_with.get("mass") and not options.mass:
         raise UsageError(f"{given.name} was made with --mass. Give that here too.")

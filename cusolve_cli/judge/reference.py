@@ -11,7 +11,7 @@ from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Inputs, Session, compute
 from cusolve_cli.errors import FailedError, UnavailableError
 from cusolve_cli.judge.answers import MisfitError
-from cusolve_cli.judge.claims import Claim
+from cusolve_cli.judge.claims import Claim, rank_cutoff
 from cusolve_cli.report.record import Record
 from cusolve_cli.sources import on_host
 
@@ -22,7 +22,7 @@ _SINGULAR = (
 
 
 def _own_answer(claim: Claim, session: Session) -> tuple[dict[str, Host], Record]:
-    """In double, with a leading axis for the stack."""
+    """Compute the result in double precision. Each array gets one leading axis for the stack."""
     options = Options(claim.form.command, **claim.with_flags(precision="double", tol=None).flags)
     computed = compute(Inputs(claim.a, claim.second), options, session)
     stack = claim.a.header.shape[:-2]
@@ -32,7 +32,7 @@ def _own_answer(claim: Claim, session: Session) -> tuple[dict[str, Host], Record
 
 
 def with_vectors(claim: Claim, session: Session) -> Claim:
-    """Sums of the values would catch only gross faults. With a vector, each value has its own residual."""
+    """Pair bare values with our own vectors, so that each has a residual. Sums catch only gross faults."""
     from scipy.optimize import linear_sum_assignment
 
     form, name = (SVD, "S") if claim.form is SINGULAR_VALUES else (EIGENPAIRS, "W")
@@ -52,7 +52,7 @@ def with_vectors(claim: Claim, session: Session) -> Claim:
 
 
 def as_nearest(claim: Claim, session: Session) -> Claim:
-    """A claim of all the values in an interval, as one of so many nearest to their middle."""
+    """Turn a claim of all the values in an interval into one of as many nearest to their middle."""
     count = claim.arrays["W"].shape[1]
     own = _own_answer(claim.with_flags(values_only=True), session)[0]["W"][0].real
     if count != len(own):
@@ -68,13 +68,12 @@ class OwnSolution:
         (m, n), flags = claim.shape, claim.flags
         self._x, self._unavailable = None, ""
         self.claim = claim
-        """With the rank cutoff of its precision, if that drops anything."""
-        cutoff = max(m, n) * float(np.finfo(flags["precision"]).eps)
+        """The claim to judge. It has the rank cutoff of its precision, if that drops anything."""
+        cutoff = rank_cutoff(claim.shape, flags["precision"])
         at_cutoff = claim if m == n or "rcond" in flags else claim.with_flags(rcond=cutoff)
+        solved = at_cutoff if flags["precision"] == "single" else claim
         try:
-            arrays, self._report = _own_answer(
-                at_cutoff if flags["precision"] == "single" else claim, session
-            )
+            arrays, self._report = _own_answer(solved, session)
         except UnavailableError as error:
             self._unavailable = str(error)
         except FailedError:  # The matrix is exactly singular.

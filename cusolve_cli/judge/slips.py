@@ -7,10 +7,10 @@ import numpy as np
 
 from cusolve_cli.commands.check import EIGENPAIRS, SVD
 from cusolve_cli.judge.answers import within
-from cusolve_cli.judge.claims import ORDERS, Claim, transposed
+from cusolve_cli.judge.claims import ORDERS, Claim
 from cusolve_cli.judge.rounding import rounding_of
 from cusolve_cli.products import permutation_of
-from cusolve_cli.sources import ArraySource, is_sparse
+from cusolve_cli.sources import ArraySource, is_sparse, transposed
 
 Slips = Iterator[tuple[str, Claim]]
 _WHEN_TRANSPOSED = {
@@ -55,16 +55,15 @@ def _of_layout(claim: Claim) -> Slips:
     for name, matrix in matrices.items():
         own = claim.names[name]
         words = _WHEN_TRANSPOSED.get(own, "{} were transposed").format(own)
-        changes = {words: transposed(matrix)}
+        swapped = transposed(matrix)
+        if matrix.dtype.kind != "c":
+            changes = {words: swapped}
+        elif own == "Vh":
+            changes = {f"{words}, with no conjugate": swapped, words: swapped.conj()}
+        else:
+            changes = {words: swapped, f"{words}, conjugated": swapped.conj()}
         if matrix.dtype.kind == "c":
-            plain, adjoint = (
-                (f"{words}, with no conjugate", words) if own == "Vh" else (words, f"{words}, conjugated")
-            )
-            changes = {
-                plain: changes[words],
-                adjoint: changes[words].conj(),
-                f"{own} were conjugated": matrix.conj(),
-            }
+            changes[f"{own} were conjugated"] = matrix.conj()
         yield from ((words, claim.with_arrays(**{name: changed})) for words, changed in changes.items())
     turned = claim.with_arrays(**{name: transposed(matrix) for name, matrix in matrices.items()})
     if len(matrices) > 1:

@@ -31,7 +31,7 @@ def options_of(claim: Claim) -> Options:
 
 
 def verdict(claim: Claim, limit: float | None, session: Session) -> Record:
-    """Of a claim whose arrays fit. `limit` replaces that of every check."""
+    """Check a claim whose arrays fit. `limit` replaces that of every check."""
     with np.errstate(all="ignore"):
         try_ = functools.partial(_checked, claim, prepared(claim), limit)
     return compute(Inputs(claim.a, claim.second), options_of(claim), session, try_=try_).record
@@ -109,7 +109,7 @@ def _cutoff(claim: Claim, problem: Problem) -> Host | None:
 
 
 def _of_mean(problem: Problem, mean: Host) -> Check:
-    """Relative to the entries before centering."""
+    """Check the given means, relative to the entries before centering."""
     assert problem.means is not None
     gap = np.abs(mean.astype(double_type(mean.dtype)) - problem.means).max(axis=1, initial=0)
     size = np.abs(problem.means).max(axis=1, initial=0) + problem.a.peak
@@ -117,7 +117,7 @@ def _of_mean(problem: Problem, mean: Host) -> Check:
 
 
 def _shift(problem: Problem, arrays: dict[str, Any]) -> Host | None:
-    """For a sparse matrix's lowest values. Factors can count those, where products may not converge."""
+    """Find a shift for a sparse matrix's lowest values, where a search by products may not converge."""
     is_lowest = problem.options.smallest and arrays["W"].dtype.kind != "c"
     if not is_lowest or isinstance(problem.a, DenseOperand) or problem.backend.is_gpu:
         return None
@@ -129,7 +129,7 @@ def _shift(problem: Problem, arrays: dict[str, Any]) -> Host | None:
 
 
 def _of_independence(problem: Problem, v: Array) -> Findings:
-    """General vectors need not be orthogonal, so no other check sees a pair that is given twice."""
+    """Look for a pair that is given twice. General vectors need not be orthogonal, so no other check does."""
     backend, is_simple = problem.backend, problem.structure.hermitian and problem.second is None
     if not is_simple and v.shape[2] == v.shape[1]:  # There the traces show it.
         return Findings()
