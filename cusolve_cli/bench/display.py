@@ -32,9 +32,8 @@ def show_run(
 
     def progress(columns: int) -> str:
         number = min(len(records) + 1, count := len(bench.planned))
-        return text.doing_text(
-            f"{number} of {count}: {case_name(bench.planned[number - 1])}", "timing", columns
-        )
+        title = f"{number} of {count}: {case_name(bench.planned[number - 1])}"
+        return text.doing_text(title, "timing", columns)
 
     line = text.LiveLine(progress, not quiet)
     try:
@@ -148,8 +147,8 @@ def results_table(records: list[CaseRecord], stream: TextIO) -> str:
             if not record["samples"]:
                 yield f"{aligned(cells(record)[:2])}  {record['status']}: {plain(record['error'])}"
                 continue
-            marks = [record["status"]] * (record["status"] != "ok")
-            marks += ["regression"] * record.get("regression", False)
+            marks = [] if record["status"] == "ok" else [record["status"]]
+            marks += ["regression"] if record.get("regression") else []
             yield "  ".join([aligned(cells(record)), *(styled(mark, "red", stream) for mark in marks)])
         yield from (f"  {sentence}" for sentence in crossovers(series))
 
@@ -182,8 +181,8 @@ def save_plot(path: str, records: list[CaseRecord]) -> None:
         for axes in panels:
             _frame(axes, records)
         machine = records[0]["machine"]
-        hardware = [machine["gpu"], f"{machine['cpu']} ({machine['threads']} threads)" * ("cpu" in devices)]
-        figure.suptitle(" against ".join(filter(None, hardware)), fontsize="medium")
+        cpu = f"{machine['cpu']} ({machine['threads']} threads)" if "cpu" in devices else None
+        figure.suptitle(" against ".join(filter(None, [machine["gpu"], cpu])), fontsize="medium")
         figure.legend(loc="outside right center", fontsize="x-small", frameon=False)
 
 

@@ -27,7 +27,7 @@ CaseRecord = dict[str, Any]
 
 
 class Bench:
-    """Building it reads the input and starts the devices, and raises for what stops the whole run."""
+    """One run. Making it reads the input and starts the devices, and raises for what would stop it all."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._session = settings, Session()
@@ -114,10 +114,8 @@ class Bench:
         except MemoryError:
             return {"status": "unavailable", "error": "The host ran out of memory."}
         except DoesNotFitError as error:  # Its advice names flags that bench does not have.
-            return {
-                "status": error.status,
-                "error": ": ".join(filter(None, [source.header.path, error.fact])),
-            }
+            cause = ": ".join(filter(None, [source.header.path, error.fact]))
+            return {"status": error.status, "error": cause}
         except CusolveError as error:
             # Among all the operations, those for symmetric matrices simply may not suit the user's.
             unsuited = self._input and not named and operation.needs_symmetry

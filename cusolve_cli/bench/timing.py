@@ -69,9 +69,7 @@ def load_input(spec: str) -> Source:
     array = source.read()
     if not header.sparse and (isinstance(array, np.memmap) or not array.flags.writeable):
         array = np.array(array)
-    loaded = ArraySource(array, dataclasses.replace(header, raw=None))
-    loaded.warnings = source.warnings
-    return loaded
+    return ArraySource(array, dataclasses.replace(header, raw=None), source.warnings)
 
 
 def _smaller_like(source: Source, shape: Shape) -> Source:

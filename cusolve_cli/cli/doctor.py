@@ -9,6 +9,7 @@ import click
 from cusolve_cli.cli.options import GroupedCommand
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.memory import format_bytes
+from cusolve_cli.names import first_of
 from cusolve_cli.report.text import counted, json_line, labelled, listed, styled, write_line
 
 EXAMPLES = (
@@ -81,9 +82,7 @@ def _engine_row(engine: dict[str, Any]) -> tuple[str, str]:
 
 
 def _missing_row(item: dict[str, Any]) -> tuple[str, str]:
-    names = listed(item["routines"][:_ROUTINES_SHOWN])
-    if more := item["routines"][_ROUTINES_SHOWN:]:
-        names += f" and {len(more)} more"
+    names = first_of(item["routines"], len(item["routines"]), _ROUTINES_SHOWN)
     if item["optional"]:
         return "optional", f"{names}, for {item['for']}. --device auto does without them."
     return "needed", f"{names}, for {item['for']} on a GPU."

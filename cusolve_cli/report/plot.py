@@ -119,9 +119,8 @@ class SpectrumPlot:
                     _draw_bands(axes, own, self.noun)
                 else:
                     _draw_by_index(axes, own, self.noun, is_wide)
-            title = f"{self.noun.capitalize()}s of {self.subject}" + f"\n({'; '.join(remarks)})" * bool(
-                remarks
-            )
+            title = f"{self.noun.capitalize()}s of {self.subject}"
+            title += f"\n({'; '.join(remarks)})" if remarks else ""
             (axes.set_title if len(panels) == 1 else figure.suptitle)(title, fontsize=11, parse_math=False)
 
     def _remarks(self, not_finite: int) -> list[str]:
@@ -209,11 +208,9 @@ def _add_key(axes: "Axes", lines: list[_Line]) -> None:
     is_panel = bool(axes.get_title())
     if len(lines) > _MOST_NAMED:
         colours = ScalarMappable(Normalize(0, len(lines) - 1), _COLOUR_MAP)
-        bar, (shared, labels), ticks = (
-            axes.figure.colorbar(colours, ax=axes),
-            _differences(lines),
-            _ticks(len(lines)),
-        )
+        bar = axes.figure.colorbar(colours, ax=axes)
+        shared, labels = _differences(lines)
+        ticks = _ticks(len(lines))
         bar.set_ticks(ticks, labels=[labels[tick] for tick in ticks], fontsize=8, parse_math=False)
         bar.set_label("" if is_panel else shared, parse_math=False)
     elif len(lines) > 1 or is_panel:
@@ -231,22 +228,15 @@ def _spans_widely(finite: Array) -> bool:
 
 
 def _ticks(count: int) -> list[int]:
-    step = next(
-        size * 10**power
-        for power in itertools.count()
-        for size in (1, 2, 5)
-        if count <= _MOST_TICKS * size * 10**power
-    )
-    return list(range(0, count, step))
+    steps = (size * 10**power for power in itertools.count() for size in (1, 2, 5))
+    return list(range(0, count, next(step for step in steps if count <= _MOST_TICKS * step)))
 
 
 def _shared_file(lines: list[_Line]) -> str:
-    """`run.h5:`, if every name starts so."""
-    return (
-        "".join(lines[0].name[: _shared_length([line.name for line in lines])].rpartition(":")[:2])
-        if lines
-        else ""
-    )
+    """Return a start such as `run.h5:`, if every name has it."""
+    names = [line.name for line in lines]
+    shared = names[0][: _shared_length(names)] if names else ""
+    return shared[: shared.rfind(":") + 1]
 
 
 def _differences(lines: list[_Line]) -> tuple[str, list[str]]:

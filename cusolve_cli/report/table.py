@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TextIO
 
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.memory import format_bytes
-from cusolve_cli.names import spec_of
+from cusolve_cli.names import label_of, spec_of
 from cusolve_cli.report.record import PHASES, InfoRecord, Record, input_shape
 from cusolve_cli.report.text import (
     LiveLine,
@@ -18,6 +18,7 @@ from cusolve_cli.report.text import (
     is_terminal,
     json_line,
     labelled,
+    letters_within,
     listed,
     plain,
     print_error,
@@ -148,9 +149,9 @@ class ManyDisplay:
         with self._progress.console.capture() as capture:
             self._progress.console.print(self._progress.get_renderable(), width=columns)
         bar = str(capture.get()).partition("\n")[0]
-        # The end of a name tells the most. A letter outside ASCII may take two columns.
-        room = (columns - Text.from_ansi(bar).cell_len - 2) // (1 if self._latest.isascii() else 2)
-        return f"{bar}  {self._latest[-room:]}" if room > 0 and self._latest else bar
+        room = letters_within(columns - Text.from_ansi(bar).cell_len - 2, self._latest)
+        # The end of a name tells the most.
+        return f"{bar}  {self._latest[-room:]}" if room and self._latest else bar
 
     def _summary(self, stream: TextIO) -> str:
         done = self._statuses.total()
@@ -227,16 +228,15 @@ def _show_in_full(record: Record, style: Style) -> None:
 def _show_remarks(record: Record, among_many: bool) -> None:
     """Print the record's warnings and its error on standard error."""
     for warning in record["warnings"]:
-        print_warning(
-            _naming_input(record, warning, among_many) if _needs_subject(record, warning) else warning
-        )
+        needs_name = _needs_subject(record, warning)
+        print_warning(_naming_input(record, warning, among_many) if needs_name else warning)
     if record["error"]:
         # An error names its own subject, which may be B or the result: among many, that is not enough.
         print_error(_naming_input(record, record["error"], among_many) if among_many else record["error"])
 
 
 def _needs_subject(record: Record, warning: str) -> bool:
-    """A reader's warning starts with its own file. If that is B's, A's name before it would only mislead."""
+    """Whether to name the input. That would mislead before a warning that starts with B's file."""
     subject = warning.partition(": ")[0]
     return subject == record["input"]["path"] or not (subject == "standard input" or os.path.exists(subject))
 
@@ -244,7 +244,7 @@ def _needs_subject(record: Record, warning: str) -> bool:
 def _naming_input(record: Record, message: str, among_many: bool) -> str:
     """Put before the message whatever it lacks of the input's name."""
     path, dataset, name = str(record["input"]["path"]), record["input"]["dataset"], input_name(record)
-    if ("standard input" if path == "-" else path).lower() not in message.lower():
+    if label_of(path).lower() not in message.lower():
         return f"{name}: {message}"
     is_named = not dataset or message.startswith(name) or repr(dataset.strip("/")) in message
     return f"{dataset}: {message}" if among_many and not is_named else message
@@ -256,7 +256,7 @@ def _status_text(status: str, stream: TextIO, width: int = 0) -> str:
 
 def input_name(record: InfoRecord) -> str:
     path, dataset = record["input"]["path"], record["input"]["dataset"]
-    return spec_of("standard input" if path == "-" else str(path), dataset)
+    return spec_of(label_of(str(path)), dataset)
 
 
 def result_table(record: Record, stream: TextIO) -> str:

@@ -182,6 +182,10 @@ class LiveLine:
 def doing_text(title: str, doing: str, columns: int) -> str:
     """Format the live line of one job, as `svd A.npy: reading...`."""
     title, state = plain(title), f"{doing}..."
-    # A letter outside ASCII may take two columns.
-    room = (columns - len(state) - 2) // (1 if title.isascii() else 2)
-    return styled(f"{title[: max(room, 0)]}: {state}", "dim", sys.stderr)
+    room = letters_within(columns - len(state) - 2, title)
+    return styled(f"{title[:room]}: {state}", "dim", sys.stderr)
+
+
+def letters_within(columns: int, text: str) -> int:
+    """How many of the text's letters surely fit. One outside ASCII may take two columns."""
+    return max(columns, 0) // (1 if text.isascii() else 2)

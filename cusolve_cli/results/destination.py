@@ -88,7 +88,7 @@ def groups_of(inputs: Sequence[Found], file: Destination, is_one_file: bool) -> 
         return "/".join(part if part.strip(".") else f"_{part}" for part in parts) or "_"
 
     groups = [plain(place).strip("/") for place in _places(inputs, f"/{file.group}", "", join)]
-    # A result holds no other, so one that is named like the group above another gives way.
+    # No result may lie inside another, so one whose name is another's parent group gets a suffix.
     above = {way for group in groups for way in ways_to(group)[:-1]}
     taken = above.union(groups)
     for position, group in enumerate(groups):
@@ -147,7 +147,7 @@ def _folders(
 
 
 def _names(inputs: Sequence[Found], folders: list[str], join: Callable[[list[str]], str]) -> list[str]:
-    """Name each by its stem, match and slice. Where they collide the extensions stay, then any dataset."""
+    """Name each by its stem, match and slice. To part equal names, add the extension, then the dataset."""
     names = [join([stem_of_input(found.path), *_parts_of(found, found.matched)]) for found in inputs]
     # A name that grows can meet another input's stem, so each way is tried twice.
     for with_dataset in (False, False, True, True):
@@ -213,20 +213,23 @@ def named_destination(
         raise UsageError(
             f"-o {output} holds one array, and this result has several. Give a folder{or_file}{instead}."
         )
-    if format not in (None, own_format):
-        raise UsageError(f"-o {output} is a {own_format} file, but --format is {format}. Drop --format.")
+    _require_same_format(output, own_format, format)
     form: Form = "container" if is_container else "stream" if output == "-" else "array"
     return Destination(output, form, own_format, named=True)
 
 
+def _require_same_format(output: str, own_format: str, format: str | None) -> None:
+    if format not in (None, own_format):
+        raise UsageError(f"-o {output} is a {own_format} file, but --format is {format}. Drop --format.")
+
+
 def _named_group(file: str, group: str, format: str | None, many: bool) -> Destination:
-    """With many inputs, it is the group above theirs."""
+    """Check the group that -o names. With many inputs, their groups go below it."""
     parts = list(filter(None, group.split("/")))
     if files.format_of_suffix(file) != "h5":
         example = f"{os.path.splitext(file)[0]}.h5:{group or '/NAME'}"
         raise UsageError(f"-o names a place inside {file}, and only HDF5 has groups. Give -o {example}")
-    if format not in (None, "h5"):
-        raise UsageError(f"-o {file} is a h5 file, but --format is {format}. Drop --format.")
+    _require_same_format(file, "h5", format)
     if not (parts or many) or not all(part.strip(".") and part.isprintable() for part in parts):
         raise UsageError(f"-o {file}:{group} names no group. Give one, as -o {file}:/k1")
     return Destination(file, "group", "h5", named=True, group="/".join(parts))

@@ -10,7 +10,7 @@ from cusolve_cli import files
 from cusolve_cli.commands import DECLARED
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.errors import CusolveError, UnavailableError, UsageError
-from cusolve_cli.names import spec_of
+from cusolve_cli.names import first_of, spec_of
 from cusolve_cli.results.destination import Destination, ways_to
 from cusolve_cli.results.fingerprints import Fingerprint
 from cusolve_cli.results.saved import REPORT_NAME, REPORT_START, SavedResult, read_saved
@@ -29,8 +29,9 @@ def require_inputs_spared(inputs: Collection[str], results: Iterable[str]) -> No
     holders = {_identity(folder): path for folder, path in {_holder(path): path for path in inputs}.items()}
     for known in (own, holders):
         known.pop(None, None)
-    for path in filter(_identity, results):
-        identity = _identity(path)
+    for path in results:
+        if (identity := _identity(path)) is None:
+            continue
         if harmed := own.get(identity) or holders.get(identity) or own.get(_identity(_holder(path))):
             raise UsageError(f"Writing {path} would overwrite the input {harmed}. Give another path with -o.")
 
@@ -73,7 +74,7 @@ def require_replaceable(
 
 
 def require_takes_groups(path: str, names_group: bool) -> None:
-    """Raise unless results may go into groups of this file. A lone result goes only if none is named."""
+    """Raise unless groups may be added to this file. They replace a lone result, unless -o names a group."""
     if not os.path.exists(path):
         return
     objection = _objection_to_kind(path, is_folder=False)
@@ -89,7 +90,7 @@ def require_takes_groups(path: str, names_group: bool) -> None:
 def objection_to_group(path: str, group: str, opener: files.Opener) -> str | None:
     """Say why no result may go there: at or above that place lies something that is not ours to replace."""
     container = opener.container(path) if os.path.getsize(path) else None
-    if container is None or read_saved(path, "", opener):  # `require_takes_groups` has let all of it go.
+    if container is None or read_saved(path, "", opener):  # `require_takes_groups` allowed replacing it.
         return None
     for place in ways_to(group):
         if (kind := container.kind_at(place)) is None:
@@ -130,11 +131,9 @@ def _objection_to_adding(path: str, names_group: bool) -> str | None:
     if container is None or container.format != "h5" or container.origin.is_copy:
         return f"it is not a plain HDF5 file. {_ELSEWHERE}"
     if saved := read_saved(path):
-        return (
-            f"it is one result, and has no groups. {_ELSEWHERE}"
-            if names_group
-            else _objection_to_result(saved)
-        )
+        if names_group:
+            return f"it is one result, and has no groups. {_ELSEWHERE}"
+        return _objection_to_result(saved)
     if container.has_groups_of_results() or names_group:
         return None
     return f"cusolve did not write it. To keep what it holds and add to it, name a group, as -o {path}:/NAME"
@@ -144,8 +143,7 @@ def _objection_to_result(saved: SavedResult) -> str | None:
     if saved.why_too_new:
         return saved.why_too_new
     if foreign := saved.foreign_names():
-        more = f" and {len(foreign) - 1} more" if foreign[1:] else ""
-        return f"it holds {foreign[0]}{more}, which cusolve did not write. {_ELSEWHERE}"
+        return f"it holds {first_of(foreign, len(foreign), 1)}, which cusolve did not write. {_ELSEWHERE}"
     return None
 
 
