@@ -68,11 +68,6 @@ class Header:
         """As a user would type it. It is empty for an array in memory."""
         return spec_of(self.path, self.dataset) if self.path else ""
 
-    def box_of_rows(self, start: int, stop: int) -> Box:
-        box, axis = [range(size) for size in self.shape], max(len(self.shape) - 2, 0)
-        box[axis] = box[axis][start:stop]
-        return box
-
 
 class Source(ABC):
     """One input. Its errors are `InvalidInputError` or `UnavailableError`, and name the file."""
@@ -87,7 +82,7 @@ class Source(ABC):
 
     @abstractmethod
     def read(self) -> Any:
-        """The whole input, with any declared mirror expanded. The caller must not change it.
+        """Read the whole input, with any declared mirror expanded. The caller must not change it.
 
         Dense: a NumPy array of the header's shape and dtype, in any layout. Sparse: a SciPy `csr_array`
         with sorted indices, duplicates summed and stored zeros kept.
@@ -101,18 +96,11 @@ class Source(ABC):
         return np.memmap(raw.path, dtype, "r", raw.offset, shape, "F" if raw.fortran_order else "C")
 
     def read_members(self, start: int, stop: int) -> Any:
-        """Matrices start to stop of a stack, counted in C order, as (stop - start, m, n)."""
+        """Read matrices start to stop of a stack, counted in C order, as (stop - start, m, n)."""
         return members_of(self.read(), start, stop)
 
-    def read_rows(self, start: int, stop: int) -> Any:
-        """Rows start to stop of a vector, of a matrix, or of each matrix of a stack, as `read` has them.
-
-        This default reads the whole input. A format that can read a part overrides it.
-        """
-        return rows_of(self.read(), start, stop)
-
     def read_box(self, box: Box) -> Any:
-        """A part with all of its axes. A format that can read less than the whole overrides this too."""
+        """Read a part, with all of its axes. A format that can read less than the whole overrides this."""
         return self.read()[slices_of(box)]
 
     def right_hand_side(self) -> "Source | None":
@@ -302,12 +290,13 @@ def members_of(stack: Any, start: int, stop: int) -> Any:
     return stack[np.unravel_index(np.arange(members)[start:stop], stack.shape[:-2])]
 
 
-def rows_of(array: Any, start: int, stop: int) -> Any:
-    return array[start:stop] if array.ndim <= 2 else array[..., start:stop, :]
+def transposed(matrices: Any) -> Any:
+    """The plain transpose of a sparse or dense matrix, or of each matrix of a stack."""
+    return matrices.T.tocsr() if is_sparse(matrices) else matrices.swapaxes(-1, -2)
 
 
 def slices_of(box: Box) -> tuple[slice, ...]:
-    """A range that runs down to index 0 stops below it, where a slice would count from the end."""
+    # A range that runs down to index 0 stops at -1, which a slice would count from the end.
     return tuple(slice(kept.start, None if kept.stop < 0 else kept.stop, kept.step) for kept in box)
 
 

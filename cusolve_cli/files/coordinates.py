@@ -12,7 +12,8 @@ from cusolve_cli.files import assembly
 from cusolve_cli.files.delimited.layout import NO_NUMBERS, Layout, sample_rows
 from cusolve_cli.files.delimited.rows import read_table, table_rows
 from cusolve_cli.files.delimited.syntax import is_label, is_number, is_whole, trimmed
-from cusolve_cli.files.origin import Origin, Reading, quoted, shape_text
+from cusolve_cli.files.origin import Origin, quoted, shape_text
+from cusolve_cli.files.reading import Reading
 from cusolve_cli.files.text import cut_number_warnings
 from cusolve_cli.sources import Array, ArraySource, Header, Source
 
@@ -51,7 +52,7 @@ def read_triplets(origin: Origin, reading: Reading) -> Source:
     sizes, warnings = lines.sizes, lines.warnings
     if not sizes and _starts_with_sizes(lines, places):
         sizes, places, values = [*map(int, places[0]), len(values) - 1], places[1:], values[1:]
-        warnings.append(f"{origin.label}: skipped line {lines.first.line}, which gives the size.")
+        warnings.append(f"{origin.label}: {lines.first.as_size_line()}")
     places -= min(places.min(), 1)
     shape = _shape(origin, places, sizes)
     shape = (max(shape), max(shape)) if reading.fill else shape
@@ -101,7 +102,7 @@ class _Lines:
         top, *below = (row.cells for row in rows[:2])
         if below and 1 < len(top) < len(trimmed(below[0])) < 5 and all(map(is_whole, top)):
             self.sizes = list(map(int, top))
-            self.warnings.append(f"{origin.label}: skipped line {rows.pop(0).line}, which gives the size.")
+            self.warnings.append(f"{origin.label}: {rows.pop(0).as_size_line()}")
         self.first = first = rows[0]
         width = len(trimmed(first.cells))
         # pandas and R write an index under an empty heading.

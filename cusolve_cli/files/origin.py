@@ -11,10 +11,11 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Any
 
 from cusolve_cli.errors import CusolveError, InvalidInputError, UnavailableError
 from cusolve_cli.memory import format_bytes, host_free_bytes
+from cusolve_cli.names import label_of
 
 HEAD_BYTES = 16_384
 # A file this small is read whole by the one call that looks at its start.
@@ -33,40 +34,13 @@ _UNREADABLE = {
 }
 
 
-class Raw(NamedTuple):
-    """How a file of bare numbers is laid out. Each field is the flag of the same name."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    order: Literal["C", "F"] | None
-    offset: int | None
-
-
-class Reading(NamedTuple):
-    """The flags that say how to read a file. Each field is the flag of the same name."""
-
-    read_as: str | None = None
-    fill: str | None = None
-    """The other triangle may be blank in a table. Readers neither mirror nor transpose."""
-    transpose: bool = False
-    flatten: bool = False
-    raw: Raw | None = None
-
-    def flag_for(self, stored: str) -> str:
-        """Name the --fill that takes this triangle of the file, given that --transpose comes first."""
-        return "--fill " + ("lower" if (stored == "lower") != self.transpose else "upper")
-
-
-NO_FLAGS = Reading()
-
-
 class Origin:
     """A file that can be read any number of times, and the name that the user knows it by."""
 
     def __init__(self, name: str, content: IO[bytes] | None = None) -> None:
         """`content` is read in place of the named file. It is copied, as a pipe is, to a temporary file."""
         self.name = self.path = name
-        self.label = "standard input" if name == "-" else name
+        self.label = label_of(name)
         with self.naming_errors():
             if content is not None:
                 self._keep_copy(content)
@@ -122,13 +96,16 @@ class Origin:
             if isinstance(error, MemoryError) or (code == errno.ENOMEM if code else _is_out_of_memory()):
                 raise UnavailableError(f"{self.label}: there is too little memory to read it.") from error
             if isinstance(error, damage):
-                raise self.invalid(f"the {kind} file is damaged or cut short ({cause}).") from error
+                raise self.damaged(kind, cause) from error
             unreadable = f"it cannot be read ({os.strerror(code) if code else cause})."
             raise self.invalid(_UNREADABLE.get(code or 0, unreadable)) from error
 
     def invalid(self, cause: str, line: int | None = None) -> InvalidInputError:
         place = self.label if line is None else f"{self.label}, line {line}"
         return InvalidInputError(f"{place}: {cause}")
+
+    def damaged(self, kind: str, cause: str) -> InvalidInputError:
+        return self.invalid(f"the {kind} file is damaged or cut short ({cause}).")
 
     def require_memory(self, needed: int, what: str) -> None:
         if needed > _ALWAYS_FITS_BYTES and needed > (free := host_free_bytes()):
