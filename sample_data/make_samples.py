@@ -1,5 +1,9 @@
 """Make the files in this folder: python sample_data/make_samples.py [FOLDER]"""
 
+import gzip
+import io
+import itertools
+import json
 import sys
 from pathlib import Path
 
@@ -7,6 +11,7 @@ import h5py
 import numpy as np
 import scipy.io
 import scipy.sparse
+import scipy.sparse.linalg
 
 
 def cantilever(folder: Path) -> None:
@@ -75,8 +80,108 @@ def newton_steps(folder: Path) -> None:
         u += np.linalg.solve(jacobian.toarray(), rhs)
 
 
+def checkpoint(folder: Path) -> None:
+    """Three layers in bfloat16. A matrix's ith singular value is 1 / i^p, with its own power p."""
+    rng = np.random.default_rng(3)
+    width = 48
+    tensors = {}
+    for layer, powers in enumerate([(0.5, 0.3), (0.6, 0.9), (0.4, 0.35)]):
+        for kind, rows, power in zip(("attention", "mlp"), (width, 2 * width), powers, strict=True):
+            left, right = (np.linalg.qr(rng.normal(size=(size, width))).Q for size in (rows, width))
+            tensors[f"layers.{layer}.{kind}.weight"] = left / np.arange(1, width + 1) ** power @ right.T
+        tensors[f"layers.{layer}.norm.weight"] = np.ones(width)
+    # NumPy has no bfloat16, which is the upper half of a single, so the file is laid out here.
+    header, data = {}, b""
+    for name, tensor in tensors.items():
+        halves = ((tensor.astype(np.float32).view(np.uint32) + 0x8000) >> 16).astype("<u2")
+        offsets = [len(data), len(data) + halves.nbytes]
+        header[name] = {"dtype": "BF16", "shape": tensor.shape, "data_offsets": offsets}
+        data += halves.tobytes()
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def boron_nitride(folder: Path) -> None:
+    """The π orbitals of a sheet of boron nitride, in eV, at 51 k-points along Γ-M-K-Γ."""
+    onsite, hopping, overlap = 2.3, -2.5, 0.06
+    corners = {0: (0, 0), 18: (1 / 2, 0), 29: (2 / 3, 1 / 3), 50: (0, 0)}
+    with h5py.File(folder / "boron_nitride.h5", "w") as file:
+        for point in range(51):
+            k = np.array(
+                [np.interp(point, list(corners), axis) for axis in np.transpose([*corners.values()])]
+            )
+            phases = 1 + np.exp(2j * np.pi * k).sum()
+            neighbours = np.array([[0, phases], [phases.conjugate(), 0]])
+            file[f"k{point}/H"] = np.diag([onsite, -onsite]) + hopping * neighbours
+            file[f"k{point}/S"] = np.eye(2) + overlap * neighbours
+
+
+def brick(sides: np.ndarray, poisson: float) -> tuple[np.ndarray, np.ndarray]:
+    """The stiffness and mass of a steel element of eight nodes, by Gauss's rule."""
+    shear = 210e9 / (2 + 2 * poisson)
+    lame = 2 * shear * poisson / (1 - 2 * poisson)
+    corners = np.array(list(itertools.product((-1, 1), repeat=3)))
+    stiffness, mass = np.zeros((24, 24)), np.zeros((24, 24))
+    for point in corners / np.sqrt(3):
+        factors = (1 + corners * point) / 2
+        shapes = factors.prod(axis=1)
+        slopes = shapes[:, None] / factors * corners / sides
+        stiffness += lame * np.outer(slopes, slopes) + shear * np.kron(slopes @ slopes.T, np.eye(3))
+        stiffness += shear * np.einsum("aj,bi->aibj", slopes, slopes).reshape(24, 24)
+        mass += 7850 * np.kron(np.outer(shapes, shapes), np.eye(3))
+    return stiffness * sides.prod() / 8, mass * sides.prod() / 8
+
+
+def clamped_bar(element: np.ndarray) -> scipy.sparse.csc_array:
+    """Assemble 16 x 2 x 2 such elements, and leave out the nine nodes at x = 0."""
+    nodes = np.arange(17 * 3 * 3).reshape(17, 3, 3)
+    matrix = np.zeros((3 * nodes.size, 3 * nodes.size))
+    for x, y, z in np.ndindex(16, 2, 2):
+        unknowns = (3 * nodes[x : x + 2, y : y + 2, z : z + 2].reshape(8, 1) + np.arange(3)).ravel()
+        matrix[np.ix_(unknowns, unknowns)] += element
+    matrix[abs(matrix) < 1e-12 * matrix.max()] = 0
+    return scipy.sparse.csc_array(matrix[27:, 27:])
+
+
+def steel_bar(folder: Path) -> None:
+    """A bar of 320 x 50 x 40 mm, and how 900 N on its end bends it, by a right and a wrong model."""
+    folder = folder / "bar"
+    folder.mkdir(exist_ok=True)
+    sides = np.array([0.02, 0.025, 0.02])
+    stiffness, mass = (clamped_bar(element) for element in brick(sides, poisson=0.3))
+    for name, matrix in (("K", stiffness), ("M", mass)):
+        text = io.BytesIO()
+        scipy.io.mmwrite(text, matrix, symmetry="symmetric")
+        (folder / f"{name}.mtx.gz").write_bytes(gzip.compress(text.getvalue(), mtime=0))
+    load = np.zeros(stiffness.shape[0])
+    load[-25::3] = 100.0
+    np.savetxt(folder / "load.txt", load, fmt="%g")
+    mistaken = clamped_bar(brick(sides, poisson=0.33)[0])
+    for name, matrix in (("right", stiffness), ("wrong", mistaken)):
+        np.savetxt(folder / f"{name}.txt", scipy.sparse.linalg.spsolve(matrix, load))
+
+
+def thermometers(folder: Path) -> None:
+    """4,000 readings of 12 thermometers along a rod at 20 °C: three modes of random strength, and noise."""
+    rng = np.random.default_rng(4)
+    modes = np.sin(np.pi * np.outer([1, 2, 3], np.arange(1, 13) / 13))
+    readings = 20 + rng.normal(0, [3, 2, 1], (4000, 3)) @ modes + rng.normal(0, 0.1, (4000, 12))
+    np.save(folder / "temperatures.npy", readings.astype(np.float32))
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
     target.mkdir(parents=True, exist_ok=True)
-    for make in (cantilever, regression, snapshots, ring_molecule, newton_steps):
+    for make in (
+        cantilever,
+        regression,
+        snapshots,
+        ring_molecule,
+        newton_steps,
+        checkpoint,
+        boron_nitride,
+        steel_bar,
+        thermometers,
+    ):
         make(target)

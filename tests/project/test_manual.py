@@ -90,8 +90,11 @@ def test_the_samples_are_small_and_are_what_their_script_makes(tmp_path, monkeyp
     assert sum(path.stat().st_size for path in kept) < 1_000_000
     assert {p.relative_to(samples) for p in kept} == {p.relative_to(tmp_path) for p in tmp_path.rglob("*.*")}
     for path in kept:
-        for dataset in ("scf/F", "scf/S") if path.name == "ring.h5" else (None,):
-            made, committed = (
-                cusolve_cli.load(f / path.relative_to(samples), dataset) for f in (tmp_path, samples)
-            )
-            assert abs(made - committed).max() <= 1e-9 * np.maximum(abs(committed).max(), 1), path
+        name = path.relative_to(samples)
+        if path.suffix in (".h5", ".safetensors"):
+            made, committed = (cusolve_cli.load(f / name, "*") for f in (tmp_path, samples))
+        else:
+            made, committed = ({"": cusolve_cli.load(f / name)} for f in (tmp_path, samples))
+        assert made.keys() == committed.keys(), path
+        for key, array in committed.items():
+            assert abs(made[key] - array).max() <= 1e-9 * np.maximum(abs(array).max(), 1), (path, key)
