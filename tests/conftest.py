@@ -1,6 +1,7 @@
 """Fixtures for every test: the devices, and the public data that is kept outside the project."""
 
 import functools
+import gc
 import os
 import signal
 from pathlib import Path
@@ -30,6 +31,17 @@ def has_gpu():
         return cupy.cuda.runtime.getDeviceCount() > 0
     except (ImportError, RuntimeError):
         return False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and the tests last to the end, so the garbage collector need not go through them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_make_parametrize_id(val, argname):

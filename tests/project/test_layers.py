@@ -39,7 +39,9 @@ MAY_IMPORT = {
 
 @functools.cache
 def nodes_of(source):
-    return list(ast.walk(ast.parse(source)))
+    """Those that import or may branch. Whole trees would burden every later garbage collection."""
+    kinds = ast.Import, ast.ImportFrom, ast.Compare, ast.MatchValue, ast.Subscript, ast.Dict
+    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, kinds)]
 
 
 def imported_names(source):
