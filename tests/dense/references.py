@@ -1,5 +1,7 @@
 """Eigenvalues and singular values to 120 digits, by mpmath, which shares no code with LAPACK."""
 
+import functools
+
 import mpmath
 import numpy as np
 
@@ -10,6 +12,21 @@ def exact(a):
     return mpmath.matrix(np.asarray(a).astype(np.result_type(a.dtype, "d")).tolist())
 
 
+def _remembered(function):
+    """Many tests share a matrix, and differ in their options."""
+    known = {}
+
+    @functools.wraps(function)
+    def remembering(*arrays):
+        key = tuple((array.shape, array.dtype, array.tobytes()) for array in arrays)
+        if key not in known:
+            known[key] = function(*arrays)
+        return known[key].copy()
+
+    return remembering
+
+
+@_remembered
 @mpmath.workdps(DIGITS)
 def hermitian_values(a, b=None):
     """Ascending. With a singular mass, A must be definite, and only the finite ones are given."""
@@ -34,6 +51,7 @@ def general_values(a, b=None):
     return np.array([complex(value) for value in mpmath.eig(matrix, right=False)])
 
 
+@_remembered
 @mpmath.workdps(DIGITS)
 def singular_values(a):
     return np.sort([float(value) for value in mpmath.svd(exact(a), compute_uv=False)])[::-1]

@@ -32,14 +32,16 @@ def weightings(a, report):
     """The sizes of the columns in each scaling that `digits` may refer to."""
     sizes, ones = np.abs(as_exact(a)), np.ones(a.shape[1])
     if a.shape[0] < a.shape[1]:
-        return [ones]
-    if "rank" in report["details"]:
-        return [(sizes**2).sum(axis=0) ** 0.5]
-    rows, columns = ones, ones
-    for _ in range(12):
-        scaled = sizes / rows[:, None] / columns
-        rows, columns = rows * scaled.max(axis=1) ** 0.5, columns * scaled.max(axis=0) ** 0.5
-    return [(sizes / sizes.max(axis=1, keepdims=True)).max(axis=0), columns]
+        yield ones
+    elif "rank" in report["details"]:
+        yield (sizes**2).sum(axis=0) ** 0.5
+    else:
+        yield (sizes / sizes.max(axis=1, keepdims=True)).max(axis=0)
+        rows, columns = ones, ones
+        for _ in range(12):
+            scaled = sizes / rows[:, None] / columns
+            rows, columns = rows * scaled.max(axis=1) ** 0.5, columns * scaled.max(axis=0) ** 0.5
+        yield columns
 
 
 def assert_has_its_digits(a, b, result):

@@ -55,12 +55,18 @@ def test_every_engine_solves_them_or_says_why_not(published, engine):
             assert name == "plskz362.mtx" and "SuperLU" in result.report["error"], (name, result.report)
 
 
-def test_every_engine_counts_and_finds_their_bands(published, engine):
-    tried = 0
-    for name, (a, _) in published.items():
-        if a.shape[0] != a.shape[1] or not 100 < a.shape[0] < 1300 or abs(a - a.conj().T).max() > 0:
-            continue
-        w = linalg.eigvalsh(a.toarray())
+@pytest.fixture(scope="module")
+def spectra(published):
+    """Each Hermitian matrix of middling order by its name, with its values by LAPACK."""
+    return {
+        name: (a, linalg.eigvalsh(a.toarray()))
+        for name, (a, _) in published.items()
+        if 100 < a.shape[0] == a.shape[1] < 1300 and abs(a - a.conj().T).max() == 0
+    }
+
+
+def test_every_engine_counts_and_finds_their_bands(spectra, engine):
+    for name, (a, w) in spectra.items():
         clear = np.flatnonzero(np.diff(w) > 1e-6 * abs(w).max())
         first, last = clear[len(clear) // 2], clear[min(len(clear) // 2 + 10, len(clear) - 1)]
         band = w[first : first + 2].mean(), w[last : last + 2].mean()
@@ -68,8 +74,7 @@ def test_every_engine_counts_and_finds_their_bands(published, engine):
         np.testing.assert_allclose(
             found, w[first + 1 : last + 1], atol=1e-12 * abs(w).max(), rtol=0, err_msg=name
         )
-        tried += 1
-    assert tried >= 6
+    assert len(spectra) >= 6
 
 
 @pytest.mark.parametrize("name", ["well1033.mtx", "illc1033.rra", "ash219.mtx", "Maragal_1.mat"])
