@@ -52,6 +52,7 @@ def assert_refused(path, cause, error=InvalidInputError, name=None):
 
 def saved(folder, content, name="matrix"):
     path = folder / name
+    path.unlink(missing_ok=True)  # ext4 waits for the disk when a file is written over.
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
 

@@ -27,7 +27,7 @@ def promised(name):
 
 @pytest.fixture(autouse=True)
 def among_the_release_s_files(tmp_path, monkeypatch):
-    shutil.copytree(RELEASE / "files", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(RELEASE / "files", tmp_path, copy_function=shutil.copyfile, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
 
 
