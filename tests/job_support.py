@@ -1,6 +1,7 @@
 """Run cusolve on files in a test's own folder, and judge what it leaves there."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -58,18 +59,30 @@ def start(line, prelude="", **popen):
     return subprocess.Popen(command, env=environment_with_gpus(), **pipes | popen)
 
 
-def run_in_fork(line, prelude):
-    """A fork spares the imports, so that every moment can be tried."""
+def outcome_in_fork(line, prelude):
+    """As `finish(start(line, prelude))`. A fork spares the imports, so that every moment can be tried."""
+    reader, writer = os.pipe()
     child = os.fork()
     if child == 0:
         code = 99
         try:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             exec(prelude, {})
-            code = cusolve(line).code
+            outcome = cusolve(line)
+            with open(writer, "wb") as pipe:
+                pickle.dump((outcome.stdout, outcome.stderr), pipe)
+            code = outcome.code
         finally:
             os._exit(code)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        sent = pipe.read()
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return Outcome(code, *(pickle.loads(sent) if sent else ("", "")))
+
+
+def run_in_fork(line, prelude):
+    return outcome_in_fork(line, prelude).code
 
 
 def finish(process):

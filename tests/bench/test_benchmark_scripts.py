@@ -20,7 +20,7 @@ def script(name, *arguments):
     return done.stdout
 
 
-def test_peers_measures_every_row_and_its_figures_can_be_drawn(tmp_path):
+def test_peers_measures_every_row_and_its_figures_can_be_drawn(tmp_path, monkeypatch):
     path = tmp_path / "peers.json"
     printed = script("peers.py", "--small", "--repeat", "1", "--peers", "cupy,scipy,full-svd", "--json", path)
     assert "cupy is skipped" in printed
@@ -32,7 +32,8 @@ def test_peers_measures_every_row_and_its_figures_can_be_drawn(tmp_path):
         if row["group"] == "main":
             assert row["ratio"] == times[row["fastest_peer"]]["seconds"] / times["cusolve"]["seconds"]
     pytest.importorskip("matplotlib")
-    script("plot_peers.py", path, tmp_path / "peers.svg")
+    monkeypatch.setattr(sys, "argv", ["plot_peers.py", str(path), str(tmp_path / "peers.svg")])
+    runpy.run_path(str(ROOT / "benchmarks" / "plot_peers.py"), run_name="__main__")
     assert "SciPy" in (tmp_path / "peers.svg").read_text()
 
 

@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 import scipy.sparse
-from job_support import assert_are_svds, cusolve, finish, names_in, save, save_many, start
+from job_support import assert_are_svds, cusolve, finish, names_in, outcome_in_fork, save, save_many, start
 
 from cusolve_cli.runs.local import Mailbox
 
@@ -83,7 +83,7 @@ local.Worker._place_of = lambda self, opened: "main process"
 store = runner.Runner.store
 runner.Runner.store = lambda *given: os._exit(7) if "m7" in given[1].task.path else store(*given)
 """
-    outcome = finish(start("svd runs -o out --jobs 2", prelude))
+    outcome = outcome_in_fork("svd runs -o out --jobs 2", prelude)
     (lost,) = (record for record in outcome.records if record["status"] != "ok")
     assert (len(outcome.records), lost["input"]["path"]) == (20, "runs/m7.npy")
     assert "exit status 7" in lost["error"]

@@ -13,6 +13,7 @@ from job_support import (
     cusolve,
     finish,
     names_in,
+    outcome_in_fork,
     save,
     save_many,
     start,
@@ -185,7 +186,7 @@ def test_an_input_that_kills_its_worker_costs_only_itself():
     matrices = save_many("runs", 20)
     del matrices["m7"]
     crash = BEFORE_WRITING_M7.format("os.kill(os.getpid(), signal.SIGKILL)")
-    outcome = finish(start("svd runs -o out --jobs 2", crash))
+    outcome = outcome_in_fork("svd runs -o out --jobs 2", crash)
     (lost,) = (record for record in outcome.records if record["status"] != "ok")
     assert (outcome.code, len(outcome.records), lost["input"]["path"]) == (5, 20, "runs/m7.npy")
     assert "died" in lost["error"]
