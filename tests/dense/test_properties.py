@@ -16,8 +16,8 @@ ENTRIES = st.sampled_from([0, 0, 1, -1, 2, 0.1, 3e-7, -5e6]) | st.floats(-4, 4).
 def matrices(draw, square=False):
     m = draw(st.integers(1, 9))
     shape, dtype = (m, m if square else draw(st.integers(1, 9))), np.dtype(draw(st.sampled_from(DTYPES)))
-    part = hnp.arrays(float, shape, elements=ENTRIES)
-    return (draw(part) + 1j * draw(part) if dtype.kind == "c" else draw(part)).astype(dtype)
+    real, imaginary = (draw(hnp.arrays(float, shape, elements=ENTRIES)) for _ in range(2))
+    return (real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
 
 
 @given(matrices(), st.booleans())
