@@ -101,8 +101,22 @@ def cluster(tmp_path):
             process.wait()
 
 
-def test_a_cluster_finishes_the_run_although_a_worker_is_killed(cluster):
-    address, (doomed, _) = cluster.address, cluster.start_workers("doomed", "survivor")
+def assert_a_run_says_that_it_waits_for_a_worker_and_goes_on_when_one_comes(cluster):
+    matrices = save_many("early", 2)
+    with open("log", "w") as log:
+        running = start(f"svd early -o waited --scheduler {cluster.address}", stderr=log)
+    try:
+        wait_until(lambda: "waiting for a Dask worker" in Path("log").read_text())
+        cluster.start_workers("survivor")
+    finally:
+        outcome = finish(running)
+    assert outcome.code == 0
+    assert_are_svds("waited", matrices)
+
+
+def test_a_cluster_finishes_the_run_although_a_worker_is_late_or_killed(cluster):
+    assert_a_run_says_that_it_waits_for_a_worker_and_goes_on_when_one_comes(cluster)
+    address, (doomed,) = cluster.address, cluster.start_workers("doomed")
     matrices = save_many("runs", 48)
     Path("runs/m5_bad.npy").write_text("broken")
     outcome = cusolve(f"svd runs -o out --scheduler {address}")
@@ -156,19 +170,6 @@ def assert_shares_the_blocks_of_a_tall_matrix(cluster, device):
 def test_a_worker_takes_its_blocks_to_its_gpu(cluster):
     cluster.start_workers("with a GPU", gpus=True)
     assert_shares_the_blocks_of_a_tall_matrix(cluster, "gpu")
-
-
-def test_a_run_says_that_it_waits_for_a_worker_and_goes_on_when_one_comes(cluster):
-    matrices = save_many("runs", 2)
-    with open("log", "w") as log:
-        running = start(f"svd runs -o out --scheduler {cluster.address}", stderr=log)
-    try:
-        wait_until(lambda: "waiting for a Dask worker" in Path("log").read_text())
-        cluster.start_workers("late")
-    finally:
-        outcome = finish(running)
-    assert outcome.code == 0
-    assert_are_svds("out", matrices)
 
 
 def test_a_scheduler_that_does_not_answer_is_a_clear_error(monkeypatch):
