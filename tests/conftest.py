@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from combinations import DEVICES, ENGINES, marks_for
 from hypothesis import settings
 
 # Tests run side by side on small matrices, where BLAS threads only get in each other's way.
@@ -54,12 +55,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs CuPy and a CUDA GPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(params=[pytest.param(name, marks=marks_for(name)) for name in DEVICES])
 def device(request):
     return request.param
 
 
-@pytest.fixture(params=["superlu", "pardiso", pytest.param("cudss", marks=pytest.mark.gpu)])
+@pytest.fixture(params=[pytest.param(name, marks=marks_for(name)) for name in ENGINES])
 def engine(request):
     from cusolve_cli.backends.direct import catalog
 

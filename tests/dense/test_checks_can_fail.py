@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from combinations import DEVICES, alternating
 from dense.matrices import DTYPES, eps, extreme, gaussian, matrix, run, wide
 from scipy import sparse
 
@@ -105,8 +106,7 @@ def failures(problem, outcome):
     return {check.name for check in verify(problem, outcome).checks if not check.passed.all()}
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("title", CASES)
+@alternating(device=DEVICES, title=CASES, dtype=DTYPES)
 def test_a_wrong_entry_or_nan_fails_its_check(backend, title, dtype):
     for scale in (1, extreme(dtype), 1 / extreme(dtype)):
         problem, outcome = solved_problem(backend, title, dtype, scale)

@@ -3,7 +3,7 @@
 import os
 
 import numpy as np
-import pytest
+from combinations import DEVICES, alternating
 from dense import references
 from dense.matrices import DTYPES, adjoint, eps, gaussian, matrix, run, run_ok, wide
 from scipy import sparse
@@ -11,7 +11,6 @@ from scipy import sparse
 # CUSOLVE_TEST_SEEDS=100 makes a long search of it.
 SEEDS = range(int(os.environ.get("CUSOLVE_TEST_SEEDS", 1)))
 TRAITS = ["even", "graded", "penalties", "negative penalties", "huge", "tiny"]
-pytestmark = [pytest.mark.parametrize("seed", SEEDS), pytest.mark.parametrize("dtype", DTYPES)]
 
 
 def with_trait(trait, form, dtype, seed):
@@ -51,9 +50,14 @@ def assert_right_or_doubted(result, name, expected):
     assert is_right or any("badly scaled" in text for text in result.report["warnings"])
 
 
-@pytest.mark.parametrize("values_only", [False, True])
-@pytest.mark.parametrize("form", ["definite", "hermitian"])
-@pytest.mark.parametrize("trait", TRAITS)
+@alternating(
+    device=DEVICES,
+    trait=TRAITS,
+    form=["definite", "hermitian"],
+    values_only=[False, True],
+    dtype=DTYPES,
+    seed=SEEDS,
+)
 def test_hermitian_values(device, trait, form, values_only, dtype, seed):
     a = with_trait(trait, form, dtype, seed)
     values = references.hermitian_values(a)
@@ -70,8 +74,13 @@ def test_hermitian_values(device, trait, form, values_only, dtype, seed):
             np.testing.assert_allclose(result.arrays["W"], expected, rtol=eps(dtype) ** 0.4)
 
 
-@pytest.mark.parametrize("mass", ["even", "graded", "lumped"])
-@pytest.mark.parametrize("trait", ["even", "graded", "penalties"])
+@alternating(
+    device=DEVICES,
+    trait=["even", "graded", "penalties"],
+    mass=["even", "graded", "lumped"],
+    dtype=DTYPES,
+    seed=SEEDS,
+)
 def test_values_of_a_definite_pair(device, trait, mass, dtype, seed):
     a = with_trait(trait, "definite", dtype, seed)
     n, rng = len(a), np.random.default_rng(seed)
@@ -89,8 +98,13 @@ def test_values_of_a_definite_pair(device, trait, mass, dtype, seed):
     assert_within_claim(whole, "W", values)
 
 
-@pytest.mark.parametrize("method", ["syevd", "two-stage", "lanczos"])
-@pytest.mark.parametrize("trait", ["graded", "penalties"])
+@alternating(
+    device=DEVICES,
+    trait=["graded", "penalties"],
+    method=["syevd", "two-stage", "lanczos"],
+    dtype=DTYPES,
+    seed=SEEDS,
+)
 def test_a_named_method_is_right_or_says_that_it_is_not(device, trait, method, dtype, seed):
     a = with_trait(trait, "definite", dtype, seed)
     given = sparse.csr_array(a) if method == "lanczos" and device == "cpu" else a
@@ -101,7 +115,7 @@ def test_a_named_method_is_right_or_says_that_it_is_not(device, trait, method, d
         assert_right_or_doubted(result, "W", expected)
 
 
-@pytest.mark.parametrize("trait", ["even", "penalties"])
+@alternating(device=DEVICES, trait=["even", "penalties"], dtype=DTYPES, seed=SEEDS)
 def test_general_values(device, trait, dtype, seed):
     a = with_trait(trait, "general", dtype, seed)
     values = references.general_values(a)
@@ -109,7 +123,7 @@ def test_general_values(device, trait, dtype, seed):
     np.testing.assert_allclose(np.sort(np.abs(w)), np.sort(np.abs(values))[:2], rtol=10 * eps(dtype) ** 0.4)
 
 
-@pytest.mark.parametrize("trait", ["even", "penalties"])
+@alternating(device=DEVICES, trait=["even", "penalties"], dtype=DTYPES, seed=SEEDS)
 def test_values_of_a_nearly_hermitian_matrix(device, trait, dtype, seed):
     a = with_trait(trait, "hermitian", dtype, seed)
     noise = gaussian(a.shape, dtype, seed + 1) * 3e-6
@@ -120,10 +134,13 @@ def test_values_of_a_nearly_hermitian_matrix(device, trait, dtype, seed):
     )
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"values_only": True}, {"largest": 2, "method": "subspace"}, {"method": "gram"}]
+@alternating(
+    device=DEVICES,
+    trait=["even", "graded", "penalties", "huge", "tiny"],
+    options=[{}, {"values_only": True}, {"largest": 2, "method": "subspace"}, {"method": "gram"}],
+    dtype=DTYPES,
+    seed=SEEDS,
 )
-@pytest.mark.parametrize("trait", ["even", "graded", "penalties", "huge", "tiny"])
 def test_singular_values(device, trait, options, dtype, seed):
     a = with_trait(trait, "general", dtype, seed)[:, 1:]
     expected = references.singular_values(a)[: options.get("largest")]

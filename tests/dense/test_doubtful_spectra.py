@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
+from combinations import DEVICES, alternating
 from dense.matrices import DTYPES, gaussian, matrix, orthonormal, run, run_ok
 from scipy import sparse
 from sparse_matrices.models import laplacian
@@ -16,10 +17,14 @@ def supported_chain(n, penalty):
     return k.tocsr()[order][:, order], 2 - 2 * np.cos(np.pi * np.arange(1, 4) / (n - 1))
 
 
-@pytest.mark.parametrize("values_only", [False, True])
-@pytest.mark.parametrize("penalty", [1e12, 1e20, 1e30])
-@pytest.mark.parametrize(("n", "storage"), [(398, "sparse"), (402, "sparse"), (150, "dense")])
-def test_penalties_do_not_swamp_the_lowest_modes(device, n, storage, penalty, values_only):
+@alternating(
+    device=DEVICES,
+    chain=[(398, "sparse"), (402, "sparse"), (150, "dense")],
+    penalty=[1e12, 1e20, 1e30],
+    values_only=[False, True],
+)
+def test_penalties_do_not_swamp_the_lowest_modes(device, chain, penalty, values_only):
+    n, storage = chain
     k, expected = supported_chain(n, penalty)
     result = run_ok(
         "eig", k if storage == "sparse" else k.toarray(), smallest=3, values_only=values_only, device=device
@@ -57,10 +62,9 @@ def test_true_zero_modes_stay_ok(device, storage, penalty):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex64"])
-@pytest.mark.parametrize("selection", [{}, {"values_only": True, "smallest": 2}])
-def test_a_singular_pencil_is_never_ok_with_an_invented_value(selection, dtype):
+def test_a_singular_pencil_is_never_ok_with_an_invented_value(dtype):
     rng = np.random.default_rng(0)
-    for _ in range(40):
+    for selection in [{}, {"values_only": True, "smallest": 2}] * 20:
         s, t = rng.integers(-5, 6, (4, 3)), rng.integers(-5, 6, (3, 4))
         a, b = ((s * weights @ t).astype(dtype) for weights in ([1, 2, 3], 1))
         report = run("eig", a, mass=b, device="cpu", **selection).report

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.linalg
+from combinations import marks_for
 from dense import judges
 from dense.matrices import DEFICIENT, DTYPES, adjoint, eps, extreme, gaussian, matrix, run, run_ok, wide
 from job_support import cusolve, save_many
@@ -40,8 +41,9 @@ def table():
     for name, function in FUNCTIONS.items():
         for method in function.methods:
             for device in method.devices:
-                marks = [pytest.mark.gpu] if device == "gpu" else []
-                yield pytest.param(name, method, device, marks=marks, id=f"{name}-{method.name}-{device}")
+                yield pytest.param(
+                    name, method, device, marks=marks_for(device), id=f"{name}-{method.name}-{device}"
+                )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -5,6 +5,7 @@ The rows come from the declarations, so a new method is tested as soon as it is 
 
 import numpy as np
 import pytest
+from combinations import marks_for
 from dense import judges
 from dense.matrices import DEFICIENT, DTYPES, FULL_RANK, gaussian, matrix, run_ok, wide
 from scipy import sparse
@@ -32,6 +33,14 @@ def skip_if_the_library_is_too_old(method, form, device, dtype):
         pytest.skip(f"this cuSOLVER has no {HETRF}")
 
 
+def shares(shapes, device, turn):
+    """Each dtype with its shapes, for the kind of matrix whose turn it is."""
+    if device == "gpu":
+        return [(dtype, shapes) for dtype in DTYPES]
+    own, dtypes = shapes[turn % 2 :: 2], PAIRS_OF_DTYPES[turn // 2 % 2]
+    return [(dtype, own[(place + turn // 4) % 2 :: 2]) for place, dtype in enumerate(dtypes)]
+
+
 def cases(command, chosen=lambda method: not method.partial):
     rows = []
     for method in filter(chosen, COMMANDS[command].methods):
@@ -40,8 +49,8 @@ def cases(command, chosen=lambda method: not method.partial):
         kinds = FULL_RANK + DEFICIENT * (command != "solve" and name not in NEED_FULL_RANK)
         rows += [
             pytest.param(
-                *(name, form, kind, shapes if device == "gpu" else shapes[turn % 2 :: 2], device, dtype),
-                marks=[pytest.mark.gpu] if device == "gpu" else [],
+                *(name, form, kind, share, device, dtype),
+                marks=marks_for(device),
                 id=f"{name}-{form}-{kind}-{device}-{dtype}",
             )
             for form in forms
@@ -49,7 +58,7 @@ def cases(command, chosen=lambda method: not method.partial):
                 WELL_CONDITIONED if name in NEED_CONDITIONING or method.partial else kinds
             )
             for device in method.devices
-            for dtype in (DTYPES if device == "gpu" else PAIRS_OF_DTYPES[turn // 2 % 2])
+            for dtype, share in shares(shapes, device, turn)
         ]
     return pytest.mark.parametrize(("method", "form", "kind", "shapes", "device", "dtype"), rows)
 
@@ -67,9 +76,9 @@ def test_factors_multiply_back_to_the_matrix(method, form, kind, shapes, device,
 @cases("solve", lambda method: not method.sparse)
 def test_solutions_have_a_small_backward_error(method, form, kind, shapes, device, dtype):
     skip_if_the_library_is_too_old(method, form, device, dtype)
-    for index, (m, n) in enumerate(shapes):
+    for m, n in shapes:
         a = matrix(kind, m, n, dtype, form)
-        a = (np.tril if index % 2 else np.triu)(a) if method == "triangular" else a
+        a = (np.tril if ORDERS.index(n) % 2 else np.triu)(a) if method == "triangular" else a
         b = (wide(a) @ gaussian((n, 3), dtype)).astype(dtype)
         result = run_ok("solve", a, b, method=method, device=device)
         assert (result.report["method"], result.arrays["X"].dtype) == (method, dtype)
@@ -102,7 +111,9 @@ def test_singular_triplets_rebuild_the_matrix(method, form, kind, shapes, device
 @cases("eig", lambda method: method.needs == "hermitian" and not method.partial)
 def test_hermitian_eigenpairs_rebuild_the_matrix(method, form, kind, shapes, device, dtype):
     # The NumPy twins of its kernels are slow, and test_two_stage.py has their edges.
-    for shape in [(1, 1), (2, 2), (9, 9)] if (method, device) == ("two-stage", "cpu") else shapes:
+    if (method, device) == ("two-stage", "cpu"):
+        shapes = [(min(n, 9),) * 2 for _, n in shapes]
+    for shape in shapes:
         a = matrix(kind, *shape, dtype, form)
         for options in ({}, {"values_only": True}, {"fill": "upper"}):
             judges.judge_hermitian(a, run_ok("eig", a, method=method, device=device, **options).arrays)

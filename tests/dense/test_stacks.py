@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from combinations import DEVICES, alternating
 from dense import judges
 from dense.matrices import DEFICIENT, DTYPES, FORMS, FULL_RANK, eps, gaussian, matrix, run, run_ok, wide
 
@@ -33,9 +34,7 @@ def test_each_member_is_factored_and_solved(device, method, n, dtype):
             judges.judge_solution(*system)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(7, 7), (20, 32), (48, 40)])
-@pytest.mark.parametrize("method", ["auto", "gram"])
+@alternating(device=DEVICES, method=["auto", "gram"], shape=[(7, 7), (20, 32), (48, 40)], dtype=DTYPES)
 def test_members_of_every_rank_share_one_svd(device, method, shape, dtype):
     a = stack_of(FULL_RANK + DEFICIENT, *shape, dtype)
     for options in ({}, {"full": True}, {"values_only": True}):

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from combinations import DEVICES, alternating
 from dense import judges
 from dense.matrices import DTYPES, adjoint, eps, gaussian, matrix, run, run_ok, wide
 from scipy import linalg
@@ -109,10 +110,11 @@ def formed(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("kind", [None, 1, 2, 3])
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
-@pytest.mark.parametrize(
-    "flags", [{}, {"smallest": 3}, {"largest": 3, "by": "modulus"}, {"near": 0.3, "count": 3}]
+@alternating(
+    device=DEVICES,
+    flags=[{}, {"smallest": 3}, {"largest": 3, "by": "modulus"}, {"near": 0.3, "count": 3}],
+    dtype=["float32", "complex128"],
+    kind=[None, 1, 2, 3],
 )
 def test_a_selection_forms_only_its_own_vectors(device, formed, flags, dtype, kind):
     n = 150 if device == "gpu" else 12

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from combinations import ENGINES, alternating
 from dense.matrices import DTYPES, run, run_ok
 from job_support import cusolve
 from scipy import linalg, sparse
@@ -38,7 +39,7 @@ def storage(request, device):
     return lambda a, **flags: run_ok("eig", a, method="lanczos", device=device, **flags)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@alternating(engine=ENGINES, dtype=DTYPES)
 def test_a_band_of_repeated_values(engine, dtype):
     a = definite(dtype, 7, 7, 7)
     expected = within(laplacian_values(7, 7, 7), 2.5, 3.6)

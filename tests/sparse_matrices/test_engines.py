@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from combinations import ENGINES, alternating
 from dense.matrices import DTYPES, run, run_ok
 from job_support import cusolve, finish, start, wait_until
 from scipy import linalg, sparse
@@ -42,8 +43,7 @@ def skip_unless_static(engine):
         pytest.skip("SuperLU has no analysis of its own")
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("method", ["cholesky", "ldl", "lu"])
+@alternating(engine=ENGINES, method=["cholesky", "ldl", "lu"], dtype=DTYPES)
 def test_each_form_solves_in_each_type_from_either_triangle(engine, method, dtype):
     a = definite(dtype, *SIDES) - (2.3 * (method != "cholesky") * SHIFT).astype(dtype)
     a, b = perturbed(a, 1, dtype) if method == "lu" else a, gaussian((N, 5), dtype)

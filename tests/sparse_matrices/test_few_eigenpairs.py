@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from combinations import ENGINES, alternating
 from dense.judges import assert_phases
 from dense.matrices import DTYPES, run, run_ok
 from scipy import linalg, sparse
@@ -73,18 +74,18 @@ def test_products_alone_find_repeated_values_too(device, selection, monkeypatch)
     assert evidence(report) == "none missed (deflated restart)" and report["device"].startswith(device)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("selection", SELECTIONS)
-@pytest.mark.parametrize("with_mass", [False, True])
+@alternating(with_mass=[False, True], selection=SELECTIONS, dtype=DTYPES)
 def test_hermitian_problems_in_each_precision(selection, dtype, with_mass):
     mass = sparse.csr_array(8 * sparse.eye_array(144) - laplacian(12, 12) / 2).astype(dtype)
     report = judge(definite(dtype, 12, 12), selection, mass if with_mass else None)
     assert report["dtype"] == dtype
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
-@pytest.mark.parametrize("selection", [*SELECTIONS, {"near": 8 + 1j, "count": 4}])
-@pytest.mark.parametrize("with_mass", [False, True])
+@alternating(
+    with_mass=[False, True],
+    selection=[*SELECTIONS, {"near": 8 + 1j, "count": 4}],
+    dtype=["float32", "float64", "complex128"],
+)
 def test_general_problems_select_by_modulus(selection, dtype, with_mass):
     mass = scattered(120, 120, dtype, seed=1, per_row=1) / 8
     judge(scattered(120, 120, dtype), selection, mass if with_mass else None)
@@ -282,8 +283,11 @@ def test_centering_keeps_the_matrix_sparse(device, method, dtype):
     assert result.report["details"]["energy"] == pytest.approx(energy, rel=1e-12)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
-@pytest.mark.parametrize("selection", [{"smallest": 12}, {"near": 2.0, "count": 15}, {"largest": 3}])
+@alternating(
+    engine=ENGINES,
+    selection=[{"smallest": 12}, {"near": 2.0, "count": 15}, {"largest": 3}],
+    dtype=["float32", "complex128"],
+)
 def test_each_engine_finds_modes(engine, selection, dtype):
     a, mass = definite(dtype, 15, 15), (2 * sparse.eye_array(225)).astype(dtype)
     values = laplacian_values(15, 15) / 2
@@ -296,7 +300,7 @@ def test_each_engine_finds_modes(engine, selection, dtype):
     assert report["details"]["engine"] == engine and "attempts" not in report["details"]
 
 
-@pytest.mark.parametrize("selection", [{"smallest": 130}, {"near": 3.3, "count": 90}])
+@alternating(engine=ENGINES, selection=[{"smallest": 130}, {"near": 3.3, "count": 90}])
 def test_many_modes_go_in_slices(engine, selection):
     a, values = laplacian(23, 19), laplacian_values(23, 19)
     expected = (

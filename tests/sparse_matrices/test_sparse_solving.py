@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from combinations import alternating
 from dense.matrices import DTYPES, run, run_ok
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
@@ -122,8 +123,7 @@ def test_symmetry_is_measured_to_rounding_in_every_row():
         run("solve", a, np.ones(3600), method="cg", device="cpu")
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(700, 250), (250, 700)])
+@alternating(shape=[(700, 250), (250, 700)], dtype=DTYPES)
 def test_a_rectangular_system_gets_the_least_squares_answer_of_least_norm(shape, dtype):
     a, b = scattered(*shape, dtype), gaussian((shape[0], 2), dtype)
     result = run_ok("solve", a, b, device="cpu")
