@@ -70,6 +70,11 @@ def engine(request):
 
 
 @pytest.fixture
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def without_engines(monkeypatch):
     """As if neither cuDSS nor the sparse extra were installed."""
     from cusolve_cli.backends.direct import catalog

@@ -60,8 +60,7 @@ def test_an_approximation_that_cannot_fit_is_refused_and_values_have_no_scores()
         run_ok("svd", np.eye(2), values_only=True, scores=True)
 
 
-def test_centered_values_can_be_printed_and_a_folder_still_gets_the_mean(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_centered_values_can_be_printed_and_a_folder_still_gets_the_mean(in_own_folder):
     a = save("A.npy", shape=(9, 3))
     printed = cusolve("svd A.npy --center --values-only -o -").stdout
     assert_allclose(np.array(printed.split(), float), np.linalg.svd(a - a.mean(axis=0))[1])

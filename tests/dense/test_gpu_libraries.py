@@ -150,8 +150,7 @@ def report_of(*arguments):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("line", ROUTINES)
-def test_each_dense_routine_runs_from_the_command_line(line, dtype, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_each_dense_routine_runs_from_the_command_line(line, dtype, in_own_folder):
     a, p, s = (matrix("gaussian", 12, 12, dtype, form) for form in ("general", "definite", "symmetric"))
     arrays = {
         "A": a,
@@ -245,10 +244,9 @@ def test_a_repeated_factor_is_copied_only_where_zero_strides_are_misread(session
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("form", ["C order", "Fortran order", "HDF5", "stack"])
-def test_large_arrays_stream_in_and_out_unchanged(form, tmp_path, monkeypatch):
+def test_large_arrays_stream_in_and_out_unchanged(form, in_own_folder):
     import h5py
 
-    monkeypatch.chdir(tmp_path)
     a = gaussian((3, 9001, 100) if form == "stack" else (30001, 100))
     if form == "HDF5":
         with h5py.File("A.h5", "w") as file:

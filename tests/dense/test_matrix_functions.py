@@ -232,8 +232,7 @@ def test_a_wrong_name_or_flag_is_a_usage_error(name, flags, words):
         run("func", name, np.eye(2), **flags)
 
 
-def test_a_directory_gets_results_named_for_the_function_and_resumes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_directory_gets_results_named_for_the_function_and_resumes(in_own_folder):
     matrices = save_many("runs", 3)
     np.save("runs/ones.npy", np.ones((6, 6)))
     assert [record["status"] for record in cusolve("func inv runs").records] == ["ok"] * 3 + ["failed"]

@@ -118,8 +118,7 @@ def test_saved_factors_are_refused():
         run("solve", run("factor", np.eye(2)), "ones", ridge=1)
 
 
-def test_a_directory_resumes_only_under_the_same_ridge(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_directory_resumes_only_under_the_same_ridge(in_own_folder):
     a = save_many("runs", 3)["m2"]
     for ridge, resumed in ((1, None), (1, True), (2, None)):
         assert cusolve(f"solve runs --rhs ones --ridge {ridge} --resume").records[2].get("resumed") == resumed

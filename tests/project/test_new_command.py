@@ -12,10 +12,7 @@ from cusolve_cli.commands import COMMANDS, svd
 COMMANDS["trial"] = dataclasses.replace(svd.COMMAND, name="trial")
 """
 
-
-@pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 def test_it_runs_a_directory_resumes_and_plots():

@@ -149,8 +149,7 @@ def test_a_band_that_is_most_of_a_small_spectrum_is_made_dense():
     "output", ["out", "out.npz", "out.h5", "out.mat", "out --format csv", "out --format mtx"]
 )
 @pytest.mark.parametrize(("band", "count"), [("-inf 0.5", 17), ("-2 -1", 0)])
-def test_the_command_writes_and_resumes_a_band(tmp_path, monkeypatch, output, band, count):
-    monkeypatch.chdir(tmp_path)
+def test_the_command_writes_and_resumes_a_band(in_own_folder, output, band, count):
     sparse.save_npz("A.npz", laplacian(25, 20))
     line = f"eig A.npz --between {band} -o {output}"
     assert cusolve(line).record["details"]["kept"] == count

@@ -171,8 +171,7 @@ def test_one_analysis_serves_every_shift_and_the_check(engine, orderings):
     assert orderings == [True]
 
 
-def test_one_analysis_serves_a_sequence_and_one_order_serves_calls(engine, orderings, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_one_analysis_serves_a_sequence_and_one_order_serves_calls(engine, orderings, in_own_folder):
     steps = [perturbed(laplacian(*SIDES), seed) for seed in range(3)]
     for index, a in enumerate(steps):
         sparse.save_npz(f"s{index}.npz", a)
@@ -188,8 +187,7 @@ def test_one_analysis_serves_a_sequence_and_one_order_serves_calls(engine, order
     assert orderings == [True, True, False, False]
 
 
-def test_rows_are_matched_again_when_an_earlier_matching_does_not_suit(engine, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_rows_are_matched_again_when_an_earlier_matching_does_not_suit(engine, in_own_folder):
     for index, weights in enumerate(([1.0, 0.0], [0.0, 1.0])):
         rows = np.arange(N).repeat(2)
         places = rows, (rows + np.tile([1, 100], N)) % N

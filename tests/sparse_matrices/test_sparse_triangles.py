@@ -66,8 +66,7 @@ def test_factors_stay_sparse_in_each_mode_and_solve_takes_them_back(device, mode
 
 
 @pytest.mark.parametrize("output", ["out", "out --format mtx", "f.h5", "f.npz", "f.mat"])
-def test_saved_factors_solve_with_the_matrix_and_without(tmp_path, monkeypatch, output):
-    monkeypatch.chdir(tmp_path)
+def test_saved_factors_solve_with_the_matrix_and_without(in_own_folder, output):
     a = scattered(60, 60)[::-1]
     io.mmwrite("A.mtx", a)
     saved = cusolve(f"factor A.mtx --method lu --unit-diagonal assumed-u -o {output}").record["output"]
