@@ -94,9 +94,8 @@ def test_a_file_that_is_cut_anywhere_is_never_read_as_another_matrix(tmp_path, f
 @settings(max_examples=100)
 @given(place=st.integers(0, 9999), byte=st.integers(0, 255))
 def test_a_changed_byte_in_a_binary_file_gives_a_matrix_or_a_refusal(folder, format, place, byte):
-    if not (folder / format).exists():
-        files.write_array(folder / format, format, sparse.csr_array(WIDE))
-    content = bytearray((folder / format).read_bytes())
+    files.write_array(folder / "A", format, sparse.csr_array(WIDE))
+    content = bytearray((folder / "A").read_bytes())
     content[place % len(content)] = byte
     try:
         files.open_matrix(saved(folder, content)).read()
