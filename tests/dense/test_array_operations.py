@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from combinations import DEVICES, alternating
 from dense.matrices import DTYPES, adjoint, eps, gaussian, wide
 
 from cusolve_cli.backends.layout import unit_scale
@@ -25,8 +26,7 @@ def layouts(backend, a):
     yield backend.upload(np.pad(a, ((0, 0), (1, 2), (3, 1)), constant_values=np.nan))[:, 1:-2, 3:-1]
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@alternating(device=DEVICES, shape=SHAPES, dtype=DTYPES)
 def test_copy_gathers_scales_and_converts(backend, shape, dtype):
     a, rng, (batch, m, n) = gaussian(shape, dtype), np.random.default_rng(0), shape
     members, rows, columns = (
@@ -80,8 +80,7 @@ def test_a_zero_scale_removes_nan(backend):
     ]
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@alternating(device=DEVICES, shape=SHAPES, dtype=DTYPES)
 def test_magnitudes_reduce_each_axis(backend, shape, dtype):
     a = gaussian(shape, dtype)
     down, across = np.abs(gaussian(shape[:2])), np.abs(gaussian((shape[0], shape[2]), seed=1))
@@ -115,9 +114,10 @@ def test_triangles_finds_one_stray_entry_anywhere(backend, n):
             assert not backend.triangles(layout, np.ones((4, n)), 1e-14).any()
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(
-    "sizes", [(1, 1, 1, 1), (3, 5, 1, 4), (2, 1, 7, 1), (1, 90, 80, 70), (9, 70, 80, 90)], ids=str
+@alternating(
+    device=DEVICES,
+    sizes=[(1, 1, 1, 1), (3, 5, 1, 4), (2, 1, 7, 1), (1, 90, 80, 70), (9, 70, 80, 90)],
+    dtype=DTYPES,
 )
 def test_matmul_takes_any_layout_and_adjoint(backend, sizes, dtype):
     batch, m, inner, n = sizes

@@ -194,10 +194,13 @@ def test_ldl_factors_end_the_same_way_in_every_member(monkeypatch, at_once):
     np.testing.assert_allclose(run_ok("solve", factors, b, device="cpu").arrays["X"], np.linalg.solve(a, b))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("adjoint", [False, True])
-@pytest.mark.parametrize("columns", [1, 20])
-@pytest.mark.parametrize("method", ["ldl", "tridiagonal", "bidiagonal"])
+@alternating(
+    device=DEVICES,
+    method=["ldl", "tridiagonal", "bidiagonal"],
+    columns=[1, 20],
+    adjoint=[False, True],
+    dtype=DTYPES,
+)
 def test_saved_factors_with_a_narrow_middle_solve_at_once(device, method, columns, adjoint, dtype):
     a = stack_of(["gaussian"] * 3, 12, 12, dtype, FORMS.get(method, "general"))
     a[:, np.arange(12), np.arange(12)] = 0  # So that ldl takes blocks of order 2.

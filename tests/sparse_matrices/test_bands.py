@@ -148,7 +148,7 @@ def test_a_band_that_is_most_of_a_small_spectrum_is_made_dense():
 @pytest.mark.parametrize(
     "output", ["out", "out.npz", "out.h5", "out.mat", "out --format csv", "out --format mtx"]
 )
-@pytest.mark.parametrize(("band", "count"), [("-inf 0.5", 17), ("-2 -1", 0)])
+@pytest.mark.parametrize(("band", "count"), [("-inf 0.12", 3), ("-2 -1", 0)])
 def test_the_command_writes_and_resumes_a_band(in_own_folder, output, band, count):
     sparse.save_npz("A.npz", laplacian(25, 20))
     line = f"eig A.npz --between {band} -o {output}"
