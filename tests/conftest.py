@@ -1,11 +1,13 @@
 """Fixtures for every test: the devices, and the public data that is kept outside the project."""
 
 import functools
+import gc
 import os
 import signal
 from pathlib import Path
 
 import pytest
+from combinations import DEVICES, ENGINES, marks_for
 from hypothesis import settings
 
 # Tests run side by side on small matrices, where BLAS threads only get in each other's way.
@@ -32,6 +34,17 @@ def has_gpu():
         return False
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and the tests last to the end, so the garbage collector need not go through them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_make_parametrize_id(val, argname):
     """File contents make poor names, and compressed ones hold the time, which differs between workers."""
     return argname if isinstance(val, bytes) else None
@@ -42,18 +55,23 @@ def pytest_runtest_setup(item):
         pytest.skip("needs CuPy and a CUDA GPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(params=[pytest.param(name, marks=marks_for(name)) for name in DEVICES])
 def device(request):
     return request.param
 
 
-@pytest.fixture(params=["superlu", "pardiso", pytest.param("cudss", marks=pytest.mark.gpu)])
+@pytest.fixture(params=[pytest.param(name, marks=marks_for(name)) for name in ENGINES])
 def engine(request):
     from cusolve_cli.backends.direct import catalog
 
     if not catalog.is_installed(request.param):
         pytest.skip(f"needs the engine: {catalog.install_command(request.param)}")
     return request.param
+
+
+@pytest.fixture
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture

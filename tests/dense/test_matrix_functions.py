@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.linalg
+from combinations import marks_for
 from dense import judges
 from dense.matrices import DEFICIENT, DTYPES, adjoint, eps, extreme, gaussian, matrix, run, run_ok, wide
 from job_support import cusolve, save_many
@@ -40,8 +41,9 @@ def table():
     for name, function in FUNCTIONS.items():
         for method in function.methods:
             for device in method.devices:
-                marks = [pytest.mark.gpu] if device == "gpu" else []
-                yield pytest.param(name, method, device, marks=marks, id=f"{name}-{method.name}-{device}")
+                yield pytest.param(
+                    name, method, device, marks=marks_for(device), id=f"{name}-{method.name}-{device}"
+                )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -230,8 +232,7 @@ def test_a_wrong_name_or_flag_is_a_usage_error(name, flags, words):
         run("func", name, np.eye(2), **flags)
 
 
-def test_a_directory_gets_results_named_for_the_function_and_resumes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_directory_gets_results_named_for_the_function_and_resumes(in_own_folder):
     matrices = save_many("runs", 3)
     np.save("runs/ones.npy", np.ones((6, 6)))
     assert [record["status"] for record in cusolve("func inv runs").records] == ["ok"] * 3 + ["failed"]

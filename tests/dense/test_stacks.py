@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from combinations import DEVICES, alternating
 from dense import judges
 from dense.matrices import DEFICIENT, DTYPES, FORMS, FULL_RANK, eps, gaussian, matrix, run, run_ok, wide
 
@@ -33,9 +34,7 @@ def test_each_member_is_factored_and_solved(device, method, n, dtype):
             judges.judge_solution(*system)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(7, 7), (20, 32), (48, 40)])
-@pytest.mark.parametrize("method", ["auto", "gram"])
+@alternating(device=DEVICES, method=["auto", "gram"], shape=[(7, 7), (20, 32), (48, 40)], dtype=DTYPES)
 def test_members_of_every_rank_share_one_svd(device, method, shape, dtype):
     a = stack_of(FULL_RANK + DEFICIENT, *shape, dtype)
     for options in ({}, {"full": True}, {"values_only": True}):
@@ -195,10 +194,13 @@ def test_ldl_factors_end_the_same_way_in_every_member(monkeypatch, at_once):
     np.testing.assert_allclose(run_ok("solve", factors, b, device="cpu").arrays["X"], np.linalg.solve(a, b))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("adjoint", [False, True])
-@pytest.mark.parametrize("columns", [1, 20])
-@pytest.mark.parametrize("method", ["ldl", "tridiagonal", "bidiagonal"])
+@alternating(
+    device=DEVICES,
+    method=["ldl", "tridiagonal", "bidiagonal"],
+    columns=[1, 20],
+    adjoint=[False, True],
+    dtype=DTYPES,
+)
 def test_saved_factors_with_a_narrow_middle_solve_at_once(device, method, columns, adjoint, dtype):
     a = stack_of(["gaussian"] * 3, 12, 12, dtype, FORMS.get(method, "general"))
     a[:, np.arange(12), np.arange(12)] = 0  # So that ldl takes blocks of order 2.

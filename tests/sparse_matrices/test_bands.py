@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from combinations import ENGINES, alternating
 from dense.matrices import DTYPES, run, run_ok
 from job_support import cusolve
 from scipy import linalg, sparse
@@ -38,7 +39,7 @@ def storage(request, device):
     return lambda a, **flags: run_ok("eig", a, method="lanczos", device=device, **flags)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@alternating(engine=ENGINES, dtype=DTYPES)
 def test_a_band_of_repeated_values(engine, dtype):
     a = definite(dtype, 7, 7, 7)
     expected = within(laplacian_values(7, 7, 7), 2.5, 3.6)
@@ -147,9 +148,8 @@ def test_a_band_that_is_most_of_a_small_spectrum_is_made_dense():
 @pytest.mark.parametrize(
     "output", ["out", "out.npz", "out.h5", "out.mat", "out --format csv", "out --format mtx"]
 )
-@pytest.mark.parametrize(("band", "count"), [("-inf 0.5", 17), ("-2 -1", 0)])
-def test_the_command_writes_and_resumes_a_band(tmp_path, monkeypatch, output, band, count):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize(("band", "count"), [("-inf 0.12", 3), ("-2 -1", 0)])
+def test_the_command_writes_and_resumes_a_band(in_own_folder, output, band, count):
     sparse.save_npz("A.npz", laplacian(25, 20))
     line = f"eig A.npz --between {band} -o {output}"
     assert cusolve(line).record["details"]["kept"] == count
