@@ -1,10 +1,11 @@
 """Stream raw bytes between a file and the GPU, through a few small pinned buffers."""
 
 import ctypes
+import functools
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import cupy
@@ -13,9 +14,9 @@ from cusolve_cli.errors import InvalidInputError
 from cusolve_cli.memory import usable_cores
 
 WORTH_STREAMING = 16 << 20
-_BUFFER_BYTES = 4 << 20
-_READERS = 8
-_WRITERS = 4
+# Reading is bound by each core's copy from the page cache. Shorter pieces wait for the GIL instead.
+_SHORTEST_PIECE, _BUFFER_BYTES = 1 << 20, 4 << 20
+_READERS, _WRITERS = 16, 4
 
 Mover = Callable[[int, memoryview, int, Any], None]
 """Moves the piece at an offset, given a pinned buffer of its length, the buffer's address and a stream."""
@@ -57,25 +58,38 @@ def write_from(array: Any, path: str, offset: int) -> None:
         _in_pieces(move, array, _WRITERS)
 
 
-def _in_pieces(move: Mover, array: Any, threads: int) -> None:
+def _in_pieces(move: Mover, array: Any, most_threads: int) -> None:
     # The array, or the pooled memory under it, may still be in use on the current stream.
     cupy.cuda.get_current_stream().synchronize()
-    starts = iter(range(0, array.nbytes, _BUFFER_BYTES))
-    stop = threading.Event()
+    threads = min(most_threads, usable_cores())
+    size = min(max(-(-array.nbytes // threads), _SHORTEST_PIECE), _BUFFER_BYTES)
+    places = range(0, array.nbytes, size)
+    starts, stop = iter(places), threading.Event()
 
     def work() -> None:
         with cupy.cuda.Device(array.device.id):
-            pinned, stream = cupy.cuda.alloc_pinned_memory(_BUFFER_BYTES), cupy.cuda.Stream(non_blocking=True)
-            buffer = memoryview((ctypes.c_char * _BUFFER_BYTES).from_address(pinned.ptr)).cast("B")
+            pinned, stream = _buffer_and_stream(threading.get_ident(), array.device.id)
+            buffer = memoryview((ctypes.c_char * size).from_address(pinned.ptr)).cast("B")
             for start in starts:
                 if stop.is_set():
                     return
                 move(start, buffer[: array.nbytes - start], pinned.ptr, stream)
 
-    threads = min(threads, usable_cores())
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            for future in [pool.submit(work) for _ in range(threads)]:
-                future.result()
-        finally:
-            stop.set()
+    futures = [_pool(most_threads).submit(work) for _ in places[:threads]]
+    try:
+        for future in futures:
+            future.result()
+    finally:
+        stop.set()
+        wait(futures)
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """It is kept, since starting the threads takes as long as moving 100 MB."""
+    return ThreadPoolExecutor(threads)
+
+
+@functools.cache
+def _buffer_and_stream(thread: int, device: int) -> tuple[Any, Any]:
+    return cupy.cuda.alloc_pinned_memory(_BUFFER_BYTES), cupy.cuda.Stream(non_blocking=True)
