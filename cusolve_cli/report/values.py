@@ -1,6 +1,7 @@
 """The table of `--table`: the values of every input as one CSV, in the order of the inputs."""
 
 import contextlib
+import itertools
 import math
 import os
 import sys
@@ -70,8 +71,10 @@ def _temporary_file(path: str) -> IO[bytes]:
 
 def _rows(record: Record, values: Values) -> Iterator[bytes]:
     name = csv_line(map(csv_cell, (record["input"]["path"], record["input"]["dataset"]))).decode()[:-1]
+    # Nine digits give a single back exactly, and take a third of the time that the shortest ones do.
+    number = "%.9g" if values.array.real.dtype == np.float32 else "%r"
+    is_complex = values.array.dtype.kind == "c"
     for member, own in enumerate(by_member(record, values)):
-        parts = enumerate(zip(own.real.tolist(), own.imag.tolist(), strict=True))
-        yield "".join(
-            f"{name},{member},{index},{real!r},{imag!r}\n" for index, (real, imag) in parts
-        ).encode()
+        row = f"{name.replace('%', '%%')},{member},%d,{number},{number if is_complex else 0.0}\n"
+        columns = [part.tolist() for part in (own.real, own.imag)[: 1 + is_complex]]
+        yield "".join(map(row.__mod__, zip(itertools.count(), *columns))).encode()
