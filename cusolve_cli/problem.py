@@ -112,6 +112,11 @@ class Problem:
         return 10 * math.sqrt(max(self.a.shape[1], 10)) * self.epsilon
 
     @property
+    def mild_condition(self) -> float:
+        """Up to this condition of the mass, part of a spectrum can be checked without the other vectors."""
+        return float(self.epsilon ** (-1 / 3))
+
+    @property
     def solve_limit(self) -> float:
         """The largest backward error that a solution may have. It has no factor n."""
         return max(30 * self.epsilon, self.options.tol or 0)

@@ -38,7 +38,8 @@ def factor(
         unit_diagonal: Which LU factor has the unit diagonal, and whether its ones are stored.
         apply: A matrix C. The result then holds `QhC` in place of `Q`.
         engine: Who factors a sparse matrix. Only superlu gives out its factors.
-        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense, memory
+            and check.
 
     Returns:
         The factors by name, such as `L`, `U` and `perm`. `solve` takes this result in place of the matrix.
@@ -79,7 +80,7 @@ def solve(
         precondition: For an iteration. The default is jacobi.
         ridge: Minimize ‖Ax − b‖² + ridge·‖x‖².
         **common: device, precision (also "mixed"), fill, no_conjugate, symmetrize, transpose, flatten,
-            dense and check.
+            dense, memory and check.
 
     Returns:
         `X`, which is a vector if `b` is one.
@@ -121,7 +122,8 @@ def svd(
         tol: Where the Jacobi or subspace iteration stops.
         max_sweeps: The most Jacobi sweeps.
         no_sort: Leave Jacobi's values unsorted.
-        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense, memory
+            and check.
 
     Returns:
         `U`, `S` and `Vh`. S descends.
@@ -173,7 +175,8 @@ def eig(
         tol: Where the Jacobi, Lanczos or LOBPCG iteration stops.
         max_sweeps: The most Jacobi sweeps.
         no_sort: Leave Jacobi's values unsorted.
-        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense, memory
+            and check.
 
     Returns:
         `W`, and `V` with the vectors as columns. A Hermitian problem's W is real and ascends.
@@ -199,7 +202,8 @@ def func(
         a: The matrix, or a stack of them. It is never changed.
         method: auto, or a method of the decomposition that the function starts with.
         rcond: Singular values or eigenvalues below this share of the largest count as zero.
-        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense and check.
+        **common: device, precision, fill, no_conjugate, symmetrize, transpose, flatten, dense, memory
+            and check.
 
     Returns:
         `X`, or for polar `U` and `P` with A = U P.

@@ -17,6 +17,8 @@ from cusolve_cli.sources import Source
 
 Kind = Literal["max", "sum", "squares"]
 Per = Literal["row", "column", "matrix"]
+NEARLY_LARGEST = 0.9
+"""The share of a vector's largest entry from which the first one sets its phase."""
 Scale = Host | complex | None
 """One factor for all, or (batch or 1, length or 1) of them."""
 # Drawing the probes costs as much as a check on the GPU, so small ones are kept.

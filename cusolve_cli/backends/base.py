@@ -79,7 +79,7 @@ class Residual(NamedTuple):
 
 class Backend(Arrays):
     """`scan`, `equilibrate`, `backward_error` and `rcond` are made of many small steps, each of which returns
-    to the host. A back end may override any of them with one fused kernel."""
+    to the host. A long stack has the fused kernels of `sweeps` instead."""
 
     has_fast_doubles = True
 
@@ -259,6 +259,16 @@ class Backend(Arrays):
 
     def sygvj(self, a: Array, b: Array, problem_type: int, lower: bool, jacobi: Jacobi) -> tuple[Host, Host]:
         raise self._lacks("sygvj")
+
+    def lu_solver(self, a: Array, pivots: Array) -> Callable[..., Array]:
+        """Given what `getrf` left: a function of any b, and perhaps `adjoint`, that returns a new x."""
+
+        def solve(b: Array, adjoint: bool = False) -> Array:
+            x = self.copy(b, a.dtype)
+            self.getrs(a, pivots, x, adjoint)
+            return x
+
+        return solve
 
     def vectors(self, like: Array, dtype: DType) -> Array:
         """Room for a vector as long as the diagonal for each member of a stack, as (batch, length, 1)."""

@@ -10,6 +10,7 @@ Host = np.ndarray[Any, Any]
 """A NumPy array with one row, or one value, for each member of a stack."""
 DType = np.dtype[Any]
 
+DOUBLE_EPSILON = 2.0**-52
 LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
 """LAPACK's prefix for each NumPy type code."""
 
@@ -51,7 +52,12 @@ def single_type(dtype: DType) -> DType:
 
 
 def epsilon(dtype: DType) -> float:
-    return 2.0**-23 if dtype.char in "fF" else 2.0**-52
+    return 2.0**-23 if dtype.char in "fF" else DOUBLE_EPSILON
+
+
+def extreme_size(dtype: DType) -> float:
+    """A product of a few numbers above this, or below its inverse, could leave the range."""
+    return float(2.0 ** (np.finfo(dtype).maxexp // 4))
 
 
 def transposed(a: Array) -> Array:

@@ -16,6 +16,7 @@ from cusolve_cli.backends.layout import (
     Host,
     double_type,
     epsilon,
+    extreme_size,
     is_column_major,
     transposed,
     unit_scale,
@@ -255,7 +256,7 @@ def residual_in_range(a: Operand, x: Array, b: Operand | None) -> Residual:
 
 def is_extreme(sizes: Host, dtype: DType) -> bool:
     """Whether a product of a few such numbers could leave the range."""
-    bound = 2.0 ** (np.finfo(dtype).maxexp // 4)
+    bound = extreme_size(dtype)
     if sizes.min(initial=1) < 1 / bound and sizes[sizes < 1 / bound].any():
         return True
     return bool(sizes.max(initial=0) > bound)

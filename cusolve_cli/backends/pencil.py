@@ -213,17 +213,15 @@ class Pencil:
             backend.copy(b.array, into=matrix, row_scale=-shift * b.scale, add=True)
         else:
             backend.set_diagonal(matrix, np.array(-shift), add=True)
-        pivots, info = (None, backend.potrf(matrix)) if counting else backend.getrf(matrix)
+        if not counting:
+            pivots, info = backend.getrf(matrix)
+            return None if info.any() else Shifted(shift, backend.lu_solver(matrix, pivots))
 
         def solve(x: Array) -> Array:
-            y = backend.copy(x, matrix.dtype)
-            if counting:
-                backend.potrs(matrix, y)
-            else:
-                backend.getrs(matrix, pivots, y, False)
+            backend.potrs(matrix, y := backend.copy(x, dtype))
             return y
 
-        return None if info.any() else Shifted(shift, solve, 0 if counting else None)
+        return None if backend.potrf(matrix).any() else Shifted(shift, solve, 0)
 
 
 class _ShiftedProduct:

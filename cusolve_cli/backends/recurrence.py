@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import numpy as np
-
 from cusolve_cli.backends.cpu.library import one_thread
 from cusolve_cli.backends.layout import Array, Host
 from cusolve_cli.backends.operand import DenseOperand, Operand
@@ -32,36 +30,7 @@ class Recurrence(ABC):
         """Make so many steps, or fewer if rho falls to the target or a curvature is not positive."""
 
 
-class CpuRecurrence(Recurrence):
-    def advance(self, steps: int, target: float) -> None:
-        from scipy.linalg.blas import daxpy, ddot
-
-        # The scalars are real for a Hermitian matrix, so complex vectors can be taken as pairs of reals.
-        x, r, p = (_reals(vector) for vector in (self.x, self.r, self.p))
-        weights, z = np.repeat(self.weights[0], len(x) // self.x.shape[1]), np.empty_like(x)
-        with threads_for_iterating(self.a):
-            for _ in range(steps):
-                rho = self.rhos[-1]
-                if not rho > target:
-                    return
-                q = _reals(self.a.times(self.p))
-                curvature = ddot(p, q)
-                if not curvature > 0:
-                    self.broke_down = True
-                    return
-                daxpy(p, x, a=rho / curvature)
-                daxpy(q, r, a=-rho / curvature)
-                self.curvatures.append(curvature)
-                self.rhos.append(ddot(r, np.multiply(weights, r, out=z)))
-                p *= self.rhos[-1] / rho
-                daxpy(z, p)
-
-
 def threads_for_iterating(a: Operand) -> AbstractContextManager[Any]:
     """Only a dense product on the CPU, or a very long vector, has enough work for BLAS's threads."""
     has_work = max(a.shape) >= _WORTH_THREADS or (isinstance(a, DenseOperand) and not a.backend.is_gpu)
     return nullcontext() if has_work else one_thread()
-
-
-def _reals(vector: Array) -> Host:
-    return np.asarray(vector[0, :, 0].view(float))

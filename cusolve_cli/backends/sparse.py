@@ -17,6 +17,8 @@ Csr = Any
 """A SciPy `csr_array` with sorted indices and no duplicates."""
 # A consistent mass takes conjugate gradients about 60 steps.
 _PROBE_STEPS, _PROBE_RESIDUAL = 200, 1e-6
+# A row of a dominant matrix adds up to twice its diagonal entry at most, but for rounding.
+_DOMINANT = 2.001
 
 
 class Pattern:
@@ -220,7 +222,7 @@ def scaled(matrix: Csr, rows: Host | None, columns: Host | None) -> Csr:
 
 def is_dominant(matrix: Csr) -> bool:
     """Whether no row outweighs its diagonal entry, as in a Laplacian or in upwind differences."""
-    return bool((abs(matrix).sum(axis=1) <= 2.001 * np.abs(matrix.diagonal())).all())
+    return bool((abs(matrix).sum(axis=1) <= _DOMINANT * np.abs(matrix.diagonal())).all())
 
 
 def is_flow_like(matrix: Csr) -> bool:
@@ -230,7 +232,7 @@ def is_flow_like(matrix: Csr) -> bool:
     if (diagonal < 0).any() or not len(free) / 2 < free.sum() < len(free):
         return False
     within = abs(matrix) @ free.astype(float)
-    return bool((within[free] <= 2.001 * diagonal[free]).all())
+    return bool((within[free] <= _DOMINANT * diagonal[free]).all())
 
 
 def has_pivots(matrix: Csr) -> bool:

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cusolve_cli.backends.layout import Array, DType, Host
+from cusolve_cli.backends.layout import Array, Host
 
 Figures = Any
 SOLUTION = ("oddness", "error", "condition", "forward_error")
@@ -35,7 +35,7 @@ class Sweeps(ABC):
     """Stacks may have any strides. Values are stacks of one column. A member that fails gets NaN or noise."""
 
     @abstractmethod
-    def largest_order(self, kernel: str | None, dtype: DType) -> int:
+    def largest_order(self, kernel: str | None) -> int:
         """For `solve`, `inverse`, `cholesky`, `eigh` or `svd`. With None, for the judges of the last two."""
 
     @abstractmethod

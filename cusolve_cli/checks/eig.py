@@ -96,7 +96,7 @@ def _check_selected_pairs(problem: Problem, w: Host, v: Array) -> Findings:
     else:
         backend.potrs(lower, a)
     # The trace is as sensitive as the largest values are, and they lose a digit for each of the mass's.
-    size = np.abs(w).sum(axis=1) + np.abs(w).max(axis=1) * problem.epsilon ** (-1 / 3) / w.shape[1]
+    size = np.abs(w).sum(axis=1) + np.abs(w).max(axis=1) * problem.mild_condition / w.shape[1]
     trace = invariant(problem, "trace", w.sum(axis=1), backend.diagonal(a).real.sum(axis=1), size)
     checks = [Check("pair residual", pairs.residuals.max(axis=1), limit), orthonormal, trace]
     return Findings(checks) + judge_pairs(pairs, limit)

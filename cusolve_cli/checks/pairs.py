@@ -8,7 +8,7 @@ import numpy as np
 
 from cusolve_cli import selection
 from cusolve_cli.backends.grading import Sizes, sizes_of
-from cusolve_cli.backends.layout import Array, Host, double_type, relative
+from cusolve_cli.backends.layout import DOUBLE_EPSILON, Array, Host, double_type, relative
 from cusolve_cli.backends.operand import Operand
 from cusolve_cli.checks.measure import DIGITS_LEFT, column_blocks, distance, lost_digits, lost_to_scaling
 from cusolve_cli.problem import Check, Fault, Findings, Problem, faults_where
@@ -89,7 +89,7 @@ class Pairs:
         if not self.are_real:
             typical = np.median(self.row_values, 1, keepdims=True)
             return np.asarray(np.fmin(of_a / by_a * typical, of_b / by_b))
-        measured = np.fmin(of_a * by_a, of_b * by_b) + _ROUNDINGS * 2.0**-52 * self.weights
+        measured = np.fmin(of_a * by_a, of_b * by_b) + _ROUNDINGS * DOUBLE_EPSILON * self.weights
         return np.asarray(_SAFETY * measured)
 
     @cached_property
@@ -112,7 +112,7 @@ class Pairs:
     def _product_errors(self) -> Host:
         """The product is not normal. Its left vectors are Bv for type 2, and Av/λ for type 3."""
         problem = self.problem
-        normwise = (self.residuals + _ROUNDINGS * 2.0**-52) * self._size / self._beta / self._scale
+        normwise = (self.residuals + _ROUNDINGS * DOUBLE_EPSILON) * self._size / self._beta / self._scale
         if problem.options.type == 2:
             left = problem.backend.lengths(problem.b.quick_times(self.v))
         else:

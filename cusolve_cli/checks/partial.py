@@ -8,7 +8,7 @@ from scipy import sparse
 from cusolve_cli import selection
 from cusolve_cli.backends.direct.engines import engine_of
 from cusolve_cli.backends.grading import is_semidefinite
-from cusolve_cli.backends.layout import Array, Host, double_type, relative
+from cusolve_cli.backends.layout import DOUBLE_EPSILON, Array, Host, double_type, relative
 from cusolve_cli.backends.operand import Operand, row_sums
 from cusolve_cli.backends.pencil import Pencil, value_scales
 from cusolve_cli.backends.recurrence import threads_for_iterating
@@ -24,7 +24,7 @@ from cusolve_cli.problem import Answer, Check, Findings, Problem
 
 _SECONDS_FOR_A_WARNING = 2
 _SEED = 2**31
-_GRAM_ROUNDING = 100 * 2.0**-52
+_GRAM_ROUNDING = 100 * DOUBLE_EPSILON
 
 
 def check_partial(problem: Problem, answer: Answer) -> Findings:
@@ -165,7 +165,7 @@ def _missed_by_inertia(problem: Problem, w: Host, scale: float) -> int | None:
     center = center if problem.near is None else problem.near.item().real / pencil.unit
     distances = w / pencil.unit if center is None else np.abs(w / pencil.unit - center)
     margin = scale / abs(pencil.unit) * max(COUNTING_MARGIN, 16 * problem.epsilon, options.tol or 0)
-    margin = max(margin, 4 * 2.0**-52 * abs(distances.max()))  # A smaller one would not move the edge.
+    margin = max(margin, 4 * DOUBLE_EPSILON * abs(distances.max()))  # A smaller one would not move the edge.
     edge = distances.max() - (margin or COUNTING_MARGIN * pencil.typical)
     while (np.abs(distances - edge) < margin / 2).any():
         edge -= margin

@@ -149,14 +149,7 @@ class _ShiftedPencil:
             )
         else:
             backend.set_diagonal(matrix, shifts * columns, add=True)
-        pivots, _ = backend.getrf(matrix)
-
-        def solve(x: Array, adjoint: bool) -> Array:
-            x = backend.copy(x, dtype)
-            backend.getrs(matrix, pivots, x, adjoint)
-            return x
-
-        return solve
+        return backend.lu_solver(matrix, backend.getrf(matrix)[0])
 
 
 def _product(problem: Problem) -> Operand:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.backends import sweeps
-from cusolve_cli.backends.layout import Array, DType, Host, epsilon
+from cusolve_cli.backends.layout import Array, DType, Host, epsilon, extreme_size
 from cusolve_cli.backends.operand import digits_within
 from cusolve_cli.backends.sweeps import Bounds, Figures, Sweeps
 from cusolve_cli.checks.measure import DIGITS_LEFT, limit_for
@@ -25,7 +25,7 @@ _NOT_ODD = 0.5
 class _Check(SweepCheck, ABC):
     def __init__(self, shape: tuple[int, int], dtype: DType, asymmetry: float) -> None:
         self._dtype, self._epsilon = dtype, epsilon(dtype)
-        extreme = 2.0 ** (np.finfo(dtype).maxexp // 4)
+        extreme = extreme_size(dtype)
         self._bounds = Bounds(self._epsilon, extreme, asymmetry, self._epsilon**-DIGITS_LEFT)
         self.limits = [_NOT_ODD, *self._limits(limit_for(max(shape), self._epsilon))]
 

@@ -39,20 +39,16 @@ SPARSE_LU = Method(
 # A smaller matrix may run in a stack with others, and must get the same result there.
 _CHOLESKY_QR_ABOVE = 512**2
 _TALL = 4
-# A GPU wins only on so many times more entries: against Householder's QR, and against `gram`'s own start.
-_GPU_QR_TIMES, _GPU_SVD_TIMES = 16, 512
+# A GPU wins against Householder's QR only on so many times more entries.
+_GPU_TIMES = 16
 
 
-def suits_cholesky_qr(case: Case, for_svd: bool = False) -> bool:
+def suits_cholesky_qr(case: Case, gpu_times: float = _GPU_TIMES, or_wide: bool = False) -> bool:
     """Whether A is one large, tall matrix. A routine that is asked for by LAPACK's name still runs."""
     batch, m, n = case.facts.shape
-    if for_svd and case.on_gpu and case.facts.dtype.char in "fF":
-        return False  # `gram` is faster at any size that was measured.
-    is_tall = m >= _TALL * n or (for_svd and n >= _TALL * m)
-    times = (_GPU_SVD_TIMES if for_svd else _GPU_QR_TIMES) if case.on_gpu else 1
-    return (
-        batch == 1 and is_tall and m * n > times * _CHOLESKY_QR_ABOVE and case.options.typed_method != "geqrf"
-    )
+    is_tall = m >= _TALL * n or (or_wide and n >= _TALL * m)
+    is_large = m * n > (gpu_times if case.on_gpu else 1) * _CHOLESKY_QR_ABOVE
+    return batch == 1 and is_tall and is_large and case.options.typed_method != "geqrf"
 
 
 def square_rungs(case: Case, cholesky: Method, lu: Method) -> list[Rung]:

@@ -1,5 +1,6 @@
 """`cusolve svd`."""
 
+import math
 from collections.abc import Mapping
 
 from cusolve_cli.commands import flags
@@ -36,6 +37,8 @@ LANCZOS = SUBSPACE.but(run="iterative.lanczos:svd", variant="lanczos", sparse=Tr
 
 _SUBSPACE_FROM = 512
 _SUBSPACE_SHARE = 16
+# On a GPU, `gram` alone is faster up to so many times the CPU's size, and in single precision at any size.
+_CHOLESKY_QR_GPU_TIMES = 512
 
 
 def arpack_devices(options: Options) -> tuple[str, ...]:
@@ -53,7 +56,8 @@ def ladder(case: Case) -> list[Rung]:
     best = (
         Rung(GRAM, "fastest stable SVD at this size") if case.on_gpu else Rung(GESDD, "LAPACK's fastest SVD")
     )
-    if options.method == "auto" and not options.full and suits_cholesky_qr(case, for_svd=True):
+    times = math.inf if case.facts.dtype.char in "fF" else _CHOLESKY_QR_GPU_TIMES
+    if options.method == "auto" and not options.full and suits_cholesky_qr(case, times, or_wide=True):
         reduced = best.method.but(run="dense.svd:after_cholesky_qr", variant="cholesky")
         rungs.append(Rung(reduced, "Cholesky QR first makes the matrix square"))
     return [*rungs, best, Rung(GESVD, "the QR iteration is the most robust")]

@@ -59,7 +59,7 @@ def preview(inputs: Inputs, options: Options, session: Session) -> Record:
     """The plan and its memory, from the headers alone."""
     record = start_record(inputs, options)
     with _reported_in(record):
-        job = Job(inputs, options, session, record, None)
+        job = Job(inputs, options, session, record)
         streamed = plan_stream(job)
         attempts = [streamed.attempt] if streamed else plan.attempts(job.facts, job.options_of_a, session)
         attempts = [attempt for attempt in attempts if not attempt.standby]

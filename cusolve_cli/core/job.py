@@ -180,9 +180,10 @@ class Job:
         inputs: Inputs,
         options: Options,
         session: Session,
-        record: Record,
-        on_phase: Callable[[str], None] | None,
+        record: Record | None = None,
+        on_phase: Callable[[str], None] | None = None,
     ) -> None:
+        record = record or start_record(inputs, options)
         if isinstance(inputs.a, Source) and inputs.header.may_be_column:
             inputs = replace(inputs, a=inputs.a.as_matrix())
         self.options, self.session, self.record, self._on_phase = options, session, record, on_phase

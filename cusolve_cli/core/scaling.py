@@ -13,7 +13,7 @@ import numpy as np
 
 from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, Host, double_type, ldexp, relative
-from cusolve_cli.backends.operand import DenseOperand, Operand
+from cusolve_cli.backends.operand import DenseOperand, Operand, is_extreme
 from cusolve_cli.problem import Check, Outcome, Problem
 from cusolve_cli.sources import is_sparse
 
@@ -33,11 +33,9 @@ class Scaling:
 
 def in_range(problem: Problem) -> tuple[Problem, Scaling | None]:
     """The problem to compute with. It is the same one, with no scaling, unless an input is extreme."""
-    bound = 2.0 ** (np.finfo(problem.dtype).maxexp // 4)
 
     def is_far(operand: Operand | None) -> bool:
-        peaks = operand.peak if operand else np.ones(1)
-        return bool(peaks.max() > bound or ((peaks < 1 / bound) & (peaks > 0)).any())
+        return operand is not None and is_extreme(operand.peak, problem.dtype)
 
     if not (is_far(problem.a) or is_far(problem.second)):
         return problem, None

@@ -29,9 +29,9 @@ def compute_together(inputs: list[Inputs], options: Options, session: Session) -
     """None for each input that has anything unusual to report: `compute` then runs it alone."""
     results: list[Computed | None] = [None] * len(inputs)
     try:
-        alone = Job(inputs[0], options, session, start_record(inputs[0], options), None)
+        alone = Job(inputs[0], options, session)
         stack = Inputs(_stacked([one.a for one in inputs]), _stacked_seconds(inputs, alone))
-        job = Job(stack, options, session, start_record(stack, options), None)
+        job = Job(stack, options, session)
         job.facts = replace(job.facts, count=-(-job.facts.count // len(inputs)))
         tally = run_spans(job, by_structure=True)
     except CusolveError:  # Each input then meets the error alone, where it gets its own name.

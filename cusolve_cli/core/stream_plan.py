@@ -103,10 +103,11 @@ def _bytes_of(source: Source) -> int:
 
 
 def _no_room(least: int, held: int, budget: int, unsplit: list[Source], is_given: bool) -> DoesNotFitError:
-    limit = f"--memory is {format_bytes(budget)}" if is_given else f"{format_bytes(budget)} can be used"
+    """It follows the message on the job in memory, which has named --memory."""
     if least <= budget:
         name = max(unsplit, key=_bytes_of).header.name
         advice = "Save it as .npy, HDF5 or safetensors, as cusolve convert does."
-        return DoesNotFitError(f"{limit}, and {name} cannot stream, since it is read whole.", advice)
-    fact = f"To stream, it needs {format_bytes(1.01 * (least + held))}, and {limit}."
+        return DoesNotFitError(f"{name} cannot stream, since it is read whole.", advice)
+    limit = "" if is_given else f", and {format_bytes(budget)} can be used"
+    fact = f"To stream, it needs {format_bytes(1.01 * (least + held))}{limit}."
     return DoesNotFitError(fact, "Raise --memory." * is_given)

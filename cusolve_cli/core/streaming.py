@@ -12,7 +12,7 @@ from cusolve_cli import files
 from cusolve_cli.backends.layout import DType, Host
 from cusolve_cli.commands.facts import Structure
 from cusolve_cli.core.blocks import Done, Side, Work, in_order
-from cusolve_cli.core.job import Inputs, Job, start_record
+from cusolve_cli.core.job import Inputs, Job
 from cusolve_cli.core.scratch import Scratch
 from cusolve_cli.core.stream_plan import StreamPlan, block_type
 from cusolve_cli.core.summary import member_shape, summarize
@@ -138,7 +138,7 @@ class _JobStream(Stream):
         plain = {name: value for name, value in _AS_GIVEN.items() if self.options.command.takes(name)}
         options = self.options.but(**plain, **changes, device=self.backend.name)
         inputs = Inputs(ArraySource(a[0]), None if b is None else ArraySource(b[0]))
-        tally = run_stack(Job(inputs, options, self._job.session, start_record(inputs, options), None))
+        tally = run_stack(Job(inputs, options, self._job.session))
         trial = (tally.answering or tally.trials)[-1]
         self.routines |= dict.fromkeys(name for one in tally.trials for name in one.routines)
         self.attempt = self.attempt._replace(method=self.attempt.method.but(name=trial.attempt.method.name))

@@ -92,7 +92,7 @@ def _is_plain(job: Job) -> bool:
 
 
 def _takes(sweep: Sweep, job: Job, backend: Backend) -> bool:
-    is_small = max(job.facts.shape[1:]) <= backend.sweeps().largest_order(sweep.kernel, job.facts.dtype)
+    is_small = max(job.facts.shape[1:]) <= backend.sweeps().largest_order(sweep.kernel)
     is_here = ("gpu" if backend.is_gpu else "cpu") in sweep.method.devices
     return is_small and is_here and (job.facts.is_square or sweep.method.needs is None)
 

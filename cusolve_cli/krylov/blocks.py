@@ -7,11 +7,10 @@ import numpy as np
 from scipy import linalg
 
 from cusolve_cli.backends.arrays import random_block
-from cusolve_cli.backends.layout import Array, Host
+from cusolve_cli.backends.layout import DOUBLE_EPSILON, Array, Host
 from cusolve_cli.backends.pencil import Pencil
 from cusolve_cli.problem import Problem
 
-_EPSILON = 2.0**-52
 # In units of ε. The check allows 1000.
 _GOAL = 100
 _MOST_PASSES = 4
@@ -31,7 +30,7 @@ class Ritz(NamedTuple):
 
 def error_goal(problem: Problem) -> float:
     """For `Ritz.errors`. Single precision gets more than it needs, so that close values are told apart."""
-    return max(_GOAL * _EPSILON, (problem.options.tol or 0) / 10 or min(problem.epsilon, 1e-10))
+    return max(_GOAL * DOUBLE_EPSILON, (problem.options.tol or 0) / 10 or min(problem.epsilon, 1e-10))
 
 
 def inner(pencil: Pencil, left: Array, right: Array) -> Host:
@@ -80,10 +79,10 @@ def orthonormal(pencil: Pencil, block: Array, against: Sequence[Array] = (), ima
         lengths = np.sqrt(np.abs(gram.diagonal()))
         scale = 1 / np.where(lengths > 0, lengths, np.inf)
         squares, turns = linalg.eigh(scale[:, None] * gram * scale)
-        weights = scale[:, None] * turns / np.sqrt(np.maximum(squares, _EPSILON))
+        weights = scale[:, None] * turns / np.sqrt(np.maximum(squares, DOUBLE_EPSILON))
         block = combined(pencil, block, weights)
         # A product would carry the rounding of nearly dependent columns along.
-        is_tame = pencil.b is not None and squares[0] > _EPSILON**0.5 and against
+        is_tame = pencil.b is not None and squares[0] > DOUBLE_EPSILON**0.5 and against
         image = combined(pencil, image, weights) if is_tame else pencil.b_block(block)
     return block
 

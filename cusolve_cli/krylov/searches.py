@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from cusolve_cli import selection
-from cusolve_cli.backends.layout import Host
+from cusolve_cli.backends.layout import DOUBLE_EPSILON, Host
 from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.backends.pencil import Pencil, host_product
 from cusolve_cli.krylov import operators
@@ -22,7 +22,6 @@ SEARCH_FAILURES = (NoConvergenceError, linalg.LinAlgError)
 # Each product comes with ARPACK's passes over its basis. Shift-invert takes a few factorizations, and solves.
 _VECTOR_PASSES = 60
 _FACTORIZATIONS = 6
-_EPSILON = 2.0**-52
 _SPARE_ROUNDS = 30
 _MIXING_SEED = 2**30
 # A run gets each pair only to ε times its largest θ. Those further down than this wait for the next run.
@@ -100,7 +99,7 @@ class Deflation:
         # Mixing in a fresh vector lets a run that starts from here find more than this one pair.
         fresh = operator.random_vector(_MIXING_SEED + self.rounds)
         start = start / np.linalg.norm(start) + fresh / len(start) ** 0.5
-        return operator.least_distance(modulus * (1 - _TIE * _EPSILON)), start
+        return operator.least_distance(modulus * (1 - _TIE * DOUBLE_EPSILON)), start
 
     def _is_exhausted(self, theta: complex) -> bool:
         if self.operator.pencil.b is None or not isinstance(self.operator, Inverted):

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cusolve_cli import selection
+from cusolve_cli.backends.layout import DOUBLE_EPSILON
 from cusolve_cli.backends.pencil import Pencil, Shifted
 from cusolve_cli.krylov.block_lanczos import MOST_A_RUN, BlockLanczos
 from cusolve_cli.krylov.operators import NoConvergenceError, factored_near
 from cusolve_cli.problem import Problem
 
-COUNTING_MARGIN = 1e5 * 2.0**-52
+COUNTING_MARGIN = 1e5 * DOUBLE_EPSILON
 """Factors with static pivots grow, so a count is taken this far from a value, relative to its scale."""
 # An end moves outwards by so many margins, until its count can be trusted.
 _MOVES = (1, 1e2, 1e4, 1e6, 1e7, 1e8)

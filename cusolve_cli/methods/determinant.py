@@ -73,11 +73,6 @@ def _by_equilibrated_lu(problem: Problem, members: Host) -> tuple[Host, Host, Ho
     backend.copy(a.array, into=a.array, row_scale=rows, column_scale=columns)
     packed = backend.copy(a.array, problem.dtype)
     swaps, _ = backend.getrf(packed)
-
-    def solve(b: Array) -> Array:
-        x = backend.copy(b, problem.dtype)
-        backend.getrs(packed, swaps, x, False)
-        return x
-
+    solve = backend.lu_solver(packed, swaps)
     logs, signs, _ = _product(backend.diagonal(packed), sign_of_swaps(backend.read_vectors(swaps) - 1))
     return logs - np.log(rows).sum(axis=1) - np.log(columns).sum(axis=1), signs, refinement_rate(a, solve)

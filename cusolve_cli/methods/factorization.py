@@ -32,7 +32,8 @@ from cusolve_cli.backends.operand import (
 from cusolve_cli.problem import Fault, Findings, Outcome, Problem, Saved, Solver, faults_where
 from cusolve_cli.products import largest_term
 
-# Below this many ε, a further step would only trade one rounding error for another.
+# Below this many ε, a further step would only trade one rounding error for another. A correct LU
+# drifts to 11ε at an order of 6,000, and one step brings it to about 0.1ε.
 _GOOD_ENOUGH = 4
 # A right-hand side is scaled to this size, which leaves its small entries far from underflow in single.
 _HEADROOM = 2.0**32
@@ -40,7 +41,7 @@ _FAR, _LIFT = 2.0**920, 2.0**900
 _STEPS, _MIXED_STEPS = 5, 30
 # A and b may each be off by the backward error, and the estimate of rcond errs high.
 _MARGIN = 4
-_NO_CERTAIN_DIGIT = "X is so sensitive to rounding that no digit of it is certain."
+NO_CERTAIN_DIGIT = "X is so sensitive to rounding that no digit of it is certain."
 _UNFIT_FACTORS = Fault(
     "The matrix is so badly scaled that these factors have lost its small entries. "
     "Solve with the matrix itself and --method qr.",
@@ -239,7 +240,7 @@ class Solution(Solver):
         passed = errors <= limit + (0 if self.cutoff is None else self.cutoff)
         for member in np.flatnonzero(passed & (digits == 0) & (rcond > 0)).tolist():
             if member not in found.faults and member not in self.factors.faults:
-                found.warnings.append((member, _NO_CERTAIN_DIGIT))
+                found.warnings.append((member, NO_CERTAIN_DIGIT))
         return found
 
     def _backward_bound(self, rcond: Host, errors: Host, residual_norms: Host, scales: Scales | None) -> Host:

@@ -9,17 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Array, Host, relative, transposed
+from cusolve_cli.backends.layout import DOUBLE_EPSILON, Array, Host, relative, transposed
 from cusolve_cli.backends.operand import DenseOperand, Operand, digits_within, residual
 from cusolve_cli.damping import as_least_squares, damping
+from cusolve_cli.methods.factorization import NO_CERTAIN_DIGIT
 from cusolve_cli.problem import Fault, Findings, Outcome, Problem, Solver
 
-_ROUNDING = 2.0**-52
 # LSMR takes about 18 steps for each unit of the condition.
 _CONDITION_FOR_LSMR = 300
-_NO_CERTAIN_DIGIT = (
-    "X is so sensitive to rounding that no digit of it is certain. A larger --ridge would help."
-)
+_NO_CERTAIN_DIGIT = f"{NO_CERTAIN_DIGIT} A larger --ridge would help."
 _TOO_SMALL = "The ridge is lost in the rounding of A, so X is the answer that a vanishing ridge would give."
 
 
@@ -37,7 +35,7 @@ def solve(problem: Problem, by: str, bounded: bool = False) -> Outcome:
         is_short = np.atleast_1d(outcome.details.pop("rank", min(m, n))) < min(m, n)
         outcome.warnings = [(member, _TOO_SMALL) for member in np.flatnonzero(is_short).tolist()]
     if bounded:  # It dropped nothing, and iterated in double.
-        outcome.cutoff = np.array([max(m, n) * _ROUNDING])
+        outcome.cutoff = np.array([max(m, n) * DOUBLE_EPSILON])
     outcome.solver = ridge = _Ridge(problem, outcome, places[:, m:] if problem.is_wide else None, is_short)
     outcome.arrays = {"X": ridge.x}
     return outcome
@@ -110,7 +108,9 @@ class _Ridge(Solver):
         backend, a, root = self._problem.backend, self._problem.a, damping(self._problem)
         damped, norm = as_least_squares(self._problem), a.scaled_norm[:, None] / a.scale
         gradient = damped.a.times(residual(damped.a, self.x, damped.second_matrix), adjoint=True)
-        rounding = _ROUNDING * norm * (norm * backend.lengths(self.x) + backend.lengths(damped.second_matrix))
+        rounding = (
+            DOUBLE_EPSILON * norm * (norm * backend.lengths(self.x) + backend.lengths(damped.second_matrix))
+        )
         weights = damped.a.column_lengths / damped.a.column_lengths.max(axis=1, keepdims=True)
         sizes = backend.magnitudes(self.x, "max", "column", weights)
         errors = relative((backend.lengths(gradient) + rounding) / root / root, sizes)

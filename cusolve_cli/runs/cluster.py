@@ -17,7 +17,7 @@ from typing import Any
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Session
 from cusolve_cli.core.blocks import Done, Work, in_order
-from cusolve_cli.core.job import Job, Workers, start_record
+from cusolve_cli.core.job import Job, Workers
 from cusolve_cli.core.stream_plan import plan_stream
 from cusolve_cli.errors import CusolveError, UnavailableError
 from cusolve_cli.files import Opener
@@ -57,7 +57,7 @@ def _goes_by_blocks(runner: Runner, task: Task, workers: Workers) -> bool:
     options = runner.request.options
     try:
         inputs = replace(runner.open_inputs(task), workers=workers)
-        return bool(plan_stream(Job(inputs, options, runner.session, start_record(inputs, options), None)))
+        return bool(plan_stream(Job(inputs, options, runner.session)))
     except (CusolveError, MemoryError):  # A worker meets the error too, and makes its record.
         return False
 

@@ -13,11 +13,11 @@ from typing import Any
 
 from cusolve_cli import files
 from cusolve_cli.core import Computed, Inputs, Session, compute, preview
-from cusolve_cli.core.job import Job, Workers, start_record
+from cusolve_cli.core.job import Workers
 from cusolve_cli.errors import CusolveError, FailedError, InvalidInputError, UnavailableError, UsageError
 from cusolve_cli.files import conversion
 from cusolve_cli.files.views import kernel_hint
-from cusolve_cli.report.record import PHASES, Record, Values, ended_by, new_record
+from cusolve_cli.report.record import PHASES, Record, Values, ended_by, input_shape, new_record
 from cusolve_cli.report.text import own_fault, print_traceback_if_debugging
 from cusolve_cli.results import saved
 from cusolve_cli.results.destination import Destination
@@ -29,6 +29,7 @@ from cusolve_cli.results.replacing import (
     require_inputs_spared,
     require_replaceable,
 )
+from cusolve_cli.runs import capacity
 from cusolve_cli.runs.request import ONES, Request
 from cusolve_cli.sources import ArraySource, Header, SavedFactors, Source, dense_on_host
 
@@ -145,7 +146,7 @@ class Runner:
         destination = opened.task.destination
         path, is_file = destination.path, destination.is_on_disk
         try:
-            self._require_table_holds(opened)
+            capacity.require_table_holds(self.request, opened.inputs, self.session, opened.task.path)
             if not self.request.dry_run:
                 if is_file:
                     self._writer.require_writable(path)
@@ -236,7 +237,8 @@ class Runner:
             if wanted not in earlier.arrays:  # --only left it out.
                 return None
             shape = earlier.arrays[wanted]["shape"]  # Text and MATLAB files do not keep a vector's.
-            self._require_vectors(task, shape[-1] if len(shape) == len(record["input"]["shape"] or ()) else 1)
+            columns = shape[-1] if len(shape) == len(input_shape(record)) else 1
+            capacity.require_vectors(self.request, task.path, columns)
             record["values"] = Values(task.index, earlier.open_array(wanted).read().reshape(shape))
         return record
 
@@ -271,7 +273,7 @@ class Runner:
             )
         if opened.header and (hint := kernel_hint(opened.header)):
             opened.warnings.append(hint)
-        self._require_format_holds(opened)
+        capacity.require_format_holds(self.request, opened.inputs, task.destination)
         if task.destination.is_on_disk:
             self._require_unnamed_inputs_spared(opened)
             self._require_replaceable(opened)
@@ -339,33 +341,6 @@ class Runner:
                 f"{task.path}: it holds no right-hand side of its own. Give B, --rhs FILE or --rhs ones."
             )
         return own
-
-    def _require_format_holds(self, opened: OpenTask) -> None:
-        shape, second, options = opened.shape, opened.inputs.second, self.request.options
-        if len(shape) <= 2:
-            return
-        vectors = self.request.needs_second and (second is None or len(second.header.shape) < len(shape))
-        is_spectrum = options.values_only or self.request.only == (options.command.spectrum or ())[:1] != ()
-        # As plain text on standard output, blank lines part a stack's matrices.
-        place = opened.task.destination
-        if (len(shape) > 3 or not (is_spectrum or vectors)) and (place.form, place.format) != (
-            "stream",
-            "txt",
-        ):
-            files.require_holds(place.format, shape)
-
-    def _require_table_holds(self, opened: OpenTask) -> None:
-        if self.request.table is not None and self.request.needs_second:
-            inputs, options = opened.inputs, self.request.options
-            b = Job(inputs, options, self.session, start_record(inputs, options), None).second_shape
-            self._require_vectors(opened.task, b.columns if b else 1)
-
-    def _require_vectors(self, task: Task, columns: int) -> None:
-        if columns > 1 and self.request.needs_second:
-            raise UsageError(
-                f"--table lists one vector for each matrix, and the right-hand side of {task.path} has "
-                f"{columns} columns. Take one of them, as in 'B.npy[:, 0]', or leave --table out."
-            )
 
     def _require_unnamed_inputs_spared(self, opened: OpenTask) -> None:
         """Raise if the result would replace the matrix behind saved factors, or a file that HDF5 links to."""

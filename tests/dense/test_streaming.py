@@ -207,7 +207,7 @@ def test_too_little_memory_is_refused_with_the_size_that_would_do(device):
         UnavailableError, match=r"To stream, it needs 1\d(\.\d)? kB.*Raise --memory"
     ) as refusal:
         run("svd", a, memory="2kB", device=device)
-    enough = str(refusal.value).split("it needs ")[1].split(",")[0]
+    enough = str(refusal.value).split("it needs ")[1].split(". ")[0]
     judges.judge_svd(a, run_ok("svd", a, memory=enough, device=device).arrays)
     with pytest.raises(UnavailableError, match="--memory"):
         run("svd", a, full=True, memory=small(a), device=device)

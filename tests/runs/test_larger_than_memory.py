@@ -1,6 +1,7 @@
 """Files that stream: every format and layout, results that are whole or absent, and the memory it takes."""
 
 import os
+import shutil
 import tracemalloc
 from pathlib import Path
 
@@ -176,8 +177,8 @@ def test_a_file_that_is_harmed_between_passes_is_an_error_and_nothing_is_lost(
 
 def test_a_full_disk_is_found_before_the_long_array_is_begun(monkeypatch):
     np.save("A.npy", A)
-    usage = streaming.shutil.disk_usage(".")._replace(free=1000)
-    monkeypatch.setattr(streaming.shutil, "disk_usage", lambda path: usage)
+    usage = shutil.disk_usage(".")._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     outcome = cusolve(f"factor A.npy {SMALL}")
     assert outcome.code == 5 and "A long array needs 96 kB" in outcome.record["error"]
     assert names_in() == ["A.npy"]

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from scipy.linalg import blas
 
-from cusolve_cli.backends.arrays import Arrays, Kind, Recipe
+from cusolve_cli.backends.arrays import NEARLY_LARGEST, Arrays, Kind, Recipe
 from cusolve_cli.backends.cpu import library
 from cusolve_cli.backends.cpu.library import share
 from cusolve_cli.backends.layout import Array, DType, Host, host_array, leading, transposed, typed_name
@@ -75,7 +75,7 @@ class CpuArrays(Arrays):
         for start in range(0, v.shape[2] if v.size else 0, _EDGE):
             block = v[:, :, start : start + _EDGE]
             sizes = np.abs(block)
-            first = (sizes >= 0.9 * sizes.max(axis=1, keepdims=True)).argmax(axis=1, keepdims=True)
+            first = (sizes >= NEARLY_LARGEST * sizes.max(axis=1, keepdims=True)).argmax(axis=1, keepdims=True)
             entry, size = np.take_along_axis(block, first, 1), np.take_along_axis(sizes, first, 1)
             turn = np.divide(entry.conj(), size, out=np.ones_like(entry), where=size > 0)
             block *= turn

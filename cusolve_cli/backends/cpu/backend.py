@@ -48,7 +48,7 @@ class CpuBackend(CpuArrays, base.Backend):
         return CpuSparse(self, matrix, pattern)
 
     def recurrence(self, a: Any, weights: Host, r: Array, rho: float) -> Any:
-        from cusolve_cli.backends.recurrence import CpuRecurrence
+        from cusolve_cli.backends.cpu.sparse import CpuRecurrence
 
         return CpuRecurrence(a, weights, r, rho)
 

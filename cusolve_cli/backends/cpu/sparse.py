@@ -1,4 +1,4 @@
-"""Sparse products and substitution with SciPy."""
+"""Sparse products and substitution with SciPy, and conjugate gradients by BLAS."""
 
 from functools import cached_property
 
@@ -7,6 +7,7 @@ from scipy import sparse
 
 from cusolve_cli.backends.arrays import Kind
 from cusolve_cli.backends.layout import Array, Host, double_type
+from cusolve_cli.backends.recurrence import Recurrence, threads_for_iterating
 from cusolve_cli.backends.sparse import Csr, SparseOperand, entries_where, joined, offsets, scaled
 
 # SciPy sums a row from left to right, and a million like terms then drift by thousands of ε. So a long row is
@@ -95,3 +96,25 @@ class CpuSparse(SparseOperand):
     def _adjoint(self) -> _Rows:
         pattern, places = self.pattern.transposed
         return _Rows(pattern.filled(self.matrix.data[places].conj()))
+
+
+class CpuRecurrence(Recurrence):
+    def advance(self, steps: int, target: float) -> None:
+        backend, x, r, p = self.a.backend, self.x, self.r, self.p
+        precondition = backend.row_scaling(self.weights)
+        with threads_for_iterating(self.a):
+            for _ in range(steps):
+                rho = self.rhos[-1]
+                if not rho > target:
+                    return
+                q = self.a.times(p)
+                curvature = backend.dot(p, q).real
+                if not curvature > 0:
+                    self.broke_down = True
+                    return
+                backend.add_multiple(x, rho / curvature, p)
+                backend.add_multiple(r, -rho / curvature, q)
+                self.curvatures.append(curvature)
+                self.rhos.append(backend.dot(r, z := precondition(r)).real)
+                backend.rescale(p, self.rhos[-1] / rho)
+                backend.add_multiple(p, 1, z)

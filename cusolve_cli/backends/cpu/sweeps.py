@@ -11,7 +11,7 @@ import numpy as np
 
 from cusolve_cli.backends.arrays import Arrays
 from cusolve_cli.backends.cpu.library import share
-from cusolve_cli.backends.layout import Array, DType, Host, double_type, real_type, relative, unit_scale
+from cusolve_cli.backends.layout import Array, Host, double_type, real_type, relative, unit_scale
 from cusolve_cli.backends.sweeps import Bounds, Figures, Sweeps
 
 _ENTRIES_A_PIECE = 2**16
@@ -198,7 +198,7 @@ class CpuSweeps(Sweeps):
     def __init__(self, arrays: Arrays) -> None:
         self._arrays = arrays
 
-    def largest_order(self, kernel: str | None, dtype: DType) -> int:
+    def largest_order(self, kernel: str | None) -> int:
         return 64
 
     def solve(self, a: Array, b: Array) -> tuple[Array, Figures]:

@@ -83,7 +83,7 @@ class GpuSweeps(Sweeps):
         self._last: Any = None
         """The module of the last kernel. Each has `verdict` too."""
 
-    def largest_order(self, kernel: str | None, dtype: DType) -> int:
+    def largest_order(self, kernel: str | None) -> int:
         return _LARGEST_ORDERS.get((kernel or "").upper(), _JUDGED_UP_TO)
 
     def solve(self, a: Array, b: Array) -> tuple[Array, Figures]:

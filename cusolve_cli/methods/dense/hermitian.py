@@ -32,7 +32,8 @@ def two_stage(problem: Problem) -> Outcome:
     backend, (a, b, root, unit) = problem.backend, _scaled_pair(problem)
     minors = _reduce_by_cholesky(backend, a, b, problem.options.type or 1)
     scale = unit_scale(backend.magnitudes(a, "max", "matrix"))[:, None]
-    w, v = _by_two_stages(problem, a, scale, unit, True, _is_well_conditioned(problem, b))
+    may_choose = problem.options.selects and _is_well_conditioned(problem, b)
+    w, v = _by_two_stages(problem, a, scale, unit, True, may_choose)
     del a
     v = _back_from_cholesky(backend, v, b, problem.options.type or 1)
     info = np.where(minors > 0, b.shape[1] + minors, 0)
@@ -71,7 +72,7 @@ def _is_well_conditioned(problem: Problem, lower: Array) -> bool:
     for _ in range(2):
         backend.copy(x, into=x, column_scale=1 / backend.lengths(x))
         backend.potrs(lower, x)
-    return bool(backend.lengths(x).max() < problem.epsilon ** (-1 / 3))
+    return bool(backend.lengths(x).max() < problem.mild_condition)
 
 
 def _eig(problem: Problem, jacobi: Jacobi | None) -> Outcome:

@@ -1,7 +1,4 @@
-"""Conjugate gradients with Jacobi's preconditioner, for a positive definite A, sparse or dense.
-
-It iterates in double, and stops at the same backward error as a direct solve.
-"""
+"""Conjugate gradients with Jacobi's preconditioner, for a positive definite A, sparse or dense."""
 
 import math
 from functools import cached_property
@@ -9,43 +6,40 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
-from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, unit_scale
+from cusolve_cli.backends.layout import Array, Host, unit_scale
 from cusolve_cli.backends.recurrence import Recurrence
 from cusolve_cli.krylov.effort import Effort
-from cusolve_cli.methods.factorization import Factorization, Solution, probe_vector
+from cusolve_cli.methods.factorization import probe_vector
+from cusolve_cli.methods.iterative.solving import (
+    GOAL,
+    MOST_STEPS,
+    PROBE_RESIDUAL,
+    IteratedSolution,
+    Iteration,
+)
 from cusolve_cli.methods.members import member_by_member
-from cusolve_cli.problem import Fault, Findings, Outcome, Problem
+from cusolve_cli.problem import Fault, Outcome, Problem
 
-# In units of ε. The check allows 30, and the true residual drifts a little from the recurrence's.
-_GOAL, _GOOD_ENOUGH = 4, 15
 _FIRST_REDUCTION = 1e-4
 _STEPS_AT_ONCE = 32
 _LEAST_STEPS = 1000
 _STEPS_A_ROW = 20
-_MOST_STEPS = 200_000
 # With an rcond this close to the goal, an x that merely grows without bound would pass.
 _NEAR_SINGULAR = 16
-# The probe has a Gaussian part of variance 1 along each null vector, and no step can reduce that. So a
-# singular matrix gets below this residual with about this probability.
-_PROBE_RESIDUAL = 1e-3
 # A Ritz value that turns negative from this close to zero has met a null vector. Otherwise it jumps across.
 _CREPT_TO_ZERO = 1e-12
 _NOT_DEFINITE = "The matrix is not positive definite"
 
 
-class ConjugateGradients(Factorization):
+class ConjugateGradients(Iteration):
     def __init__(self, problem: Problem, bounded: bool) -> None:
-        a, tol = problem.a, problem.options.tol
-        super().__init__(a.backend, double_type(a.dtype))
-        self._a = a
-        self.goal = max(tol / 2, _GOAL * epsilon(self.dtype)) if tol else _GOAL * problem.epsilon
-        self.good_enough = max(tol / problem.epsilon, _GOAL) if tol else _GOOD_ENOUGH
-        self._epsilon = problem.epsilon
-        self.iterations = 0
+        super().__init__(problem)
+        a, self._epsilon = problem.a, problem.epsilon
+        # A looser --tol seldom helps, since the run on a random vector must converge all the same.
+        self.advice = "Use --method lu, without --tol." if problem.options.tol else "Use --method lu."
         self.rcond = 1.0
         """Of A scaled to a unit diagonal, from the extreme Ritz values."""
-        self.last_error = math.inf
-        self._most_steps = min(_LEAST_STEPS + _STEPS_A_ROW * a.shape[1], _MOST_STEPS)
+        self._most_steps = min(_LEAST_STEPS + _STEPS_A_ROW * a.shape[1], MOST_STEPS)
         self._effort = Effort(a, problem.method.vector_passes, a.backend.is_gpu) if bounded else None
         diagonal = a.diagonal.real
         self._weights = 1 / diagonal.astype(float).clip(np.finfo(float).tiny)
@@ -55,14 +49,6 @@ class ConjugateGradients(Factorization):
             self.faults = {
                 0: Fault(f"{_NOT_DEFINITE}: its diagonal entry [{entry}, {entry}] is not positive")
             }
-
-    def solve_scaled(self, b: Array, adjoint: bool) -> Array:
-        """A correction has only to make up for what X still lacks."""
-        reduction = None if math.isinf(self.last_error) else self.goal / self.last_error / 2
-        for index in range(b.shape[2]):
-            if not self.faults:
-                self._solve_column(b[:, :, index : index + 1], reduction)
-        return b
 
     @property
     def is_singular(self) -> bool:
@@ -77,10 +63,10 @@ class ConjugateGradients(Factorization):
         rho = self.backend.lengths(r, self._roots).item() ** 2
         run = self.backend.recurrence(self._a, self._weights, r, rho)
         self.iterations = 0
-        self._reach(run, _PROBE_RESIDUAL**2)
+        self._reach(run, PROBE_RESIDUAL**2)
         self.rcond = min(self.rcond, _ritz_rcond(run))
 
-    def _solve_column(self, column: Array, reduction: float | None) -> None:
+    def _solve_column(self, column: Array, reduction: float) -> None:
         backend = self.backend
         length = backend.lengths(column, self._roots)
         if length.item() == 0:
@@ -91,7 +77,7 @@ class ConjugateGradients(Factorization):
         run = self.backend.recurrence(self._a, self._weights, r, (length * scale).item() ** 2)
         # rho is free at each step, and the backward error is not. So rho says when to look at it.
         target = run.rhos[0] * (reduction or _FIRST_REDUCTION) ** 2
-        while self._reach(run, target) and reduction is None:
+        while self._reach(run, target) and not reduction:
             error = self._backward_error(run, size)
             target = run.rhos[-1] * max(self.goal / error / 1.5, _FIRST_REDUCTION) ** 2 if error else 0
             # A lower target forces another step, and the steps are limited.
@@ -133,11 +119,6 @@ class ConjugateGradients(Factorization):
         return False
 
 
-def _advice(problem: Problem) -> str:
-    """A looser --tol seldom helps, since the run on a random vector must converge all the same."""
-    return "Use --method lu, without --tol." if problem.options.tol else "Use --method lu."
-
-
 def _ritz_rcond(run: Recurrence) -> float:
     """The steps' coefficients are those of Lanczos' tridiagonal matrix. Its ends are reached first."""
     rhos, count = np.array(run.rhos), len(run.curvatures)
@@ -152,33 +133,27 @@ def _ritz_rcond(run: Recurrence) -> float:
     return 0.0 if run.broke_down and low < _CREPT_TO_ZERO * high else float(max(low / high, 0))
 
 
-class _IteratedSolution(Solution):
+class _Solution(IteratedSolution):
     factors: ConjugateGradients
 
     def refine(self, errors: Host) -> bool:
-        self.factors.last_error = errors.item()
         return not self.factors.is_singular and super().refine(errors)
 
-    def conclude(self, errors: Host, residual_norms: Host) -> Findings:
-        """The rcond so far has seen only what b excites, so a random vector is solved for too."""
-        problem, cg = self.problem, self.factors
-        found = Findings(details={"iterations": np.array([cg.iterations])})
-        if problem.options.check != "none" and not (self._rcond_faults() or cg.faults):
+    def _probe(self) -> dict[int, Fault]:
+        cg, faults = self.factors, {}
+        if self.problem.options.check != "none" and not (self._rcond_faults() or cg.faults):
             cg.probe()
-            if cg.faults:
-                message = f"{cg.faults[0].message}, when a random b was tried to rule out a singular matrix."
-                found.faults = {0: Fault(f"{message} {_advice(problem)}", status="inaccurate")}
-        found.faults |= self._rcond_faults()
+            faults = self._faults_of_probe()
         self.rcond = np.array([cg.rcond])
-        return found + super().conclude(errors, residual_norms)
+        return faults | self._rcond_faults()
 
     def _rcond_faults(self) -> dict[int, Fault]:
         problem, cg = self.problem, self.factors
         if cg.is_singular:
             return {0: problem.singular_to_rounding(cg.rcond)}
-        if cg.rcond < _NEAR_SINGULAR * min(cg.goal, _GOAL * problem.epsilon):
+        if cg.rcond < _NEAR_SINGULAR * min(cg.goal, GOAL * problem.epsilon):
             fact = f"With rcond {cg.rcond:.1e}, the matrix is too near to singular for conjugate gradients."
-            return {0: Fault(f"{fact} {_advice(problem)}", status="inaccurate")}
+            return {0: Fault(f"{fact} {cg.advice}", status="inaccurate")}
         return {}
 
 
@@ -192,11 +167,6 @@ def solve(problem: Problem, bounded: bool = False) -> Outcome:
 
 
 def _solve_one(problem: Problem, bounded: bool) -> Outcome:
-    cg = ConjugateGradients(problem, bounded)
-    solution = _IteratedSolution(problem, cg)
-    if cg.faults:
-        return Outcome({}, faults={0: Fault(f"{cg.faults[0].message}. {_advice(problem)}")})
-    details = {"preconditioner": "jacobi", "rcond_from": "the Ritz values of conjugate gradients"}
-    outcome = solution.outcome(**details, **problem.phases(solve=problem.backend.name))
-    outcome.likely_cause = f"Conjugate gradients can get no closer on this matrix. {_advice(problem)}"
-    return outcome
+    return _Solution(problem, ConjugateGradients(problem, bounded)).finished(
+        "Conjugate gradients", preconditioner="jacobi", rcond_from="the Ritz values of conjugate gradients"
+    )

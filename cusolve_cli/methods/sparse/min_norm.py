@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from cusolve_cli.backends.direct.engines import engine_of
-from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, relative
+from cusolve_cli.backends.layout import DOUBLE_EPSILON, Array, Host, double_type, epsilon, relative
 from cusolve_cli.backends.operand import SLOWEST_RATE, refinement_rate, residual
 from cusolve_cli.backends.sparse import Pattern, scaled, united
 from cusolve_cli.methods.factorization import Factorization, Solution
@@ -22,7 +22,6 @@ from cusolve_cli.methods.sparse.direct import Form, SparseFactors, sparse_of
 from cusolve_cli.methods.sparse.null_space import Parts
 from cusolve_cli.problem import Fault, Outcome, Problem
 
-_EPSILON = 2.0**-52
 # The matrix that is factored for the search is this far from A, which is above any engine's smallest pivot.
 _LEAST_SHIFT = 1e-12
 _REFINEMENTS = 3
@@ -41,7 +40,7 @@ class _NullSpace:
         a, given = sparse_of(problem), problem.options.rcond
         self._problem, self.parts = problem, Parts(a.matrix)
         self.cutoff = (
-            max(4 * max(epsilon(a.dtype), problem.epsilon), 100 * _EPSILON) if given is None else given
+            max(4 * max(epsilon(a.dtype), problem.epsilon), 100 * DOUBLE_EPSILON) if given is None else given
         )
         self._scales = (a.balanced_scales[0],) * 2 if problem.structure.hermitian else a.equilibration
         self._matrix = scaled(a.matrix, *self._scales)
@@ -123,8 +122,8 @@ def by_factors(problem: Problem) -> Outcome:
     inner, a = SparseFactors(grounded, double_type(problem.dtype), form, "static"), grounded.a
     if inner.faults or not refinement_rate(a, inner.solve, a.equilibration[1]).item() < SLOWEST_RATE:
         return Outcome({}, faults={0: _NO_NULL_SPACE})
-    rcond = a.backend.rcond(a, inner.solve, *a.equilibration, _EPSILON).item()
-    if not rcond >= _EPSILON:
+    rcond = a.backend.rcond(a, inner.solve, *a.equilibration, DOUBLE_EPSILON).item()
+    if not rcond >= DOUBLE_EPSILON:
         return Outcome({}, faults={0: _NO_NULL_SPACE})
     device = engine_of(sparse_of(problem)).device
     details = inner.details | problem.phases(factor=device, solve=device)

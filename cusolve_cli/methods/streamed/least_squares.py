@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Host, epsilon, transposed, unit_scale
+from cusolve_cli.backends.layout import DOUBLE_EPSILON, Host, transposed, unit_scale
 from cusolve_cli.backends.operand import DenseOperand, digits_within
 from cusolve_cli.methods.fitting import RCOND_MARGIN, PreciseOperand, precise_difference
 from cusolve_cli.methods.streamed.reduction import (
@@ -18,7 +18,6 @@ from cusolve_cli.problem import Findings, Outcome, Solver
 from cusolve_cli.streams import MOST_PASSES, Block, Stream
 from cusolve_cli.streams.row_file import RowFile
 
-_DOUBLE = epsilon(np.dtype(float))
 # With fewer digits than this, of those that the precision holds, a pass is worth its time.
 _SHARE_OF_DIGITS = 0.8
 _POWER_STEPS = 3
@@ -84,7 +83,9 @@ class _Unrefined(Solver):
     def conclude(self, errors: Host, residual_norms: Host) -> Findings:
         """The small problem's digits take its triangle as exact. The check says how far that is from so."""
         outcome = self._outcome
-        excess = (errors - (0 if outcome.cutoff is None else outcome.cutoff)) / (RCOND_MARGIN * _DOUBLE)
+        excess = (errors - (0 if outcome.cutoff is None else outcome.cutoff)) / (
+            RCOND_MARGIN * DOUBLE_EPSILON
+        )
         digits = outcome.details["digits"] - np.ceil(np.log10(np.fmax(excess, 1)))
         most = digits_within(np.array(self._stream.epsilon))
         return Findings(details={"digits": digits.clip(0, most).astype(int)})
@@ -107,7 +108,9 @@ class _Fit(_Unrefined):
 
     def can_step(self, passes_after: int) -> bool:
         outcome = self._outcome
-        has_exact = not np.any(outcome.cutoff) and np.all(outcome.details["rcond"] > RCOND_MARGIN * _DOUBLE)
+        has_exact = not np.any(outcome.cutoff) and np.all(
+            outcome.details["rcond"] > RCOND_MARGIN * DOUBLE_EPSILON
+        )
         return bool(has_exact) and self._stream.passes + passes_after < MOST_PASSES
 
     def refine(self, errors: Host) -> bool:

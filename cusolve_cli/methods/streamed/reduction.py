@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cusolve_cli.backends.base import Backend
-from cusolve_cli.backends.layout import Array, Host, double_type, epsilon, unit_scale
+from cusolve_cli.backends.layout import DOUBLE_EPSILON, Array, Host, double_type, unit_scale
 from cusolve_cli.backends.operand import product
 from cusolve_cli.errors import FailedError
 from cusolve_cli.methods.dense.cholesky_qr import cholesky_qr, condition_of
@@ -117,7 +117,7 @@ def default_cutoff(stream: Stream) -> float:
 
 
 def is_mild(stream: Stream, condition: float, most: float = MILD) -> bool:
-    return condition <= (most if stream.epsilon == epsilon(np.dtype(float)) else _MILD_FOR_SINGLE)
+    return condition <= (most if stream.epsilon == DOUBLE_EPSILON else _MILD_FOR_SINGLE)
 
 
 def kept_basis(stream: Stream, right: Host | None = None) -> tuple[Basis, Host]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cusolve_cli.backends.arrays import NEARLY_LARGEST
 from cusolve_cli.backends.layout import Host, relative, transposed, unit_scale
 from cusolve_cli.backends.operand import product
 from cusolve_cli.methods.streamed.reduction import (
@@ -24,8 +25,6 @@ from cusolve_cli.streams.row_file import RowFile
 _WHOLE: dict[str, Any] = dict.fromkeys(
     ("largest", "energy", "center", "values_only", "scores", "approximate")
 )
-# As `Arrays.normalize_phases` has it.
-_NEARLY_LARGEST = 0.9
 
 
 def svd(stream: Stream) -> Outcome:
@@ -135,7 +134,7 @@ def _normalize_phases(stream: Stream, file: RowFile, peaks: Host) -> Host:
     entries, places = np.zeros(file.columns, file.dtype), np.full(file.columns, -1)
     for span in map(stream.rows_of, range(stream.count)):
         rows = file.read(span)
-        is_large = np.abs(rows) >= _NEARLY_LARGEST * peaks
+        is_large = np.abs(rows) >= NEARLY_LARGEST * peaks
         new = np.flatnonzero(is_large.any(axis=0) & (places < 0))
         places[new] = span.start + is_large.argmax(axis=0)[new]
         entries[new] = rows[places[new] - span.start, new]
