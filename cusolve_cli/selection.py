@@ -3,7 +3,7 @@
 import numpy as np
 
 from cusolve_cli.backends.grading import is_semidefinite
-from cusolve_cli.backends.layout import Host, transposed
+from cusolve_cli.backends.layout import DOUBLE_EPSILON, Host, transposed
 from cusolve_cli.backends.operand import typical_values
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.problem import Outcome, Problem
@@ -12,6 +12,7 @@ BY_MODULUS = (
     "The problem is not Hermitian, so the values were chosen by modulus. They are real, and --by real, which "
     "counts their sign, may choose others."
 )
+_EMPTY_BAND = "No eigenvalue lies in the band. If its ends are frequencies, give their unit, as in 20Hz."
 # In units of √ε, which is how far rounding can split a double value.
 _REAL_WITHIN = 8
 
@@ -77,7 +78,7 @@ def reach(problem: Problem, w: Host) -> Host:
 
 def edge_rounding(problem: Problem) -> float:
     """A value counts as on an end of --between if it is within this share of the spectrum's scale."""
-    return max(8 * problem.epsilon, 32 * 2.0**-52)
+    return max(8 * problem.epsilon, 32 * DOUBLE_EPSILON)
 
 
 def _band_slack(problem: Problem, w: Host) -> Host:
@@ -142,6 +143,8 @@ def _select_band(problem: Problem, outcome: Outcome) -> None:
         arrays["V"] = problem.backend.copy(arrays["V"], columns=columns, column_scale=is_kept)
     arrays["W"] = np.where(is_kept, np.take_along_axis(arrays["W"], chosen, 1), 0)
     outcome.details["kept"] = is_kept.sum(axis=1)
+    if problem.second and len(mask) == 1 and not (mask.any() or outcome.faults):
+        outcome.warnings.append((0, _EMPTY_BAND))
 
 
 def select_eigenpairs(problem: Problem, outcome: Outcome) -> None:

@@ -242,10 +242,7 @@ COMMAND = Command(
             "Print the three eigenvalues nearest 1+2j",
             "cusolve eig A.npy --near 1+2j --count 3 --values-only -o -",
         ),
-        (
-            "Every mode from 20 to 200 Hz, as (2 pi f)^2",
-            "cusolve eig K.mtx --mass M.mtx --between 1.58e4 1.58e6",
-        ),
+        ("Every mode from 20 to 200 Hz", "cusolve eig K.mtx --mass M.mtx --between 20Hz 200Hz"),
         ("Only the lower triangle is stored", "cusolve eig K.mtx --fill lower --plot w.png"),
     ),
     flags=(
@@ -295,7 +292,13 @@ COMMAND = Command(
             flags.one_of("real", "modulus"),
             needs=("smallest", "largest"),
         ),
-        Flag("near", KEEP, "Those nearest a real or complex number.", "X", _NUMBER),
+        Flag(
+            "near",
+            KEEP,
+            "Those nearest a real or complex number, or a frequency such as 440Hz.",
+            "X",
+            _NUMBER,
+        ),
         Flag(
             "count",
             KEEP,
@@ -307,7 +310,8 @@ COMMAND = Command(
         Flag(
             "between",
             KEEP,
-            "Every eigenvalue of a Hermitian problem from LO to HI, which may be -inf or inf.",
+            "Every eigenvalue of a Hermitian problem from LO to HI, which may be -inf or inf. "
+            "A frequency f, as 20Hz or 8kHz, stands for (2 pi f)^2.",
             "LO HI",
             _BAND,
             excludes=("largest", "smallest", "near"),
