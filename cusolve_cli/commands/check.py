@@ -168,6 +168,7 @@ COMMAND = Command(
         _like(eig.COMMAND, "by", "What those two order by."),
         _like(eig.COMMAND, "between", "They must be all that lie in this interval."),
         _like(eig.COMMAND, "near", f"They must be the nearest to this number. {_SELECTION}"),
+        _like(eig.COMMAND, "count", ""),  # It goes with --near. The result says how many values it has.
         _TOL,
         _PRECISION,
         _like(eig.COMMAND, "device", "auto (the default, or $CUSOLVE_DEVICE), cpu, gpu or gpu:N.", _JUDGING),

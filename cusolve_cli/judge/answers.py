@@ -19,10 +19,16 @@ class MisfitError(Exception):
     """The arrays cannot be a result for this matrix, whatever their values."""
 
 
+class ShapeError(MisfitError):
+    """An array has the wrong shape, which makes the input invalid."""
+
+
 class Prepared(NamedTuple):
     arrays: dict[str, Any]
     departures: dict[str, Host]
     """How far each member is from a form that it must have, under the name of that check."""
+    defects: dict[int, str]
+    """Where a member holds NaN or Inf."""
 
 
 def require_fit(claim: Claim, columns: int) -> None:
@@ -33,7 +39,7 @@ def require_fit(claim: Claim, columns: int) -> None:
         most = min(m, n, *(sizes[axis] for axis in "pq" if axis in sizes))
         may_be_part = spectrum and (count or "between" in claim.flags)
         if count > most or (count < min(m, n) and not may_be_part):
-            raise MisfitError(f"It has {count} values, and this {m}×{n} matrix and its vectors have {most}.")
+            raise ShapeError(f"It has {count} values, and this {m}×{n} matrix and its vectors have {most}.")
     for name in filter(claim.arrays.__contains__, ORDERS):
         order, size = claim.arrays[name], n if name == "col_perm" else m
         fits = np.isin(order, np.arange(size)) if name == "piv" else np.sort(order) == np.arange(size)
@@ -49,12 +55,12 @@ def _sizes_of_axes(claim: Claim, columns: int) -> dict[str, int]:
         axes, shape = {**form.axes, **form.optional}[name], values.shape[0 if is_sparse(values) else 1 :]
         found = f"{claim.names[name]} has shape {shape}"
         if len(axes) != len(shape):
-            raise MisfitError(f"{found}, and must be a vector or a diagonal matrix.")
+            raise ShapeError(f"{found}, and must be a vector or a diagonal matrix.")
         nouns = ("rows", "columns") if axes[1:] else ("entries",)
         for axis, size, noun in zip(axes, shape, nouns, strict=True):
             needed = sizes.setdefault(axis, max(sizes["k"] - 1, 0) if axis == "j" else size)
             if size != needed:
-                raise MisfitError(f"{found}, and needs {needed} {noun} in a result for a {m}×{n} matrix.")
+                raise ShapeError(f"{found}, and needs {needed} {noun} in a result for a {m}×{n} matrix.")
     return sizes
 
 
@@ -74,7 +80,21 @@ def prepared(claim: Claim) -> Prepared:
         arrays |= {"W": np.take_along_axis(arrays["W"], order, 1), "V": _columns(arrays["V"], order)}
     elif claim.form.bands:
         arrays = _as_product(arrays, claim.shape)
-    return Prepared(arrays, departures)
+    return Prepared(arrays, departures, _not_finite(claim))
+
+
+def _not_finite(claim: Claim) -> dict[int, str]:
+    found: dict[int, str] = {}
+    for name, array in claim.arrays.items():
+        values = array.data[None] if is_sparse(array) else array
+        is_bad = np.isnan(values) if name == "W" else ~np.isfinite(values)  # A singular mass gives W = Inf.
+        for member in np.flatnonzero(is_bad.any(axis=tuple(range(1, values.ndim)))).tolist():
+            first = np.argwhere(is_bad[member])[0]
+            words = f"{claim.names[name]} holds {'NaN' if np.isnan(values[member][tuple(first)]) else 'Inf'}"
+            index = first[:1] if values.shape[2:] == (1,) else first
+            place = "" if is_sparse(array) else f", first at {index.tolist()}, counted from 0"
+            found.setdefault(member, f"{words}{place}.")
+    return found
 
 
 def within(matrices: Any, below: int | None, above: int | None) -> Any:

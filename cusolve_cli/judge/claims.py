@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.backends.layout import Host, host_array
-from cusolve_cli.commands.check import FORMS, OF_FUNCTIONS, SOLUTION, Form, with_method
+from cusolve_cli.commands.check import (
+    EIGENPAIRS,
+    EIGENVALUES,
+    FORMS,
+    OF_FUNCTIONS,
+    SINGULAR_VALUES,
+    SOLUTION,
+    Form,
+    with_method,
+)
 from cusolve_cli.commands.declaration import Options, flag_name
 from cusolve_cli.errors import InvalidInputError, UsageError
 from cusolve_cli.judge.rounding import Rounding, rounding_of
@@ -17,6 +26,7 @@ from cusolve_cli.sources import Source, dense_on_host, is_sparse, stored_type, t
 
 ORDERS = ("perm", "col_perm", "piv")
 SELECTIONS = ("largest", "smallest", "near", "by", "between")
+_ONLY_OF_EIG = ("mass", "type", "smallest", "near", "by", "between")
 # Of the flags that made one of cusolve's own results, these say what problem it answers.
 _INHERITED = (
     *("fill", "no_conjugate", "symmetrize", "transpose", "adjoint", "unit_diagonal"),
@@ -50,6 +60,8 @@ class Claim:
     rounding: Rounding
     has_permutation_matrix: bool = False
     """Whether an order came as a matrix. Programs differ on whether that multiplies A or its factors."""
+    tolerance: float = 0
+    """The residual at which its computation stopped. `flags["tol"]` also allows for printing."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -92,7 +104,19 @@ def claim_of(a: Source, second: Source | None, given: Given, options: Options) -
     if form is SOLUTION:
         cutoff = rank_cutoff(a.header.shape, flags["precision"])
         flags = with_method(flags, given.made_with.get("method"), cutoff)
-    return Claim(form, a, second, arrays, flags, names, rounding, has_permutation_matrix)
+    tolerance = options.tol or given.made_with.get("tol", 0)
+    return Claim(form, a, second, arrays, flags, names, rounding, has_permutation_matrix, tolerance)
+
+
+def with_lone_array_named(given: Given, options: Options) -> Given:
+    """One array with no telling name is X, but under a flag that only eig takes it is W."""
+    if len(given.arrays) != 1 or options.rhs or options.func or not any(map(options.given, _ONLY_OF_EIG)):
+        return given
+    if any(_names_in(form, given).keys() >= form.axes.keys() for form in (SINGULAR_VALUES, EIGENVALUES)):
+        return given
+    (source,) = given.arrays.values()
+    is_vectors = _names_in(EIGENPAIRS, given).keys() == {"V"}
+    return given if is_vectors else dataclasses.replace(given, arrays={"W": source})
 
 
 def rank_cutoff(shape: tuple[int, ...], precision: Any) -> float:
@@ -158,6 +182,11 @@ def _flags(form: Form, given: Given, options: Options, rounding: Rounding) -> di
         flags["near"] = complex(*flags["near"])
     if typed.keys() & set(SELECTIONS):
         flags = {name: value for name, value in flags.items() if name not in SELECTIONS}
+    if form is SOLUTION and options.largest and not options.rhs:
+        raise UsageError(
+            f"{given.name} may hold eigenvalues or singular values. For eigenvalues, add --by real or "
+            "--by modulus. For singular values, give a folder or container in which the array is named S."
+        )
     for name in typed.keys() - {"rhs", "func", "tol"}:
         if not command.takes(name):
             raise UsageError(f"{flag_name(name)} does not go with the {form.name} that {given.name} holds.")

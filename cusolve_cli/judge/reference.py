@@ -1,15 +1,16 @@
 """What only cusolve's own answer can tell of a claim: a solution's digits, and the vectors of bare values."""
 
 import dataclasses
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cusolve_cli.backends.layout import Host, relative
 from cusolve_cli.backends.operand import digits_within
-from cusolve_cli.commands.check import EIGENPAIRS, SINGULAR_VALUES, SVD
+from cusolve_cli.commands.check import EIGENPAIRS, OF_FUNCTIONS, SINGULAR_VALUES, SOLUTION, SVD
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Inputs, Session, compute
-from cusolve_cli.errors import FailedError, UnavailableError
+from cusolve_cli.errors import CusolveError, FailedError, UnavailableError
 from cusolve_cli.judge.answers import MisfitError
 from cusolve_cli.judge.claims import Claim, rank_cutoff
 from cusolve_cli.report.record import Record
@@ -19,24 +20,77 @@ _SINGULAR = (
     "The matrix is singular to working precision, so a small residual does not show that X is right. "
     "To judge X as a least-squares answer, give --rcond."
 )
+# The other results are defined by their residuals, or do not amplify them.
+_COMPARED = (SOLUTION, SVD, EIGENPAIRS, *(OF_FUNCTIONS[name] for name in ("inv", "pinv", "invsqrt")))
 
 
-def _own_answer(claim: Claim, session: Session) -> tuple[dict[str, Host], Record]:
-    """Compute the result in double precision. Each array gets one leading axis for the stack."""
-    options = Options(claim.form.command, **claim.with_flags(precision="double", tol=None).flags)
-    computed = compute(Inputs(claim.a, claim.second), options, session)
-    stack = claim.a.header.shape[:-2]
-    arrays = {name: on_host(array) for name, array in computed.arrays.items()}
-    batch = int(np.prod(stack))
-    return {name: a.reshape(batch, *a.shape[len(stack) :]) for name, a in arrays.items()}, computed.record
+class Own(NamedTuple):
+    """cusolve's answer in double precision. Each array has one leading axis for the stack."""
+
+    arrays: dict[str, Host]
+    record: Record
+
+    def rank(self, full: int) -> int:
+        """The lowest in the stack."""
+        return int(
+            min(rank for rank in np.ravel(self.record["details"].get("rank", full)) if rank is not None)
+        )
 
 
-def with_vectors(claim: Claim, session: Session) -> Claim:
+class Reference:
+    """Computes cusolve's own answers, once for each problem: most slips change only the result."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._answers: dict[Any, Own] = {}
+        self._matrices: list[Any] = []  # A key has the id of its matrix, which must not be used again.
+
+    def answer(self, claim: Claim) -> Own:
+        if not self.knows(claim):
+            flags = {name: value for name, value in claim.flags.items() if name != "tol"}
+            options = Options(claim.form.command, **flags | {"precision": "double"})
+            computed = compute(Inputs(claim.a, claim.second), options, self.session)
+            stack = claim.a.header.shape[:-2]
+            arrays = {name: on_host(array) for name, array in computed.arrays.items()}
+            batch = int(np.prod(stack))
+            arrays = {name: a.reshape(batch, *a.shape[len(stack) :]) for name, a in arrays.items()}
+            self.keep(claim, Own(arrays, computed.record))
+        return self._answers[_problem_of(claim)]
+
+    def knows(self, claim: Claim) -> bool:
+        return _problem_of(claim) in self._answers
+
+    def keep(self, claim: Claim, own: Own) -> None:
+        self._answers[_problem_of(claim)] = own
+        self._matrices.append(claim.a)
+
+    def to_compare(self, claim: Claim) -> Own | None:
+        """The answer, if there is one that is sure enough to measure the claim's error by."""
+        if not is_compared(claim) or not all(array.size for array in claim.arrays.values()):
+            return None
+        try:
+            own = self.answer(claim)
+        except CusolveError:
+            return None
+        is_sure = claim.form.command.spectrum or own.record["details"].get("digits")
+        return own if is_sure and own.record["status"] == "ok" else None
+
+
+def is_compared(claim: Claim) -> bool:
+    return any(claim.form is form for form in _COMPARED)
+
+
+def _problem_of(claim: Claim) -> Any:
+    flags = {name: value for name, value in claim.flags.items() if name not in ("tol", "precision")}
+    return id(claim.a), repr(sorted(flags.items()))
+
+
+def with_vectors(claim: Claim, reference: Reference) -> Claim:
     """Pair bare values with our own vectors, so that each has a residual. Sums catch only gross faults."""
     from scipy.optimize import linear_sum_assignment
 
     form, name = (SVD, "S") if claim.form is SINGULAR_VALUES else (EIGENPAIRS, "W")
-    own, _ = _own_answer(claim, session)
+    own = reference.answer(claim).arrays
     given, found = claim.arrays[name], own[name]
     if found.shape != given.shape:
         raise MisfitError(f"It has {given.shape[1]} values, and A has {found.shape[1]} such.")
@@ -51,12 +105,18 @@ def with_vectors(claim: Claim, session: Session) -> Claim:
     return dataclasses.replace(claim, form=form).with_arrays(**vectors, **{name: paired})
 
 
-def as_nearest(claim: Claim, session: Session) -> Claim:
+def as_nearest(claim: Claim, reference: Reference) -> Claim:
     """Turn a claim of all the values in an interval into one of as many nearest to their middle."""
-    count = claim.arrays["W"].shape[1]
-    own = _own_answer(claim.with_flags(values_only=True), session)[0]["W"][0].real
+    from scipy.optimize import linear_sum_assignment
+
+    given, count = claim.arrays["W"][0], claim.arrays["W"].shape[1]
+    own = reference.answer(claim.with_flags(values_only=True)).arrays["W"][0].real
     if count != len(own):
-        raise MisfitError(f"It has {count} values, and {len(own)} lie in that interval.")
+        missed = ""
+        if count < len(own):
+            kept = linear_sum_assignment(np.nan_to_num(np.abs(given[:, None] - own)) ** 0.5)[1]
+            missed = f" It misses {np.delete(own, kept)[0]:.6g}."
+        raise MisfitError(f"It has {count} values, and {len(own)} lie in that interval.{missed}")
     flags = {name: value for name, value in claim.flags.items() if name != "between"}
     return dataclasses.replace(claim, flags=flags | ({"near": (own[0] + own[-1]) / 2} if count else {}))
 
@@ -64,7 +124,7 @@ def as_nearest(claim: Claim, session: Session) -> Claim:
 class OwnSolution:
     """A refined solution to compare X with. That gives the digits that X has, and no mere bound."""
 
-    def __init__(self, claim: Claim, session: Session) -> None:
+    def __init__(self, claim: Claim, reference: Reference) -> None:
         (m, n), flags = claim.shape, claim.flags
         self._x, self._unavailable = None, ""
         self.claim = claim
@@ -73,15 +133,15 @@ class OwnSolution:
         at_cutoff = claim if m == n or "rcond" in flags else claim.with_flags(rcond=cutoff)
         solved = at_cutoff if flags["precision"] == "single" else claim
         try:
-            arrays, self._report = _own_answer(solved, session)
+            own = reference.answer(solved)
         except UnavailableError as error:
             self._unavailable = str(error)
         except FailedError:  # The matrix is exactly singular.
             pass
         else:
-            ranks = np.ravel(self._report["details"].get("rank", n))
-            self._x, self._rank = arrays["X"], min(rank for rank in ranks if rank is not None)
-            self.claim = at_cutoff if self._rank < min(m, n) else claim
+            self._x, self._report = own.arrays["X"], own.record
+            self.claim = at_cutoff if own.rank(n) < min(m, n) else claim
+            reference.keep(self.claim, own)
 
     def add_digits(self, record: Record) -> None:
         warn, (m, n), x = record["warnings"].append, self.claim.shape, self.claim.arrays["X"]
@@ -103,10 +163,6 @@ class OwnSolution:
             warn("The digits of X are not known, since the condition of A is not.")
         elif not found["digits"]:
             warn("X is so sensitive to rounding that no digit of it is certain.")
-        elif not agreed and self._rank < n:
-            warn("Many X fit equally well, and the digits are counted on that of least norm.")
-        elif not agreed:
-            _fail(record, "No digit of X is right, despite its small residual: A is too ill-conditioned.")
 
 
 def _fail(record: Record, message: str) -> None:

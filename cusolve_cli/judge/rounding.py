@@ -23,6 +23,10 @@ class Rounding(NamedTuple):
     """The significant digits of a text that has lost some."""
     tol: float = 0
     """Twice the relative error of that text, since a residual has two rounded factors."""
+    coarsest: float = 0
+    """The same of the array that has the fewest digits."""
+    last_place: float = 0
+    """The unit of the smallest decimal that is printed. With fixed decimals, any entry may be off by it."""
 
 
 def rounding_of(arrays: Sequence[tuple[Header, Any]]) -> Rounding:
@@ -36,10 +40,10 @@ def rounding_of(arrays: Sequence[tuple[Header, Any]]) -> Rounding:
         return Rounding(is_single)
     # With a fixed number of decimals, the array of the smallest numbers keeps the fewest digits.
     typical = min(statistics.mean(map(abs, sample)) for sample in texts)
-    of_decimals = float(min(map(_last_place, printed)) / typical)
-    return Rounding(
-        is_single, digits, min(max(10.0 ** (1 - digits), of_decimals), 10.0 ** (1 - _FEWEST_DIGITS))
-    )
+    last_place = min(map(_last_place, printed))
+    tol = min(max(10.0 ** (1 - digits), float(last_place / typical)), 10.0 ** (1 - _FEWEST_DIGITS))
+    fewest = min(own for own in map(_most_digits, texts) if own >= _FEWEST_DIGITS)
+    return Rounding(is_single, digits, tol, 10.0 ** (1 - fewest), float(last_place))
 
 
 def _sample(values: Any) -> list[Decimal]:

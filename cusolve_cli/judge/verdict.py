@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host, complex_type, double_type, real_type, relative
-from cusolve_cli.backends.operand import DenseOperand
-from cusolve_cli.checks.measure import usual_limit
+from cusolve_cli.backends.operand import DenseOperand, hermitian_copy
+from cusolve_cli.checks.measure import orthogonality, usual_limit
 from cusolve_cli.commands.check import OF_FUNCTIONS, SOLUTION, judging
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Inputs, Session, compute
@@ -18,11 +18,16 @@ from cusolve_cli.core.plan import Attempt
 from cusolve_cli.core.trials import Trial, failed_check, verify
 from cusolve_cli.judge.answers import Prepared, prepared
 from cusolve_cli.judge.claims import Claim
+from cusolve_cli.judge.errors import Errors, errors_of
+from cusolve_cli.judge.reference import Own
 from cusolve_cli.krylov.operators import Inverted
 from cusolve_cli.krylov.searches import SEARCH_FAILURES, eigenvalue_search
 from cusolve_cli.problem import Answer, Check, Fault, Findings, Outcome, Problem
 from cusolve_cli.report.record import Record
 from cusolve_cli.sources import is_sparse
+
+_MISSED = "A value was missed."
+_DESPITE_THE_RESIDUAL = "The residual is within its limit, but the error is not."
 
 
 def options_of(claim: Claim) -> Options:
@@ -30,10 +35,10 @@ def options_of(claim: Claim) -> Options:
     return Options(judging(claim.form, is_triangular), **claim.flags)
 
 
-def verdict(claim: Claim, limit: float | None, session: Session) -> Record:
-    """Check a claim whose arrays fit. `limit` replaces that of every check."""
+def verdict(claim: Claim, limit: float | None, session: Session, own: Own | None = None) -> Record:
+    """Check a claim whose arrays fit. `limit` replaces that of every residual. `own` measures its error."""
     with np.errstate(all="ignore"):
-        try_ = functools.partial(_checked, claim, prepared(claim), limit)
+        try_ = functools.partial(_checked, claim, prepared(claim), limit, own)
     return compute(Inputs(claim.a, claim.second), options_of(claim), session, try_=try_).record
 
 
@@ -41,6 +46,7 @@ def _checked(
     claim: Claim,
     given: Prepared,
     limit: float | None,
+    own: Own | None,
     job: Job,
     operands: Operands[Any],
     attempt: Attempt,
@@ -54,26 +60,36 @@ def _checked(
             arrays = _placed(problem, given.arrays, members)
         with job.phase("check", backend):
             mean = arrays.pop("mean", None)
+            is_rescaled = _normalize_vectors(problem, arrays)
             answer = Answer(arrays, cutoff=_cutoff(claim, problem), shift=_shift(problem, arrays))
             found = verify(problem, answer)
+            if problem.options.type == 3 and arrays["V"].shape[2] < arrays["V"].shape[1]:
+                found.checks = [_for_part_of_type_3(problem, check, arrays["V"]) for check in found.checks]
             for name, values in given.departures.items():
                 found.checks.append(Check(name, values[members], usual_limit(problem)))
             if mean is not None:
                 found.checks.append(_of_mean(problem, mean))
             if "W" in arrays and arrays["W"].dtype.kind == "c":
                 found += _of_independence(problem, arrays["V"])
+            with np.errstate(all="ignore"):
+                errors = errors_of(claim, own, problem, members) if own else Errors()
     checks = found.checks
+    if claim.rounding.digits and errors.checks and errors.checks[0].passed.all():
+        # A search can find a pair again through its rounded vector. Our own values show that none is missed.
+        checks = [check for check in checks if check.passed.all() or not check.name.startswith("none missed")]
     if limit is not None:  # A check that counts still fails at 1, since the limit is below that.
         checks = [dataclasses.replace(check, limits=limit) for check in checks]
-    faults: dict[int, Fault] = {}
-    for check in checks:
-        for local in np.flatnonzero(~check.passed).tolist():
-            # The check's own cause advises another method, which is not this user's to choose.
-            faults.setdefault(local, failed_check(check, local, " "))
-    faults = {
-        local: dataclasses.replace(fault, message=fault.message.strip(), final=True)
-        for local, fault in (found.faults | faults).items()
-    }
+    checks, faults = checks + errors.checks, found.faults | _faults(checks + errors.checks)
+    for local, fault in faults.items():
+        words = f"{fault.message} {errors.remarks.get(local, '')}".strip()
+        faults[local] = dataclasses.replace(
+            fault, message=given.defects.get(members[local], words), final=True
+        )
+    found.details |= errors.details
+    found.warnings += [warning for warning in errors.warnings if warning[0] not in faults]
+    if is_rescaled:
+        how = "in the mass" if problem.second else "to length 1"
+        found.details["notes"] = [f"The vectors of {claim.names['V']} are not normalized {how}."]
     # The summary reads the spectrum, and needs no other array.
     spectrum = problem.options.command.spectrum
     kept = {spectrum.array: arrays[spectrum.array]} if spectrum else {}
@@ -81,6 +97,58 @@ def _checked(
         found.details["kept"] = np.full(len(members), arrays[spectrum.array].shape[1])
     outcome = Outcome(kept, found.details, faults, found.warnings)
     return Trial(attempt, backend, members, problem.structure, outcome, checks, list(backend.routines))
+
+
+def _faults(checks: list[Check]) -> dict[int, Fault]:
+    """Each member's first failure. A check's own cause advises another method, which is not this user's."""
+    faults: dict[int, Fault] = {}
+    for check in checks:
+        for local in np.flatnonzero(~check.passed).tolist():
+            fault = failed_check(check, local, " ")
+            is_missed = check.name.startswith("none missed") and not np.isnan(check.values[local])
+            message = _MISSED if is_missed else fault.message.strip()
+            message = _DESPITE_THE_RESIDUAL if check.name.startswith("error of") else message
+            faults.setdefault(local, dataclasses.replace(fault, message=message))
+    return faults
+
+
+def _normalize_vectors(problem: Problem, arrays: dict[str, Any]) -> bool:
+    """Give eigenvectors the length that the checks expect, since they have none of their own.
+
+    Returns whether they had another. A vector with no length, or of an infinite value, stays as it is.
+    """
+    if "W" not in arrays or arrays["W"].dtype.kind == "c" or not arrays["V"].size:
+        return False
+    backend, mass, v = problem.backend, problem.second, arrays["V"]
+    with np.errstate(all="ignore"):
+        lengths = backend.lengths(v)
+        if mass is not None:
+            dtype = double_type(v.dtype, problem.dtype)
+            unit = backend.copy(v, dtype, column_scale=np.nan_to_num(1 / lengths, posinf=0))
+            if problem.options.type == 3:
+                lengths = lengths * backend.lengths(_over_the_mass(problem, unit))
+            else:
+                masses = backend.diagonal(backend.matmul(unit, mass.quick_times(unit), adjoint_a=True))
+                lengths = lengths * np.sqrt(masses.real)
+        lengths = np.where(np.isfinite(lengths) & (lengths > 0) & np.isfinite(arrays["W"]), lengths, 1)
+        arrays["V"] = backend.copy(v, column_scale=1 / lengths)
+    return bool((np.abs(lengths - 1) > max(usual_limit(problem), problem.epsilon**0.5)).any())
+
+
+def _over_the_mass(problem: Problem, v: Array) -> Array:
+    """L⁻¹V, where B = LLᴴ. The vectors of type 3 are orthonormal in B⁻¹."""
+    backend, dtype = problem.backend, double_type(v.dtype, problem.dtype)
+    lower, x = hermitian_copy(problem.b, dtype, None), backend.copy(v, dtype)
+    backend.potrf(lower)
+    backend.trsm(lower, x, lower=True)
+    return x
+
+
+def _for_part_of_type_3(problem: Problem, check: Check, v: Array) -> Check:
+    """The usual test of their orthogonality is VVᴴ = B, which holds only for all the vectors together."""
+    if not check.name.startswith("B-orthogonality"):
+        return check
+    return dataclasses.replace(check, values=orthogonality(problem, "V", _over_the_mass(problem, v)).values)
 
 
 def _placed(problem: Problem, given: dict[str, Any], members: Host) -> dict[str, Any]:

@@ -30,10 +30,10 @@ from cusolve_cli.report.text import (
 )
 
 _SHOWN_ITEMS = 4
-_HAVE_OWN_ROWS = ("leading", "spectrum", "ordered_by", "notes", "attempts")
+_HAVE_OWN_ROWS = ("leading", "spectrum", "ordered_by", "notes", "attempts", "slip")
 _LABELS = {"dropped": "directions dropped"}
 # Likelihoods are compared by their differences, which lie in the later digits of the determinant.
-_FORMATS = {"log_abs_det": ".12g", "error_bound": ".1e", "asymmetry": ".1e"}
+_FORMATS = {"log_abs_det": ".12g", "error_bound": ".1e", "asymmetry": ".1e", "relative_error": ".1e"}
 _HOW = {"exact": "exact", "probes": "random probes", "invariants": "invariants only"}
 _DOING = dict(zip(PHASES, ("starting", "reading", "computing", "checking", "writing"), strict=False))
 _MOST_LINES_ON_A_TERMINAL = 40

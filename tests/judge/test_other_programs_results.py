@@ -67,16 +67,20 @@ PERM, LOWER, UPPER = linalg.lu(A, p_indices=True)
 SLIPS = {
     "A were transposed": (A, linalg.solve(A.T, B), {"rhs": B}),
     "Vh were taken as V": (A, {"U": U, "S": S, "Vh": VH.T}, {}),
-    "Vh were taken as V, with the": (
-        TALL.T,
-        named("U S Vh", linalg.svd(TALL.T, False)) | {"Vh": linalg.svd(TALL.T, False)[2].T},
-        {},
-    ),
     "with no conjugate": (Z, named("U S Vh", linalg.svd(Z)) | {"Vh": linalg.svd(Z)[2].T}, {}),
     "the rows of V were taken as the vectors": (H, {"W": W, "V": V.T}, {}),
     "W were reversed": (H, {"W": W[::-1], "V": V}, {}),
     "taken as left ones": (A, named("W V", linalg.eig(A, left=True, right=False)), {}),
-    "did not have to be orthonormal": (H, {"W": W, "V": 2 * V}, {}),
+    "did not have to be orthogonal": (np.eye(2), {"W": [1.0, 1], "V": [[1.0, 1], [0, 1]]}, {}),
+    "X were negated": (A, -linalg.solve(A, B), {"rhs": B}),
+    "X were divided by 1000": (A, 1000 * linalg.solve(A, B), {"rhs": B}),
+    "X were multiplied by 25.4": (A, linalg.inv(A) / 25.4, {"func": "inv"}),
+    "X were divided by 0+1j": (Z, 1j * linalg.solve(Z, B), {"rhs": B}),
+    "W were negated": (H, {"W": -W, "V": V}, {}),
+    "W were divided by 27.2114": (H, {"W": 27.2114 * W[:3]}, {"smallest": 3}),
+    "S were divided by 2": (A, {"S": 2 * S}, {}),
+    "frequencies in Hz": (M, {"W": linalg.eigvalsh(M) ** 0.5 / (2 * np.pi)}, {}),
+    "frequencies in rad/s": (M, {"W": linalg.eigvalsh(M) ** 0.5, "V": linalg.eigh(M)[1]}, {}),
     "only A's lower triangle": (A, named("W V", linalg.eigh(A)), {}),
     "perm were counted from 1.": (A, {"L": LOWER, "U": UPPER, "perm": np.argsort(PERM) + 1.0}, {}),
     "perm were inverted": (A, {"L": LOWER, "U": UPPER, "perm": PERM}, {}),
@@ -112,7 +116,9 @@ def test_a_slip_fails_and_is_named(device, words):
 )
 def test_a_small_residual_is_not_enough(device, a, arrays, failing):
     checks = run("check", a, arrays, device=device).report["checks"]
-    assert [entry["name"] for entry in checks if not entry["passed"]] == [failing]
+    assert [entry["name"] for entry in checks if not entry["passed"] and "error" not in entry["name"]] == [
+        failing
+    ]
 
 
 def test_bare_values_that_keep_the_sums_still_fail(device):
@@ -129,7 +135,8 @@ def test_part_of_a_sparse_spectrum_must_have_no_value_missing():
     lowest = report_on([2, 0, 1])
     assert (lowest["status"], lowest["checks"][2]["name"]) == ("ok", "none missed (inertia)")
     assert report_on([1, 2, 3])["details"]["selection"] == "a run inside the spectrum"
-    assert "none missed" in report_on([1, 2, 3], smallest=3)["error"]
+    assert f"missed. W lacks the eigenvalue {w[0]:.6g}," in report_on([1, 2, 3], smallest=3)["error"]
+    assert f"It misses {w[2]:.6g}." in report_on([1, 3], between=(1.01 * w[0], 1.01 * w[3]))["error"]
     band = (w[0] + w[1]) / 2, (w[3] + w[4]) / 2
     assert [report_on(kept, between=band)["status"] for kept in ([1, 2, 3], [1, 2])] == ["ok", "inaccurate"]
     assert "not the 4 that were asked for" in report_on([0, 1, 2], smallest=4)["error"]
@@ -203,11 +210,38 @@ def test_a_stack_names_the_members_that_fail(device):
         (B, {}, UsageError, "--rhs"),
         ({"Q": U, "R": A}, {"mass": M}, UsageError, "--mass does not go with the qr"),
         (B, {"rhs": B, "check": "none"}, UsageError, "nothing to do"),
-        (B[:5], {"rhs": B}, InaccurateError, "needs 12 rows"),
-        ({"U": U, "S": A, "Vh": VH}, {}, InaccurateError, "a vector or a diagonal matrix"),
+        (B[:5], {"rhs": B}, InvalidInputError, "needs 12 rows"),
+        ({"U": U[:, :2], "S": S[:2], "Vh": VH[:2].T}, {}, InvalidInputError, "pass if Vh were taken as V"),
+        (
+            np.where(np.arange(12) == 4, np.nan, B),
+            {"rhs": B},
+            InaccurateError,
+            r"X holds NaN, first at \[4\]",
+        ),
+        ({"Q": U, "R": np.triu(A + np.inf)}, {}, InaccurateError, "R holds Inf"),
+        (W[-2:], {"largest": 2}, UsageError, "may hold eigenvalues or singular values"),
+        ({"U": U, "S": A, "Vh": VH}, {}, InvalidInputError, "a vector or a diagonal matrix"),
         ({"LU": A, "piv": np.full(12, 99)}, {}, InaccurateError, "not an order"),
     ],
 )
 def test_what_cannot_be_a_result_gets_the_reason(arrays, flags, error, words):
     with pytest.raises(error, match=words):
         check(A, arrays, **flags)
+
+
+@pytest.mark.parametrize("type", [None, 1, 2, 3])
+@pytest.mark.parametrize("kept", [slice(None), slice(3)])
+def test_eigenvectors_may_have_any_length_but_zero(device, type, kept):
+    w, v = linalg.eigh(H, type and M, type=type or 1)
+    w, v, flags = w[kept], v[:, kept], {"mass": M, "type": type} if type else {}
+    assert "notes" not in run_ok("check", H, {"W": w, "V": v}, device=device, **flags).report["details"]
+    v = v / -np.abs(v).max(axis=0) * np.logspace(-9, 9, len(w))
+    report = run_ok("check", H, {"W": w, "V": v}, device=device, **flags).report
+    assert "not normalized" in report["details"]["notes"][0]
+    v[:, 1] = 0
+    assert run("check", H, {"W": w, "V": v}, device=device, **flags).report["status"] == "inaccurate"
+
+
+@pytest.mark.parametrize("flags", [{"smallest": 2}, {"near": W[0]}, {"between": (-99, W[1] + 1e-6)}])
+def test_one_array_is_w_under_a_flag_that_only_eig_takes(flags):
+    assert run_ok("check", H, W[:2], **flags).report["method"] == "eigenvalues"
