@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -95,6 +96,11 @@ def groups_of(inputs: Sequence[Found], file: Destination, is_one_file: bool) -> 
         if group in above:
             groups[position] = next(name for n in itertools.count(1) if (name := f"{group}~{n}") not in taken)
     return [Destination(file.path, "group", file.format, group=group) for group in groups]
+
+
+def places_in(inputs: Sequence[Found], folder: str) -> list[str]:
+    """Where `-o folder` puts each input's result, but for the ending that names its command and format."""
+    return _places(inputs, folder, "", ".".join)
 
 
 def ways_to(group: str) -> list[str]:
@@ -228,7 +234,11 @@ def _named_group(file: str, group: str, format: str | None, many: bool) -> Desti
     parts = list(filter(None, group.split("/")))
     if files.format_of_suffix(file) != "h5":
         example = f"{os.path.splitext(file)[0]}.h5:{group or '/NAME'}"
-        raise UsageError(f"-o names a place inside {file}, and only HDF5 has groups. Give -o {example}")
+        advice = f"Give -o {example}"
+        if files.format_of_suffix(file) in files.CONTAINER_FORMATS and parts and not many:
+            pipe = f"--only ARRAY --format npy -o - | cusolve convert - {shlex.quote(f'{file}:{group}')}"
+            advice = f"To save one array under that name, end with `{pipe}`. For them all, give -o {example}"
+        raise UsageError(f"-o names a place inside {file}, and only HDF5 has groups. {advice}")
     _require_same_format(file, "h5", format)
     if not (parts or many) or not all(part.strip(".") and part.isprintable() for part in parts):
         raise UsageError(f"-o {file}:{group} names no group. Give one, as -o {file}:/k1")

@@ -99,3 +99,22 @@ def test_what_cannot_be_judged_exits_with_neither_0_nor_1():
     assert cusolve("svd S.npy --energy 0.9").code == 0
     lines = "A.npy missing.npz", "A.npy A.eig", "A.npy P.npy", "S.npy S.svd"
     assert [cusolve(f"check {line}").code for line in lines] == [4, 2, 2, 4]
+
+
+@pytest.mark.parametrize("output", ["bands.h5", "bands.h5:/first", "out", "out --format npz"])
+def test_each_input_finds_its_own_among_many_results(a, output):
+    with h5py.File("run.h5", "w") as file:
+        for k in range(3):
+            file[f"k{k}/H"], file[f"k{k}/S"] = a + a.T + k * np.eye(20), a @ a.T + np.eye(20)
+    mass, result = "--mass {file}:{group}/S", output.split()[0]
+    assert cusolve(f"eig run.h5:/k[01]/H {mass} -o {output}").code == 0
+    records = cusolve(f"check run.h5:/k*/H {result} {mass}").records
+    assert [record["status"] for record in records] == ["ok", "ok", "invalid"]
+    assert "none of run.h5:k2/H" in records[2]["error"]
+
+
+def test_a_directory_is_checked_against_the_results_that_it_gave():
+    save_many("runs", 3)
+    for flags, result in (("", "runs.svd"), ("-o all.h5", "all.h5")):
+        assert cusolve(f"svd runs {flags}").code == 0
+        assert [cusolve(f"check {inputs} {result}").code for inputs in ("runs", "runs/m1.npy")] == [0, 0]
