@@ -28,6 +28,8 @@ _MOST_SPECTRA = 2000
 _MOST_NAMED = 8
 _MOST_MARKED = 120
 _LONGEST_NAME = 48
+_TITLE_LETTERS = 56
+_MOST_POINTS_AVOIDED = 100_000
 _WIDE_RANGE = 100
 _FEWEST_IN_BANDS = 3
 _MOST_PANELS, _MOST_COLUMNS = 20, 4
@@ -85,9 +87,9 @@ class SpectrumPlot:
             cuts = np.ravel(details["kept"]).tolist()
         self.inputs += 1
         self._paths.add(path := record["input"]["path"])
-        self.subject = _shortened(name) if self.inputs == 1 else f"{self.inputs:,} inputs"
+        self.subject = name if self.inputs == 1 else f"{self.inputs:,} inputs"
         if self.inputs > 1 and len(self._paths) == 1:
-            self.subject += f" in {_shortened(plain(path))}"
+            self.subject += f" in {plain(path)}"
         self.seen += len(members)
         self.energy = details.get("energy") if self.seen == 1 else None
         room = _MOST_SPECTRA - len(self.lines)
@@ -119,7 +121,9 @@ class SpectrumPlot:
                     _draw_bands(axes, own, self.noun)
                 else:
                     _draw_by_index(axes, own, self.noun, is_wide)
-            title = f"{self.noun.capitalize()}s of {self.subject}"
+                if not finite.size:
+                    _say_empty(axes, f"The result has no {'finite ' * bool(everything.size)}{self.noun}.")
+            title = _wrapped(f"{self.noun.capitalize()}s of", self.subject, _TITLE_LETTERS * columns)
             title += f"\n({'; '.join(remarks)})" if remarks else ""
             (axes.set_title if len(panels) == 1 else figure.suptitle)(title, fontsize=11, parse_math=False)
 
@@ -133,6 +137,23 @@ class SpectrumPlot:
         if not_finite:
             remarks.append(f"not shown: {not_finite:,} not finite")
         return remarks
+
+
+def _wrapped(start: str, name: str, width: int) -> str:
+    """A title in lines that break after a folder, a file or a part of an array's name."""
+    lines = [f"{start} "]
+    name = name if len(name) <= 2 * width else "..." + name[3 - 2 * width :]
+    for piece in re.findall(r"[^:]+:?|:", name):
+        for part in [piece] if len(piece) <= width else re.findall(rf"[^/.]{{1,{width - 1}}}[/.]?|.", piece):
+            if len(lines[-1] + part) > width:
+                lines.append("")
+            lines[-1] += part
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _say_empty(axes: "Axes", words: str) -> None:
+    axes.set(xticks=[], yticks=[])
+    axes.text(0.5, 0.5, words, ha="center", va="center", transform=axes.transAxes)
 
 
 def _by_kind(lines: list[_Line]) -> dict[str, list[_Line]]:
@@ -217,8 +238,10 @@ def _add_key(axes: "Axes", lines: list[_Line]) -> None:
         whole = [_shortened(line.name.removeprefix(_shared_file(lines))) for line in lines]
         labels = _differences(lines)[1] if is_panel and len(lines) > 1 else whole
         # The best place is slow to find among long lines, and a falling spectrum leaves this corner free.
-        place: Any = "upper right" if is_panel else "best"
-        for label in axes.legend(axes.lines, labels, fontsize=8, loc=place).get_texts():
+        is_long = is_panel and sum(line.values.size for line in lines) > _MOST_POINTS_AVOIDED
+        place: Any = "lower left" if is_long else "best"
+        columns = 2 if is_panel and max(map(len, labels)) <= _LONGEST_UPRIGHT else 1
+        for label in axes.legend(axes.lines, labels, fontsize=8, loc=place, ncols=columns).get_texts():
             label.set_parse_math(False)
 
 

@@ -115,3 +115,24 @@ def test_layers_get_a_panel_for_each_kind_and_a_key_of_their_numbers(drawn):
     assert [line.get_ydata()[0] for line in panels["h.*.attn"].lines] == list(range(1, 11))
     assert [label.get_text() for label in panels[""].get_yticklabels()] == list("0123456789")
     assert [text.get_text() for text in panels["the others"].get_legend().get_texts()] == ["embed"]
+
+
+def test_a_panel_s_legend_covers_no_curve(drawn):
+    values = np.linspace(1, 1e-4, 50)
+    np.savez("m.npz", **{f"h.{n}.{kind}": (n + 3) * np.diag(values) for n in range(6) for kind in "ab"})
+    axes = drawn("svd 'm.npz:*' --values-only --no-write")
+    axes.figure.draw_without_rendering()
+    box = axes.get_legend().get_window_extent()
+    assert not any(box.count_contains(axes.transData.transform(line.get_xydata())) for line in axes.lines)
+
+
+def test_a_long_title_is_broken_and_not_cut(drawn):
+    name = "encoder.layer.11.attention.output.dense.weight"
+    np.savez("checkpoint.npz", **{name: np.eye(2)})
+    assert drawn(f"svd checkpoint.npz:{name}").get_title() == f"Singular values of checkpoint.npz:\n{name}"
+
+
+def test_an_empty_band_says_so(drawn):
+    assert [text.get_text() for text in drawn("eig P.npy --between -9 -8").texts] == [
+        "The result has no eigenvalue."
+    ]
