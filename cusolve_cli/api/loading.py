@@ -15,7 +15,7 @@ from cusolve_cli.errors import UsageError
 from cusolve_cli.files.fill import filled
 from cusolve_cli.files.formats import READ_AS
 from cusolve_cli.names import with_default
-from cusolve_cli.sources import Source
+from cusolve_cli.sources import Source, transposed
 
 
 def load(
@@ -41,7 +41,7 @@ def load(
         read_as: The file is text that lists a sparse matrix's entries in this form, or is raw binary.
         fill: Read only that triangle, and take the other as its mirror.
         flatten: Make an array of three or more dimensions one matrix: its first axis by the rest.
-        shape, dtype, order, offset: How a raw file is laid out.
+        shape, dtype, order, offset: How a raw file is laid out. `dtype` also names a PETSc file's scalars.
 
     Returns:
         A NumPy array, or a SciPy `csr_array` if the file is sparse. A declared mirror is expanded.
@@ -73,9 +73,8 @@ def load(
 
 def _array_of(source: Source, transpose: bool) -> Any:
     array = source.read()
+    array = transposed(array) if transpose and array.ndim > 1 else array
     if source.header.sparse:
-        return array.T.tocsr() if transpose else array
-    if transpose and array.ndim > 1:
-        array = array.swapaxes(-1, -2)
+        return array
     # A reader may hand over a read-only view of the file, which would change with the file.
     return array if array.flags.writeable and not isinstance(array, np.memmap) else np.array(array)

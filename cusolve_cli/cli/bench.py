@@ -11,6 +11,7 @@ from cusolve_cli.bench import settings
 from cusolve_cli.cli.options import PATH, REPORTS, GroupedCommand, Option, completing
 from cusolve_cli.errors import UsageError
 from cusolve_cli.report.text import either, print_warning
+from cusolve_cli.runs.request import require_not_empty
 
 EXIT_REGRESSION = 1
 EXAMPLES = (
@@ -61,9 +62,7 @@ _OPTIONS = [
 def command(baseline: str | None, max_slowdown: float | None, plot: str | None, **flags: Any) -> None:
     report, as_json, quiet = (flags.pop(name) for name in ("report", "as_json", "quiet"))
     chosen = settings.Settings(**flags)
-    for name, path in (("--input", chosen.input), ("--baseline", baseline)):
-        if path == "":
-            raise UsageError(f"{name} is empty. Is a shell variable unset?")
+    require_not_empty({"--input": chosen.input, "--baseline": baseline})
     if (baseline is None) != (max_slowdown is None):
         raise UsageError("--baseline and --max-slowdown go together. Give both.")
     if max_slowdown is not None and not 0 <= max_slowdown < math.inf:

@@ -11,16 +11,15 @@ from cusolve_cli.cli.jobs import FILE_OPTIONS, option_of
 from cusolve_cli.cli.options import PATH, REPORTS, GroupedCommand, Option, take_raw
 from cusolve_cli.commands.check import COMMAND
 from cusolve_cli.commands.declaration import Options, default_device
-from cusolve_cli.errors import EXIT_CODES, UsageError
-from cusolve_cli.report.table import ManyDisplay, OneDisplay, Style
-from cusolve_cli.runs.request import ONES, Request
+from cusolve_cli.errors import EXIT_CODES
+from cusolve_cli.report.table import Style, display_of
+from cusolve_cli.runs.request import ONES, Request, require_inputs
 
 
 def _check(a: str, result: str, dataset: str | None, as_json: bool, quiet: bool, **flags: Any) -> None:
     raw, read_as = take_raw(flags), flags.pop("read_as")
     options = Options(COMMAND, **flags | {"device": flags["device"] or default_device()})
-    if [a, result, flags["rhs"], flags["mass"]].count("-") > 1:
-        raise UsageError("Standard input (-) can be read only once. Put the other input in a file.")
+    require_inputs(inputs := (a, result, flags["rhs"], flags["mass"]))
     second, style = flags["rhs"] or flags["mass"], Style(sys.stdout, as_json, quiet, dry_run=False)
     request = Request(
         options, (a,), second, second_is_ones=flags["rhs"] == ONES, dataset=dataset, read_as=read_as, raw=raw
@@ -28,12 +27,7 @@ def _check(a: str, result: str, dataset: str | None, as_json: bool, quiet: bool,
     from cusolve_cli.runs.checking import Checking  # Only now, so that --help loads no NumPy.
 
     run, code = Checking(request, result), 0
-    display = (
-        ManyDisplay(style, COMMAND.name, run.count, run.passed_over, run.vectors)
-        if run.many
-        else OneDisplay(style, f"{COMMAND.name} {a}", typed_input=False)
-    )
-    with contextlib.closing(display):
+    with contextlib.closing(display_of(run, style, COMMAND.name, inputs)) as display:
         for record in run.records():
             code = max(code, EXIT_CODES[record["status"]])
             display.show(record)

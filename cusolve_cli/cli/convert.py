@@ -6,10 +6,9 @@ from typing import Any
 import click
 
 from cusolve_cli.cli.options import PATH, GroupedCommand, reading_options, take_reading
-from cusolve_cli.errors import UsageError
 from cusolve_cli.files.formats import WRITTEN
 from cusolve_cli.report.text import plain, print_warning, shape_text, write_line
-from cusolve_cli.runs.request import FORMATS, TEXT_FORMATS
+from cusolve_cli.runs.request import FORMATS, require_dataset_used, require_printable
 
 EXAMPLES = (
     ("Parse a large text file once", "cusolve convert A.mtx.gz A.npz"),
@@ -46,12 +45,10 @@ def command(
     compresses the file. Either argument may be - for a pipe.
     """
     from cusolve_cli.files.conversion import Target, convert
-    from cusolve_cli.runs.request import require_dataset_used
 
     require_dataset_used((input_spec,), dataset)
     target = Target(output, format)
-    if target.path == "-" and format not in (None, *TEXT_FORMATS) and sys.stdout.isatty():
-        raise UsageError(f"--format {format} is binary, and standard output is a terminal. Name a file.")
+    require_printable(target.path, format)
     written = convert(input_spec, target, dataset, take_reading(flags), force)
     for warning in written.warnings:
         print_warning(warning)

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import math
 import os
 import re
 import sys
@@ -14,9 +15,9 @@ from cusolve_cli.commands.declaration import Command, Flag, Options, default_dev
 from cusolve_cli.commands.flags import READING
 from cusolve_cli.errors import EXIT_CODES, CusolveError, UsageError
 from cusolve_cli.report.record import ended_by, new_record
-from cusolve_cli.report.table import ManyDisplay, OneDisplay, Style
+from cusolve_cli.report.table import Style, display_of
 from cusolve_cli.report.text import json_line, write_line
-from cusolve_cli.runs.request import FORMATS, ONES, TEXT_FORMATS, Request, values_array
+from cusolve_cli.runs.request import FORMATS, ONES, Request, require_printable, values_array
 
 _RESULTS, _MANY = "Results", "Many inputs"
 INPUTS_HELP = (
@@ -32,6 +33,8 @@ _TABLE = (
     "Write every input's {} as one CSV, or print it with -. Its columns are path, dataset, member, index, "
     "value and imag."
 )
+_FREQUENCY = re.compile(r"(.*?) ?([kKM]?)[Hh]z")
+_PREFIXES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6}
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -40,11 +43,44 @@ def _shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def _real(text: str) -> float:
+    """A number, or for a frequency the eigenvalue (2πf)². That keeps its sign, to reach just below zero."""
+    frequency = _FREQUENCY.fullmatch(text)
+    try:
+        number = float(frequency[1] if frequency else text)
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is not a real number, or a frequency in Hz, kHz or MHz."
+        ) from None
+    if not frequency:
+        return number
+    angular = 2 * math.pi * number * _PREFIXES[frequency[2]]
+    return angular * abs(angular)
+
+
+def _ends(
+    ctx: click.Context, param: click.Parameter, texts: tuple[str, str] | None
+) -> tuple[float, ...] | None:
+    if texts is None:
+        return None
+    plain = [text for text in texts if not _FREQUENCY.fullmatch(text)]
+    # The 1 of `1 8kHz` is more likely a kHz than an eigenvalue.
+    if len(plain) == 1 and 0 < abs(_real(plain[0])) < math.inf:
+        raise click.BadParameter(
+            f"{plain[0]} has no unit, and the other end has. Give each its own, as 1kHz 8kHz."
+        )
+    return tuple(map(_real, texts))
+
+
 def _number(text: str) -> complex:
+    if _FREQUENCY.fullmatch(text):
+        return _real(text)
     try:
         number = complex(re.sub(r"i$", "j", text.replace(" ", "")))
     except ValueError:
-        raise click.BadParameter(f"{text!r} is not a number such as 2.5 or 1+2j.") from None
+        raise click.BadParameter(
+            f"{text!r} is not a number such as 2.5 or 1+2j, or a frequency such as 3kHz."
+        ) from None
     return number if number.imag else number.real
 
 
@@ -91,12 +127,9 @@ def job_command(declared: Command) -> click.Command:
 
     def callback(as_json: bool, quiet: bool, **flags: Any) -> None:
         request = _request(declared, flags)
-        if request.output == "-" and request.format not in (None, *TEXT_FORMATS) and sys.stdout.isatty():
-            raise UsageError(
-                f"--format {request.format} is binary, and standard output is a terminal. Pipe it."
-            )
+        require_printable(request.output, request.format)
         stream = sys.stderr if "-" in (request.output, request.table) else sys.stdout
-        sys.exit(_run(request, Style(stream, as_json, quiet, request.dry_run)))
+        sys.exit(_run(request, Style(stream, as_json, quiet, request.dry_run, request.options.memory)))
 
     params = [click.Argument(["inputs"], nargs=-1, required=True, type=PATH, metavar=usage), *options]
     text = f"{inspect.cleandoc(declared.description)}\n\n{INPUTS_HELP}"
@@ -113,7 +146,7 @@ def option_of(flag: Flag) -> Option:
         complete = completing(("auto", "cpu", "gpu", "gpu:0", "gpu:1"))
         return Option(*described, flag.metavar, shell_complete=complete)
     if values.type is tuple:
-        return Option(*described, flag.metavar, (float, float))
+        return Option(*described, flag.metavar, (str, str), callback=_ends)
     types = {os.PathLike: PATH, complex: _number, str: click.Choice([*values.choices, *values.aliases])}
     return Option(
         *described, flag.metavar or "VALUE", types.get(values.type, values.type), default=flag.default
@@ -158,13 +191,7 @@ def _run(request: Request, style: Style) -> int:
         run = Run(request)
         with contextlib.ExitStack() as stack:
             receivers = report_and_plot.open_files(request, run, stack)
-            if run.many or not run.count:
-                display: ManyDisplay | OneDisplay = ManyDisplay(
-                    style, command, run.count, run.passed_over, run.vectors
-                )
-            else:
-                typed_input = "-" in (*request.inputs, request.second) and sys.stdin.isatty()
-                display = OneDisplay(style, f"{command} {request.inputs[0]}", typed_input)
+            display = display_of(run, style, command, (*request.inputs, request.second))
             stack.callback(display.close)
             for record, values in stack.enter_context(contextlib.closing(run.records(display.phase))):
                 codes.add(EXIT_CODES[record["status"]])

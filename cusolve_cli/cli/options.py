@@ -54,7 +54,9 @@ def file_options(dataset: str, heading: str = READING) -> list[Option]:
         Option(heading, "--dataset", f"{dataset} Or write file.h5:/group/A.", "NAME"),
         Option(heading, "--read-as", _READ_AS, "FORM", click.Choice(READ_AS)),
         Option(heading, "--shape", "Of a raw file, as 50x40.", "SIZES"),
-        Option(heading, "--dtype", "Of a raw file: f8 (the default), f4, c16, >f8 and so on.", "TYPE"),
+        Option(
+            heading, "--dtype", "Of a raw or PETSc file: f8 (raw's default), f4, c16, >f8 and so on.", "TYPE"
+        ),
         Option(
             heading, "--order", "Of a raw file. The default is C, or F for a Fortran record.", "C|F", order
         ),

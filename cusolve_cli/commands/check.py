@@ -138,7 +138,8 @@ COMMAND = Command(
     description="""Judge RESULT against the matrix A, by the checks that cusolve's own results get.
 
     RESULT is a folder or container of arrays with a result's names, such as U S Vh, W V, L U perm or Q R.
-    A file of one array is X. Nothing is written. The exit code is 0 if every check passes, and 1 if not.
+    A file of one array is X, or W under a flag of eig. Nothing is written. The exit code is 0 if every check
+    passes, and 1 if not.
     """,
     examples=(
         ("A simulation's solution, and its digits", "cusolve check K.mtx u.csv --rhs f.csv"),

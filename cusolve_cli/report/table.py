@@ -4,8 +4,8 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TextIO
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TextIO
 
 from cusolve_cli.errors import EXIT_CODES
 from cusolve_cli.memory import format_bytes
@@ -53,6 +53,8 @@ class Style(NamedTuple):
     as_json: bool
     quiet: bool
     dry_run: bool
+    memory: int | None = None
+    """--memory, which a plan names where that is its limit."""
 
     @property
     def shows_progress(self) -> bool:
@@ -179,6 +181,24 @@ class ManyDisplay:
         return f"{title}: {', '.join(counts) or 'nothing to do'}\n{labelled(rows, stream, _STATUS_WIDTH)}"
 
 
+class Counts(Protocol):
+    """What a run knows of its inputs before it starts."""
+
+    many: bool
+    count: int
+    passed_over: int
+    vectors: int
+
+
+def display_of(
+    run: Counts, style: Style, command: str, inputs: Sequence[str | None]
+) -> OneDisplay | ManyDisplay:
+    """`inputs` are as they were typed, the matrix first."""
+    if run.many or not run.count:
+        return ManyDisplay(style, command, run.count, run.passed_over, run.vectors)
+    return OneDisplay(style, f"{command} {inputs[0]}", typed_input="-" in inputs and sys.stdin.isatty())
+
+
 def _speed_text(seconds: float, computed: int) -> str:
     if not computed:
         return seconds_text(seconds)
@@ -222,7 +242,11 @@ def _show_in_full(record: Record, style: Style) -> None:
     if style.as_json:
         write_line(json_line(record), style.stream)
     elif not style.quiet and record["status"] in ("ok", "inaccurate"):
-        write_line((plan_table if style.dry_run else result_table)(record, style.stream), style.stream)
+        stream = style.stream
+        write_line(
+            plan_table(record, stream, style.memory) if style.dry_run else result_table(record, stream),
+            stream,
+        )
 
 
 def _show_remarks(record: Record, among_many: bool) -> None:
@@ -270,13 +294,14 @@ def result_table(record: Record, stream: TextIO) -> str:
     return _table(record, verdict, rows, stream)
 
 
-def plan_table(record: Record, stream: TextIO) -> str:
+def plan_table(record: Record, stream: TextIO, limit: int | None = None) -> str:
     rows = []
     for number, attempt in enumerate(record["details"].get("plan", [])):
         rows.append(("or else" if number else "method", _method_text(attempt)))
         memory = f"needs {format_bytes(attempt['bytes_needed'])}"
         if attempt["bytes_free"] is not None:
-            memory += f" of the {format_bytes(attempt['bytes_free'])} that are free"
+            whose = "--memory allows" if attempt["bytes_free"] == limit else "are free"
+            memory += f" of the {format_bytes(attempt['bytes_free'])} that {whose}"
         rows.append(("", memory))
     rows += [("note", note) for note in record["details"].get("notes", [])]
     if "would_write" in record["details"]:

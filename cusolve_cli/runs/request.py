@@ -1,10 +1,14 @@
 """What one command line asks for, checked before anything is read. Imports no NumPy."""
 
+import copy
 import re
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cusolve_cli import files
-from cusolve_cli.commands.declaration import Command, Options
+from cusolve_cli.commands.declaration import Command, Options, flag_name
+from cusolve_cli.commands.flags import FILE
 from cusolve_cli.errors import UsageError
 from cusolve_cli.names import split_slice
 from cusolve_cli.report.record import Record
@@ -76,10 +80,7 @@ class Request:
         if not self.inputs:
             raise UsageError("There is no input. Give a file, a directory, a quoted glob or -.")
         names = (*self.inputs, self.second)
-        if "" in names:
-            raise UsageError("An input's name is empty. Is a shell variable unset?")
-        if names.count("-") > 1:
-            raise UsageError("Standard input (-) can be read only once. Put the other input in a file.")
+        require_inputs(names)
         if "-" in names and self.resume:
             raise UsageError("--resume cannot tell whether standard input (-) has changed. Give a file.")
         if self.pattern is not None and (not self.pattern or "/" in self.pattern):
@@ -89,9 +90,7 @@ class Request:
             )
         if "{match}" in (self.second or "") and "*" not in (self.pattern or ""):
             raise UsageError(f"{{match}} in {self.second_flag} needs a --pattern with a *, as 'A_*.mtx'.")
-        for flag, value in (("-o", self.output), ("--scheduler", self.scheduler)):
-            if value == "":
-                raise UsageError(f"{flag} is empty. Is a shell variable unset?")
+        require_not_empty({"-o": self.output, "--scheduler": self.scheduler})
         self._check_outputs()
         self._check_workers()
 
@@ -109,14 +108,10 @@ class Request:
             self._check_only()
 
     def _check_only(self) -> None:
-        options = self.options
-        names = [
-            name for method in options.candidates for name in options.command.arrays(options, method.name)
-        ]
+        names = _array_names(self.options)
         for name in (name for name in self.only if name not in names):
-            raise UsageError(
-                f"--only names {name!r}. This result can have: {', '.join(dict.fromkeys(names))}."
-            )
+            advice = _way_to(name, self.options) or f"This result can have: {', '.join(names)}."
+            raise UsageError(f"--only names {name!r}. {advice}")
 
     def _check_workers(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -136,6 +131,42 @@ class Request:
             raise UsageError(
                 f"{self.options.limited_by} runs in order on one worker, so it excludes {given[0]}."
             )
+
+
+def _array_names(options: Options) -> list[str]:
+    arrays = options.command.arrays
+    return list(dict.fromkeys(name for method in options.candidates for name in arrays(options, method.name)))
+
+
+def _way_to(array: str, options: Options) -> str | None:
+    """Name the switch to add or drop for a result that has this array."""
+    for flag in (flag for flag in options.command.flags if flag.values in (None, FILE)):
+        is_given = options.given(flag.name)
+        # The bare change, since a switch such as --approximate may need yet another flag.
+        changed = copy.copy(options)
+        setattr(changed, flag.name, not is_given)
+        if array in _array_names(changed):
+            return f"The result has that only {'without' if is_given else 'with'} {flag_name(flag.name)}."
+    return None
+
+
+def require_not_empty(values: Mapping[str, str | None]) -> None:
+    for name in (name for name, value in values.items() if value == ""):
+        raise UsageError(f"{name} is empty. Is a shell variable unset?")
+
+
+def require_inputs(names: Sequence[str | None]) -> None:
+    for name in names:
+        require_not_empty({"An input's name": name})
+    if names.count("-") > 1:
+        raise UsageError("Standard input (-) can be read only once. Put the other input in a file.")
+
+
+def require_printable(output: str | None, format: str | None) -> None:
+    if output == "-" and format not in (None, *TEXT_FORMATS) and sys.stdout.isatty():
+        raise UsageError(
+            f"--format {format} is binary, and standard output is a terminal. Pipe it, or name a file."
+        )
 
 
 def values_array(command: Command) -> str | None:
