@@ -79,7 +79,7 @@ def _number(text: str) -> complex:
         number = complex(re.sub(r"i$", "j", text.replace(" ", "")))
     except ValueError:
         raise click.BadParameter(
-            f"{text!r} is not a number such as 2.5 or 1+2j, or a frequency such as 3kHz."
+            f"{text!r} is not a frequency such as 3kHz, or a number such as 2.5 or 1+2j."
         ) from None
     return number if number.imag else number.real
 

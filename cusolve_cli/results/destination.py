@@ -234,11 +234,11 @@ def _named_group(file: str, group: str, format: str | None, many: bool) -> Desti
     parts = list(filter(None, group.split("/")))
     if files.format_of_suffix(file) != "h5":
         example = f"{os.path.splitext(file)[0]}.h5:{group or '/NAME'}"
-        advice = f"Give -o {example}"
+        message = f"-o names a place inside {file}, and only HDF5 has groups."
         if files.format_of_suffix(file) in files.CONTAINER_FORMATS and parts and not many:
             pipe = f"--only ARRAY --format npy -o - | cusolve convert - {shlex.quote(f'{file}:{group}')}"
-            advice = f"To save one array under that name, end with `{pipe}`. For them all, give -o {example}"
-        raise UsageError(f"-o names a place inside {file}, and only HDF5 has groups. {advice}")
+            message += f" To save one array there, end with `{pipe}`. Or do you want them all?"
+        raise UsageError(f"{message} Give -o {example}")
     _require_same_format(file, "h5", format)
     if not (parts or many) or not all(part.strip(".") and part.isprintable() for part in parts):
         raise UsageError(f"-o {file}:{group} names no group. Give one, as -o {file}:/k1")
