@@ -138,7 +138,8 @@ COMMAND = Command(
     description="""Judge RESULT against the matrix A, by the checks that cusolve's own results get.
 
     RESULT is a folder or container of arrays with a result's names, such as U S Vh, W V, L U perm or Q R.
-    A file of one array is X. Nothing is written. The exit code is 0 if every check passes, and 1 if not.
+    A file of one array is X, or W under a flag of eig. Nothing is written. The exit code is 0 if every check
+    passes, and 1 if not.
     """,
     examples=(
         ("A simulation's solution, and its digits", "cusolve check K.mtx u.csv --rhs f.csv"),
@@ -168,6 +169,7 @@ COMMAND = Command(
         _like(eig.COMMAND, "by", "What those two order by."),
         _like(eig.COMMAND, "between", "They must be all that lie in this interval."),
         _like(eig.COMMAND, "near", f"They must be the nearest to this number. {_SELECTION}"),
+        _like(eig.COMMAND, "count", ""),  # It goes with --near. The result says how many values it has.
         _TOL,
         _PRECISION,
         _like(eig.COMMAND, "device", "auto (the default, or $CUSOLVE_DEVICE), cpu, gpu or gpu:N.", _JUDGING),
