@@ -12,8 +12,9 @@ from cusolve_cli.backends.base import Backend
 from cusolve_cli.backends.layout import Array, DType, Host, epsilon, ldexp, single_type, transposed
 from cusolve_cli.backends.operand import DenseOperand, Operand
 from cusolve_cli.backends.sweeps import Figures, Sweeps
-from cusolve_cli.commands.declaration import Method, Options, flag_name
+from cusolve_cli.commands.declaration import Options, flag_name
 from cusolve_cli.commands.facts import Structure
+from cusolve_cli.commands.method import Method
 from cusolve_cli.products import Factor
 
 

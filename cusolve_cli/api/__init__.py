@@ -240,7 +240,8 @@ def check(
 
     Args:
         a: The matrix, or a stack of them.
-        arrays: The result's arrays by name, such as U, S and Vh. One array alone is X.
+        arrays: The result's arrays by name, such as U, S and Vh. One array alone is X, or W if a
+            keyword of `eig` is given. A wrong shape raises `InvalidInputError`.
         rhs: The B of A X = B, or the word "ones".
         adjoint, min_norm, ridge, rcond: As for `solve`.
         func: X is this function of A.

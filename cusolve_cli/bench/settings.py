@@ -5,8 +5,9 @@ import re
 from typing import NamedTuple
 
 from cusolve_cli.commands import DECLARED, FUNCTIONS
-from cusolve_cli.commands.declaration import BOTH, Command, Method, default_device
+from cusolve_cli.commands.declaration import Command, default_device
 from cusolve_cli.commands.flags import LAPACK_NAMES, PRECISION
+from cusolve_cli.commands.method import BOTH, Method
 from cusolve_cli.errors import UsageError
 
 Shape = tuple[int, ...]

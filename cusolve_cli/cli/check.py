@@ -40,7 +40,7 @@ command = GroupedCommand(
     params=[
         click.Argument(["a"], type=PATH),
         click.Argument(["result"], type=PATH),
-        *(option_of(flag) for flag in COMMAND.flags if flag.name not in ("method", "count")),
+        *(option_of(flag) for flag in COMMAND.flags if flag.name != "method"),
         *FILE_OPTIONS,
         Option(REPORTS, "--json as_json", "Print one line of JSON for each matrix, in place of the table."),
         Option(REPORTS, "-q --quiet", "Print only warnings and errors."),

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from cusolve_cli.commands import eig, factor, flags, solve, svd
-from cusolve_cli.commands.declaration import Case, Command, Flag, Method, Options, Rung, Sparse
+from cusolve_cli.commands.declaration import Case, Command, Flag, Options, Sparse
 from cusolve_cli.commands.func import FUNCTIONS
+from cusolve_cli.commands.method import Method, Rung
 from cusolve_cli.commands.ridge import RIDGE
 
 _PROBLEM, _JUDGING = "The problem that was solved", "Judging"
@@ -169,7 +170,6 @@ COMMAND = Command(
         _like(eig.COMMAND, "by", "What those two order by."),
         _like(eig.COMMAND, "between", "They must be all that lie in this interval."),
         _like(eig.COMMAND, "near", f"They must be the nearest to this number. {_SELECTION}"),
-        _like(eig.COMMAND, "count", ""),  # It goes with --near. The result says how many values it has.
         _TOL,
         _PRECISION,
         _like(eig.COMMAND, "device", "auto (the default, or $CUSOLVE_DEVICE), cpu, gpu or gpu:N.", _JUDGING),

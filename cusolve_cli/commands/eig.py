@@ -9,17 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from cusolve_cli.commands import flags
 from cusolve_cli.commands.declaration import (
-    CPU,
     DEFAULT_NEAR_COUNT,
-    GPU,
     Benchmark,
     Case,
     Command,
     Degrees,
     Flag,
-    Method,
     Options,
-    Rung,
     Second,
     Sparse,
     Spectrum,
@@ -27,6 +23,7 @@ from cusolve_cli.commands.declaration import (
     Values,
 )
 from cusolve_cli.commands.flags import COUNT, KEEP, METHOD
+from cusolve_cli.commands.method import CPU, GPU, Method, Rung
 from cusolve_cli.commands.svd import arpack_devices
 
 if TYPE_CHECKING:

@@ -4,21 +4,19 @@ from collections.abc import Mapping
 
 from cusolve_cli.commands import flags
 from cusolve_cli.commands.declaration import (
-    CPU,
     Benchmark,
     Case,
     Command,
     Degrees,
     Flag,
-    Method,
     Options,
-    Rung,
     Second,
     Sparse,
     Streaming,
     Sweep,
 )
 from cusolve_cli.commands.flags import METHOD, switch
+from cusolve_cli.commands.method import CPU, Method, Rung
 
 CHOLESKY = Method("cholesky", "dense.cholesky:factor", 3, 0.6, needs="hermitian")
 LU = Method("lu", "dense.lu:factor", 4, 2, flags=("packed", "unit_diagonal"))

@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from cusolve_cli.commands.declaration import Flag, Method, Options, Values
+from cusolve_cli.commands.declaration import Flag, Options, Values
+from cusolve_cli.commands.method import Method
 from cusolve_cli.memory import parse_bytes
 
 METHOD, KEEP = "Method", "What to keep"

@@ -6,18 +6,9 @@ from functools import partial
 from typing import Any
 
 from cusolve_cli.commands import eig, flags, svd
-from cusolve_cli.commands.declaration import (
-    Benchmark,
-    Case,
-    Command,
-    Degrees,
-    Flag,
-    Method,
-    Options,
-    Rung,
-    Sweep,
-)
+from cusolve_cli.commands.declaration import Benchmark, Case, Command, Degrees, Flag, Options, Sweep
 from cusolve_cli.commands.factor import square_rungs
+from cusolve_cli.commands.method import Method, Rung
 
 CHOLESKY = Method("cholesky", "dense.inverse:by_cholesky", 5, 3, needs="hermitian")
 LU = Method("lu", "dense.inverse:by_lu", 5, 5, needs="square")

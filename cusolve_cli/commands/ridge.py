@@ -3,7 +3,8 @@
 import math
 
 from cusolve_cli.commands import flags
-from cusolve_cli.commands.declaration import Case, Flag, Method, Rung
+from cusolve_cli.commands.declaration import Case, Flag
+from cusolve_cli.commands.method import Method, Rung
 
 RIDGE = Flag(
     "ridge",

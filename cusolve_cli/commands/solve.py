@@ -4,16 +4,11 @@ from typing import Literal
 
 from cusolve_cli.commands import flags
 from cusolve_cli.commands.declaration import (
-    BOTH,
-    CPU,
-    GPU,
     Benchmark,
     Case,
     Command,
     Flag,
-    Method,
     Options,
-    Rung,
     Second,
     Sparse,
     Streaming,
@@ -22,6 +17,7 @@ from cusolve_cli.commands.declaration import (
 )
 from cusolve_cli.commands.factor import sparse_lu_rungs, square_rungs, suits_cholesky_qr, with_pivoting
 from cusolve_cli.commands.flags import METHOD
+from cusolve_cli.commands.method import BOTH, CPU, GPU, Method, Rung
 from cusolve_cli.commands.ridge import RIDGE, damped, iterating_first
 from cusolve_cli.errors import UsageError
 

@@ -5,17 +5,12 @@ from collections.abc import Mapping
 
 from cusolve_cli.commands import flags
 from cusolve_cli.commands.declaration import (
-    BOTH,
-    CPU,
-    GPU,
     Benchmark,
     Case,
     Command,
     Degrees,
     Flag,
-    Method,
     Options,
-    Rung,
     Sparse,
     Spectrum,
     Streaming,
@@ -23,6 +18,7 @@ from cusolve_cli.commands.declaration import (
 )
 from cusolve_cli.commands.factor import suits_cholesky_qr
 from cusolve_cli.commands.flags import KEEP, METHOD, switch
+from cusolve_cli.commands.method import BOTH, CPU, GPU, Method, Rung
 
 _WHOLE = ("full", "energy")
 GRAM = Method("gram", "dense.svd:whole", 8, 30, flags=_WHOLE)

@@ -7,8 +7,9 @@ import math
 from typing import Protocol
 
 from cusolve_cli.backends.direct.catalog import ENGINES, LEVELS_FOR_MULTIGRID, install_command, step_seconds
-from cusolve_cli.commands.declaration import Method, Options
+from cusolve_cli.commands.declaration import Options
 from cusolve_cli.commands.facts import Facts
+from cusolve_cli.commands.method import Method
 from cusolve_cli.errors import UnavailableError
 
 GPU_START_SECONDS = 0.25

@@ -11,8 +11,9 @@ import numpy as np
 
 from cusolve_cli.backends.discovery import has_fast_doubles
 from cusolve_cli.backends.layout import double_type, single_type
-from cusolve_cli.commands.declaration import Case, Method, Options, Rung
+from cusolve_cli.commands.declaration import Case, Options
 from cusolve_cli.commands.facts import DEFINITE, Facts, Needs, Structure
+from cusolve_cli.commands.method import Method, Rung
 from cusolve_cli.core import estimates
 from cusolve_cli.core.estimates import Machine
 from cusolve_cli.errors import CusolveError, DoesNotFitError, InvalidInputError, UnavailableError, UsageError

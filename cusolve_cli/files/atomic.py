@@ -1,6 +1,7 @@
 """Files and folders that appear whole or not at all: written aside, then renamed into place.
 
 Nothing is synced, so this holds against a dying process or a full disk, and not against a power cut.
+Syncing would about triple the time to write a large result.
 """
 
 import contextlib

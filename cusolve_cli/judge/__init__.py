@@ -10,7 +10,7 @@ from cusolve_cli.backends.layout import Host
 from cusolve_cli.commands.check import EIGENVALUES, SINGULAR_VALUES, SOLUTION
 from cusolve_cli.commands.declaration import Options
 from cusolve_cli.core import Inputs, Session
-from cusolve_cli.core.job import Job, start_record
+from cusolve_cli.core.job import Job
 from cusolve_cli.core.plan import facts_of_header
 from cusolve_cli.errors import CusolveError, InvalidInputError, UsageError
 from cusolve_cli.judge.answers import MisfitError, ShapeError, require_fit
@@ -71,7 +71,7 @@ def _best_reading(claim: Claim, limit: float | None, reference: Reference, expla
     """
     inputs = Inputs(claim.a, claim.second)
     options = options_of(claim.without_selection())
-    job = Job(inputs, options, reference.session, start_record(inputs, options), None)
+    job = Job(inputs, options, reference.session)
     try:
         require_fit(claim, job.facts.second_columns)
         if "between" in claim.flags:

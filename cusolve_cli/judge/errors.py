@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cusolve_cli.backends.layout import Host, double_type, relative
+from cusolve_cli.backends.layout import DOUBLE_EPSILON, Host, double_type, relative
 from cusolve_cli.commands.check import SOLUTION
 from cusolve_cli.judge.claims import Claim
 from cusolve_cli.judge.reference import Own
@@ -18,7 +18,6 @@ from cusolve_cli.sources import transposed
 
 CLOSE = 1e-3
 """A larger relative error is always told, and is more likely a mistake's than an iteration's."""
-_EPSILON = 2.0**-52
 # In units of ε: what a stable method may leave in a solution, and in a spectrum beside our own bound.
 _OF_SOLVING, _OF_VALUES = 30, 100
 # A tolerance bounds a residual, but nobody who gives a small one means to accept a larger error than this.
@@ -46,7 +45,7 @@ def _of_x(claim: Claim, own: Own, problem: Problem, members: Host) -> Errors:
     gaps, peaks = (np.abs(one).max(axis=axes, initial=0).reshape(len(x), -1) for one in (x - best, best))
     errors, printing = relative(gaps, peaks), _printing(claim, peaks)
     # Our own digits allow for all that the condition does, such as its square in least squares.
-    condition = max(10.0 ** -details["digits"] / _EPSILON, details.get("condition") or 1)
+    condition = max(10.0 ** -details["digits"] / DOUBLE_EPSILON, details.get("condition") or 1)
     growth = condition * (_unevenness(problem, best, peaks) if is_solution else 1)
     explained = printing + _OF_SOLVING * problem.epsilon * growth + _by_tol(claim, growth, 1)
     value, limit, _ = _worst(errors, np.fmin(explained, _NO_DIGIT) if is_solution else explained)
@@ -88,13 +87,14 @@ def _of_spectrum(claim: Claim, own: Own, problem: Problem, members: Host) -> Err
     given, best = (np.take_along_axis(*pair, 1) for pair in zip((given, best), orders, strict=True))
     # A general eigenvalue has no bound, and so its error can be told but not judged.
     bound = own.record["details"].get("error_bound")
-    sizes, unit = np.abs(best), np.maximum(bound or 0, _EPSILON * np.abs(best).max(axis=1, keepdims=True))
+    sizes = np.abs(best)
+    unit = np.maximum(bound or 0, DOUBLE_EPSILON * sizes.max(axis=1, keepdims=True))
     is_zero = sizes <= _OF_VALUES * unit
-    working = _OF_VALUES * problem.epsilon * unit / _EPSILON
-    by_tol = _by_tol(claim, _OF_VALUES * unit / _EPSILON, np.where(is_zero, np.inf, sizes))
+    working = _OF_VALUES * problem.epsilon * unit / DOUBLE_EPSILON
+    by_tol = _by_tol(claim, _OF_VALUES * unit / DOUBLE_EPSILON, np.where(is_zero, np.inf, sizes))
     sizes = np.where(is_zero, np.fmax(sizes.max(axis=1, keepdims=True), unit), sizes)
     errors, printing = relative(np.abs(keys[0] - keys[1]), sizes), _printing(claim, sizes)
-    limits = np.fmax(printing + relative(working + by_tol, sizes), _EPSILON)
+    limits = np.fmax(printing + relative(working + by_tol, sizes), DOUBLE_EPSILON)
     value, limit, _ = _worst(errors, limits)
     found, is_far = Errors(details={"relative_error": errors.max(axis=1)}), errors - printing > CLOSE
     for at in np.flatnonzero((value > limit) | is_far.any(axis=1)).tolist():
@@ -108,7 +108,7 @@ def _of_spectrum(claim: Claim, own: Own, problem: Problem, members: Host) -> Err
     found.checks.append(Check(f"error of {name}", value, limit))
     if (value > limit).all():  # Its vectors would be paired with the wrong ones.
         return found
-    drift = (working + claim.tolerance * _OF_VALUES * unit / _EPSILON) / _gaps(claim, keys[1])
+    drift = (working + claim.tolerance * _OF_VALUES * unit / DOUBLE_EPSILON) / _gaps(claim, keys[1])
     for side in filter(claim.names.__contains__, ("V", "U", "Vh")):
         theirs, ours = (
             np.take_along_axis(
@@ -157,7 +157,7 @@ def _of_vectors(
     given, best = given / peaks[:, None].astype(float), best / np.abs(best).max(axis=1, keepdims=True)
     lengths, best = np.linalg.norm(given, axis=1), best / np.linalg.norm(best, axis=1, keepdims=True)
     sines = np.linalg.norm(given - best * (best.conj() * given).sum(axis=1, keepdims=True), axis=1) / lengths
-    limits = _printing(claim, peaks * lengths / given.shape[1] ** 0.5) + drift + _OF_VALUES * _EPSILON
+    limits = _printing(claim, peaks * lengths / given.shape[1] ** 0.5) + drift + _OF_VALUES * DOUBLE_EPSILON
     sines = np.where(limits < 1, sines, 0)  # The others belong to values that are repeated, or may be.
     value, limit, worst = _worst(sines, np.fmin(limits, 1))
     found.checks.append(Check(f"error of {name}", value, limit))

@@ -136,7 +136,7 @@ def test_an_inverse_that_fits_but_is_not_the_pseudoinverse_fails(device):
     a = gaussian((4, 9))
     other = np.linalg.pinv(a) + scipy.linalg.null_space(a)[:, :4]
     checks = run("check", a, other, func="pinv", device=device).report["checks"]
-    assert [entry["name"] for entry in checks if not entry["passed"]] == ["symmetry of X·A"]
+    assert [entry["name"] for entry in checks if not entry["passed"]] == ["symmetry of X·A", "error of X"]
 
 
 def test_ill_conditioning_does_not_excuse_half_a_pseudoinverse(device):

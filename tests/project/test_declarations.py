@@ -8,7 +8,7 @@ import pytest
 
 import cusolve_cli
 from cusolve_cli.commands import COMMANDS, DECLARED, FUNCTIONS
-from cusolve_cli.commands.declaration import Method
+from cusolve_cli.commands.method import Method
 
 pytestmark = pytest.mark.parametrize("command", DECLARED.values(), ids=DECLARED)
 
