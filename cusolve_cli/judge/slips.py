@@ -80,8 +80,10 @@ def _of_scale(claim: Claim, own: Own) -> Slips:
         left = np.abs(given / factor - best).max(initial=0)
     if not (abs(factor - 1) > CLOSE and left <= _UNEXPLAINED * min(abs(factor - 1), 1)):
         return
-    is_real = values.dtype.kind != "c" or abs(factor.imag) <= CLOSE * abs(factor)
-    factor = factor.real if is_real else factor
+    if values.dtype.kind != "c" or abs(factor.imag) <= CLOSE * abs(factor):
+        factor = factor.real
+    elif abs(factor.real) <= CLOSE * abs(factor):
+        factor -= factor.real
     # A slip's factor is most likely round, and then that one is exact where the fitted one is not.
     for one in dict.fromkeys([*(type(factor.item())(f"{factor:.{digits}g}") for digits in (3, 6)), factor]):
         how = "negated" if one == -1 else f"divided by {number_text(one)}"
