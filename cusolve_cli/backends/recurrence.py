@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from cusolve_cli.backends.cpu.library import one_thread
+from cusolve_cli.backends.cpu.library import one_blas_thread
 from cusolve_cli.backends.layout import Array, Host
 from cusolve_cli.backends.operand import DenseOperand, Operand
 
@@ -33,4 +33,4 @@ class Recurrence(ABC):
 def threads_for_iterating(a: Operand) -> AbstractContextManager[Any]:
     """Only a dense product on the CPU, or a very long vector, has enough work for BLAS's threads."""
     has_work = max(a.shape) >= _WORTH_THREADS or (isinstance(a, DenseOperand) and not a.backend.is_gpu)
-    return nullcontext() if has_work else one_thread()
+    return nullcontext() if has_work else one_blas_thread

@@ -182,11 +182,11 @@ class _JobStream(Stream):
                 )
                 yield from (work.take(block) for work, block in ahead)
             return
-        from cusolve_cli.backends.cpu.library import one_thread, thread_count
+        from cusolve_cli.backends.cpu.library import one_blas_thread, thread_count
 
         # A block to a core beats all cores on a block, and reading then overlaps with arithmetic.
         threads = min(self._threads, thread_count())
-        with one_thread(), ThreadPoolExecutor(threads) as pool:
+        with one_blas_thread, ThreadPoolExecutor(threads) as pool:
             yield from in_order(lambda work: pool.submit(work, inputs, backend, reading), works, 2 * threads)
 
     def _require_unchanged(self) -> None:

@@ -30,6 +30,8 @@ from cusolve_cli.sources import ArraySource, on_host, stored_type
 LEAST_MEMBERS = 1000
 """A shorter stack does not repay compiling kernels for its shape."""
 _LARGEST_ORDER, _MOST_COLUMNS = 128, 64
+# A sweep forms vectors for its check, and LAPACK is then three times as fast without them.
+_LARGEST_FOR_VALUES_ON_CPU = 32
 _PLAIN_FLAGS = {"method", "device", "check", "precision", "values_only", "memory"}
 # With more unusual members than this share, the whole stack goes the ordinary way.
 _MOST_UNUSUAL = 0.25
@@ -92,7 +94,10 @@ def _is_plain(job: Job) -> bool:
 
 
 def _takes(sweep: Sweep, job: Job, backend: Backend) -> bool:
-    is_small = max(job.facts.shape[1:]) <= backend.sweeps().largest_order(sweep.kernel)
+    order = max(job.facts.shape[1:])
+    if job.options.values_only and not backend.is_gpu and order > _LARGEST_FOR_VALUES_ON_CPU:
+        return False
+    is_small = order <= backend.sweeps().largest_order(sweep.kernel)
     is_here = ("gpu" if backend.is_gpu else "cpu") in sweep.method.devices
     return is_small and is_here and (job.facts.is_square or sweep.method.needs is None)
 

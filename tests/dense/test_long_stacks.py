@@ -11,6 +11,7 @@ from dense.matrices import DTYPES, eps, gaussian, run, run_ok
 from job_support import cusolve
 
 import cusolve_cli
+from cusolve_cli.backends.cpu import library
 from cusolve_cli.core import sweep_spans, sweeping
 from cusolve_cli.files.hdf5.dataset import DatasetSource
 from cusolve_cli.methods.dense import sweeps
@@ -256,3 +257,15 @@ def test_the_result_of_cupy_arrays_stays_on_the_gpu():
     result = cusolve_cli.eig(cupy.asarray(a))
     assert "all at once" in result.report["reason"] and result.arrays["W"].shape == (COUNT, 3)
     np.testing.assert_allclose(result.arrays["W"].get(), np.linalg.eigvalsh(a), atol=1e-13)
+
+
+def test_the_cpu_s_threads_each_get_one_thread_of_blas(monkeypatch):
+    counts, svd = set(), np.linalg.svd
+
+    def counting(a, **options):
+        counts.add(library.thread_count())
+        return svd(a, **options)
+
+    monkeypatch.setattr(np.linalg, "svd", counting)
+    run_ok("svd", gaussian((COUNT, 64, 64)), device="cpu")
+    assert counts == {1}

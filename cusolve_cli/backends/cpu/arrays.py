@@ -54,7 +54,8 @@ class CpuArrays(Arrays):
 
     def triangles(self, a: Array, weights: Host, tolerance: float) -> Host:
         flags = np.ones((a.shape[0], 4), bool)
-        for members, rows, columns in _tiles(a.shape, square=True):
+        corner = slice(None), slice(1, 3), slice(0, 1)  # It settles most matrices that have no structure.
+        for members, rows, columns in (corner, *_tiles(a.shape, square=True)):
             if rows.start < columns.start or not flags[members].any():
                 continue
             below, above = a[members, rows, columns], transposed(a[members, columns, rows])

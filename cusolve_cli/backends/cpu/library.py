@@ -46,12 +46,6 @@ def thread_count() -> int:
     return int(min((library["num_threads"] for library in _blas().info()), default=1))
 
 
-def one_thread() -> AbstractContextManager[Any]:
-    """For long loops of vector operations, which spend more on waking BLAS's threads than they gain."""
-    limit: AbstractContextManager[Any] = _blas().limit(limits=1)
-    return limit
-
-
 class _BlasLimit:
     """Caps BLAS's threads. The limit belongs to the process, so the last thread to leave lifts it."""
 
@@ -75,7 +69,8 @@ class _BlasLimit:
                 self._restore.close()
 
 
-_one_blas_thread = _BlasLimit(lambda: 1)
+one_blas_thread = _BlasLimit(lambda: 1)
+"""For work that has threads of its own, or loops of vector operations, which BLAS's threads only slow."""
 _usable_blas_threads = _BlasLimit(usable_cores)
 
 
@@ -84,7 +79,9 @@ def within_core_quota() -> AbstractContextManager[None]:
     return _usable_blas_threads if core_quota() else nullcontext()
 
 
-def share(work: Callable[[Piece], Done], pieces: Sequence[Piece], worth_it: bool) -> list[Done]:
+def share(
+    work: Callable[[Piece], Done], pieces: Sequence[Piece], worth_it: bool = True, calls_blas: bool = False
+) -> list[Done]:
     threads = min(thread_count(), len(pieces)) if worth_it else 1
     if threads <= 1:
         return [work(piece) for piece in pieces]
@@ -94,7 +91,7 @@ def share(work: Callable[[Piece], Done], pieces: Sequence[Piece], worth_it: bool
         with np.errstate(all="ignore"):
             return work(piece)
 
-    with ThreadPoolExecutor(threads) as pool:
+    with one_blas_thread if calls_blas else nullcontext(), ThreadPoolExecutor(threads) as pool:
         return list(pool.map(quietly, pieces))
 
 
@@ -104,12 +101,12 @@ def share_members(work: Callable[[range], None], batch: int, member_size: int) -
         work(range(batch))
         return
     if batch < 8 or (threads := thread_count()) == 1:
-        with _one_blas_thread:
+        with one_blas_thread:
             work(range(batch))
         return
     step = -(-batch // (4 * threads))
     ranges = [range(start, min(start + step, batch)) for start in range(0, batch, step)]
-    with _one_blas_thread, ThreadPoolExecutor(threads) as pool:
+    with one_blas_thread, ThreadPoolExecutor(threads) as pool:
         list(pool.map(work, ranges))
 
 

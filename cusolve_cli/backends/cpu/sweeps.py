@@ -18,7 +18,9 @@ _ENTRIES_A_PIECE = 2**16
 # A piece that NumPy refuses is halved this often, so that one bad member takes few others with it.
 _HALVINGS = 6
 # Up to this order, a product is faster by rows across the members than by a call of BLAS for each.
-_SHORT = 6
+_SHORT = 9
+# Up to this one, so is an inverse.
+_TINY = 5
 
 
 def _in_pieces(work: Callable[..., Sequence[Host]], *stacks: Array, axis: int = 0) -> list[Host]:
@@ -27,7 +29,7 @@ def _in_pieces(work: Callable[..., Sequence[Host]], *stacks: Array, axis: int = 
     pieces = [[stack[start : start + step] for stack in stacks] for start in range(0, len(stacks[0]), step)]
     return [
         np.concatenate(parts, axis)
-        for parts in zip(*share(lambda own: work(*own), pieces, True), strict=True)
+        for parts in zip(*share(lambda own: work(*own), pieces, calls_blas=True), strict=True)
     ]
 
 
@@ -211,7 +213,7 @@ class CpuSweeps(Sweeps):
                 x += last * _times(y, first * (columns - _times(matrix, x)))
             return _along(x).astype(a.dtype), _one_norm(scales.sizes) * _one_norm(np.abs(y))
 
-        self._note("inv")
+        self._note_inverse(a)
         x, conditions = _in_pieces(of_piece, a, b)
         return x, conditions
 
@@ -220,7 +222,7 @@ class CpuSweeps(Sweeps):
             scales, y = _scaled_inverse(_across(own))
             return [_along(y * scales.columns.swapaxes(0, 1) * scales.rows.swapaxes(0, 1)).astype(a.dtype)]
 
-        self._note("inv")
+        self._note_inverse(a)
         return _in_pieces(of_piece, a)[0]
 
     def cholesky(self, a: Array) -> Array:
@@ -260,10 +262,35 @@ class CpuSweeps(Sweeps):
         passes = (judged <= np.array(limits)[:, None]).all(axis=0)
         return np.flatnonzero(~passes), judged.max(axis=1, where=passes, initial=0)
 
+    def _note_inverse(self, a: Array) -> None:
+        self._arrays.routines["numpy.linalg.inv" if a.shape[1] > _TINY else "elimination"] = None
+
     def _note(self, function: str) -> None:
         self._arrays.routines[f"numpy.linalg.{function}"] = None
 
 
 def _scaled_inverse(a: Host) -> tuple[_Equilibrated, Host]:
     scales = _equilibrated(a)
-    return scales, _across(_or_nan(np.linalg.inv, _along(a * scales.rows * scales.columns))[0])
+    scaled = a * scales.rows * scales.columns
+    if len(a) <= _TINY:
+        return scales, _by_elimination(scaled)
+    return scales, _across(_or_nan(np.linalg.inv, _along(scaled))[0])
+
+
+def _by_elimination(a: Host) -> Host:
+    """The inverse, by LU with partial pivoting on all members at once. A zero pivot gives NaN or Inf."""
+    n = len(a)
+    rows = list(np.concatenate([a, np.broadcast_to(np.eye(n)[:, :, None], a.shape)], axis=1))
+    for k in range(n):  # Each row loses its first entry in each step.
+        for other in range(k + 1, n):
+            is_larger = np.abs(rows[other][0]) > np.abs(rows[k][0])
+            pair = rows[k], rows[other]
+            rows[k], rows[other] = np.where(is_larger, *pair[::-1]), np.where(is_larger, *pair)
+        rows[k] = rows[k][1:] / rows[k][0]
+        for other in range(k + 1, n):
+            rows[other] = rows[other][1:] - rows[other][0] * rows[k]
+    inverse = np.array([row[-n:] for row in rows])
+    for k in reversed(range(n)):
+        for later in range(k + 1, n):
+            inverse[k] -= rows[k][later - k - 1] * inverse[later]
+    return inverse
