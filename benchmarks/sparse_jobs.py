@@ -120,6 +120,9 @@ def sequence(folder, settings):
     words = "solve", folder / "steps", "--rhs", folder / "rhs" / "{stem}.npy", "-o", folder / "auto"
     automatic, seconds, _ = cusolve(*words, device=settings.device)
     print(f"  under auto: {seconds:.2f} s in all; the last regular step: {described(automatic[-2])}")
+    for label, own in (("refactor", records), ("auto", automatic)):
+        totals = [record["seconds"]["total"] for record in own[:-1]]
+        print(f"  {label}: {sum(totals):.2f} s but for the last, median {statistics.median(totals):.3f} s")
 
     a, b = steps[1][0].tocsc(), steps[1][1]
     times = {

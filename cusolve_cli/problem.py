@@ -49,6 +49,9 @@ class Series:
     """Those of the last matrix that `refactor` factored afresh, which has that pattern."""
     last_factored: Any = None
     """The pattern of the last matrix that any other method factored."""
+    last_iterated: Any = None
+    products: int = 0
+    """What the last iteration took, on a matrix of that pattern."""
 
 
 @dataclass(frozen=True)

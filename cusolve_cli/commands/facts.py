@@ -77,6 +77,8 @@ class Facts:
     """A has the pattern of the sparse matrix that `refactor` last factored afresh."""
     repeats_pattern: bool = False
     """A has the pattern of an earlier input of the run, which had to be factored."""
+    earlier_products: int = 0
+    """What an iteration took on an earlier input of the run with A's pattern."""
     graph: Graph | None = None
     engines: tuple[str, str] = ("superlu", "superlu")
     """The fastest that are there, without a GPU and with one."""

@@ -138,6 +138,8 @@ def _quick_iteration(case: Case) -> list[Rung]:
     if facts.shape[1] < _ITERATING_FROM or options.engine or facts.repeats_pattern:
         return []
     if "cg" in case.allowed and structure.hermitian and structure.positive_diagonal:
+        if facts.earlier_products and case.engine == "cudss" and not case.iterating_wins(CG):
+            return []
         return [Rung(_bounded(case, SPARSE_CG), "large, sparse and Hermitian with a positive diagonal")]
     is_indefinite = "minres" in case.allowed and structure.hermitian and not case.on_gpu
     if is_indefinite and facts.graph and facts.graph.is_flow_like and case.iterating_wins(MINRES):

@@ -179,6 +179,11 @@ def iterating_wins(facts: Facts, options: Options, engine: str, on_gpu: bool, me
     if facts.graph is None:
         return False
     n, front = facts.shape[1], facts.graph.front
+    if facts.earlier_products and engine == "cudss":  # One analysis would serve the rest of the sequence.
+        once = _engine_seconds(facts, engine, front, 0)
+        each = _engine_seconds(facts, engine, front, 1) - once
+        step = step_seconds(n, facts.entries or 0, method.vector_passes, on_gpu)
+        return facts.earlier_products * step < each + (ENGINES[engine].start + once) / (facts.count - 1)
     vectors = options.selected_count + 2 if options.selected_count else max(facts.second_columns, 1)
     products = method.products_a_level * n / front * vectors
     if options.selected_count and facts.has_multigrid and not on_gpu and n > LEVELS_FOR_MULTIGRID * front:

@@ -79,6 +79,7 @@ class SparseOperands(Operands[_Matrix]):
             job.facts,
             continues_sequence=pattern is series.pattern,
             repeats_pattern=pattern is series.last_factored and job.facts.count > 1,
+            earlier_products=series.products * (pattern is series.last_iterated and job.facts.count > 1),
             graph=_Graph(*self._a) if job.facts.is_square else None,
         )
 
@@ -149,7 +150,8 @@ class SparseOperands(Operands[_Matrix]):
 
     def _measure(self, values: Csr, name: str) -> _Matrix:
         series = self._job.session.series
-        known = (one for one in (series.pattern, series.last_factored) if one and one.matches(values))
+        earlier = series.pattern, series.last_factored, series.last_iterated
+        known = (one for one in earlier if one and one.matches(values))
         matrix = _Matrix(values, next(known, None) or Pattern(values))
         self._note_structure(matrix, _measure_structure(*matrix, self._job.facts.dtype), name)
         return matrix

@@ -7,6 +7,7 @@ from job_support import cusolve
 from scipy import sparse
 from sparse_matrices.models import MODES, backward_error, gaussian, laplacian, perturbed, scattered
 
+from cusolve_cli.backends.direct import catalog
 from cusolve_cli.backends.direct.superlu import full_pattern
 from cusolve_cli.backends.sparse import sparse_operand
 from cusolve_cli.core import Session
@@ -128,6 +129,15 @@ def test_a_singular_step_is_noticed_even_if_it_has_solutions(device):
 def test_without_another_engine_auto_refactors_a_sequence_that_repays_it(without_engines, sequence):
     a = sparse.csr_array(laplacian(150, 150) + sparse.eye_array(22_500))
     assert_refactored(sequence([perturbed(a, seed) for seed in range(4)], "--device gpu"), [0, 1, 1, 1])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not catalog.is_installed("cudss"), reason="needs cuDSS")
+@pytest.mark.parametrize(("shift", "later"), [(0, "cholesky"), (100, "cg")])
+def test_auto_leaves_a_slow_iteration_for_cudss_and_keeps_a_quick_one(sequence, shift, later):
+    a = sparse.csr_array(laplacian(300, 75) + shift * sparse.eye_array(22_500))
+    records = sequence([a * (1 + step) for step in range(30)], "--device gpu")
+    assert [record["method"] for record in records] == ["cg", *[later] * 29]
 
 
 @pytest.mark.parametrize("mode", MODES)

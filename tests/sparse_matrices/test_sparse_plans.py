@@ -133,6 +133,22 @@ def test_a_sequence_takes_an_engine_that_keeps_its_analysis_over_cusolver_rf():
 
 
 @pytest.mark.parametrize(
+    ("structure", "count", "products", "first"),
+    [
+        (GENERAL, 20, 0, "bounded bicgstab gpu"),
+        (GENERAL, 20, 600, "lu gpu by cudss"),
+        (GENERAL, 20, 60, "bounded bicgstab gpu"),
+        (GENERAL, 2, 600, "bounded bicgstab gpu"),
+        (DEFINITE, 20, 3000, "cholesky gpu by cudss"),
+        (DEFINITE, 20, 60, "bounded cg gpu"),
+    ],
+)
+def test_a_sequence_leaves_an_iteration_that_one_analysis_would_beat(structure, count, products, first):
+    known = {"graph": Graph(500, True), "count": count, "earlier_products": products}
+    assert planned("solve", 250_000, structure, engines=("cudss",), **known)[0] == first
+
+
+@pytest.mark.parametrize(
     ("entries", "first"), [(10**6, "saved lu cpu by superlu"), (10**9, "lu cpu by pardiso")]
 )
 def test_saved_factors_are_passed_over_where_new_ones_are_faster(entries, first):

@@ -43,6 +43,7 @@ class _Recurring(Iteration):
         super().__init__(problem)
         a, self._problem, self._name, self.advice = problem.a, problem, problem.method.name, _advice(problem)
         self.title, self._recurrence = _ITERATIONS[self._name]
+        self.products_a_step = 2 if self._name == "bicgstab" else 1
         self.preconditioner = problem.options.precondition or "jacobi"
         self._precondition = preconditioner(a, self.preconditioner, hermitian=self._name != "bicgstab")
         self._effort = Effort(a, problem.method.vector_passes, a.backend.is_gpu, 2) if bounded else None

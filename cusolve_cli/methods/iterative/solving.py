@@ -6,6 +6,7 @@ from abc import abstractmethod
 import numpy as np
 
 from cusolve_cli.backends.layout import Array, Host, double_type, epsilon
+from cusolve_cli.backends.sparse import SparseOperand
 from cusolve_cli.methods.factorization import Factorization, Solution
 from cusolve_cli.problem import Fault, Findings, Outcome, Problem
 
@@ -22,6 +23,7 @@ class Iteration(Factorization):
 
     advice: str
     """What to try if it fails."""
+    products_a_step = 1
 
     def __init__(self, problem: Problem) -> None:
         tol = problem.options.tol
@@ -54,8 +56,12 @@ class IteratedSolution(Solution):
         return super().refine(errors)
 
     def conclude(self, errors: Host, residual_norms: Host) -> Findings:
-        details = {"iterations": np.array([self.factors.iterations])}
-        return Findings(details=details, faults=self._probe()) + super().conclude(errors, residual_norms)
+        run, a, series = self.factors, self.problem.a, self.problem.series
+        steps = run.iterations
+        found = Findings(details={"iterations": np.array([steps])}, faults=self._probe())
+        if isinstance(a, SparseOperand) and self.problem.backend.is_gpu:
+            series.last_iterated, series.products = a.pattern, (steps + run.iterations) * run.products_a_step
+        return found + super().conclude(errors, residual_norms)
 
     def finished(self, title: str, **details: str) -> Outcome:
         problem, run = self.problem, self.factors
