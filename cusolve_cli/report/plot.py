@@ -83,7 +83,7 @@ class SpectrumPlot:
         details, cuts = record["details"], [None] * len(members)
         if "spectrum" in details:  # The result has only the values that were kept.
             rows = details["spectrum"] if stack else [details["spectrum"]]
-            members = np.array([row or [None] * min(input_shape(record)[-2:]) for row in rows], float)
+            members = [np.array(row or [None] * min(input_shape(record)[-2:]), float) for row in rows]
             cuts = np.ravel(details["kept"]).tolist()
         self.inputs += 1
         self._paths.add(path := record["input"]["path"])

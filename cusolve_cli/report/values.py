@@ -16,10 +16,12 @@ from cusolve_cli.report.export import TABLE_HEADING, csv_cell, csv_line
 from cusolve_cli.report.record import Record, Values, input_shape
 
 
-def by_member(record: Record, values: Values) -> np.ndarray[Any, Any]:
-    """The values with a row for each matrix of the input."""
+def by_member(record: Record, values: Values) -> list[np.ndarray[Any, Any]]:
+    """The values of each matrix of the input, without the padding of those that kept fewer than others."""
     members = math.prod(input_shape(record)[:-2])
-    return np.reshape(values.array, (members, values.array.size // max(members, 1)))
+    rows = np.reshape(values.array, (members, values.array.size // max(members, 1)))
+    counts = np.resize(np.array(record["details"].get("kept")), members)
+    return [row[:count] for row, count in zip(rows, counts, strict=True)]
 
 
 @contextlib.contextmanager

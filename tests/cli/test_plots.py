@@ -132,6 +132,13 @@ def test_a_long_title_is_broken_and_not_cut(drawn):
     assert drawn(f"svd checkpoint.npz:{name}").get_title() == f"Singular values of checkpoint.npz:\n{name}"
 
 
+def test_values_that_enter_a_band_along_a_stack_are_not_joined(drawn):
+    np.save("H.npy", [np.diag([shift, shift + 1, shift + 2]) for shift in (-0.5, 0.1, 0.5)])
+    axes = drawn("eig H.npy --between 0 3 --table w.csv")
+    assert np.loadtxt("w.csv", delimiter=",", skiprows=1, usecols=4).round(1).tolist()[:3] == [0.5, 1.5, 0.1]
+    assert {line.get_linestyle() for line in axes.lines} == {"None"} and "finite" not in axes.get_title()
+
+
 def test_an_empty_band_says_so(drawn):
     assert [text.get_text() for text in drawn("eig P.npy --between -9 -8").texts] == [
         "The result has no eigenvalue."
