@@ -95,7 +95,7 @@ def _add_warnings(job: Job, tally: Tally, answering: list[Trial]) -> None:
     for member, message in warnings[:_MEMBERS_NAMED]:
         job.warn(f"Matrix {job.member_name(member)}: {message}" if job.stack_shape else message)
     if len(warnings) > _MEMBERS_NAMED:
-        job.warn(f"There are {len(warnings) - _MEMBERS_NAMED} more warnings about single matrices.")
+        job.warn(f"Warnings about single matrices that are not shown: {len(warnings) - _MEMBERS_NAMED}.")
 
 
 def _advise_an_engine(job: Job, trials: list[Trial]) -> None:

@@ -95,11 +95,14 @@ def _of_spectrum(claim: Claim, own: Own, problem: Problem, members: Host) -> Err
     sizes = np.where(is_zero, np.fmax(sizes.max(axis=1, keepdims=True), unit), sizes)
     errors, printing = relative(np.abs(keys[0] - keys[1]), sizes), _printing(claim, sizes)
     limits = np.fmax(printing + relative(working + by_tol, sizes), DOUBLE_EPSILON)
-    value, limit, _ = _worst(errors, limits)
+    is_part = given.shape[1] < min(claim.shape)  # These values were asked for, so each must have a digit.
+    value, limit, _ = _worst(errors, np.fmin(limits, _NO_DIGIT) if is_part else limits)
     found, is_far = Errors(details={"relative_error": errors.max(axis=1)}), errors - printing > CLOSE
     for at in np.flatnonzero((value > limit) | is_far.any(axis=1)).tolist():
         slack = np.minimum(limits[at], printing[at] + CLOSE) * sizes[at]
         found.remarks[at] = _mismatch(name, spectrum.noun, given[at], best[at], slack, value[at])
+        if value[at] > limit[at] and (errors[at] <= limits[at]).all() and not claim.tolerance:
+            found.remarks[at] += f" A is too ill-conditioned for {claim.flags['precision']} precision."
         if is_far[at].any() and (bound is None or value[at] <= limit[at]):
             excuse = "" if bound is None else _excuse(claim)
             found.warnings.append((at, f"{found.remarks[at]} {excuse}".strip()))

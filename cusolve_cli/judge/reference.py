@@ -157,7 +157,9 @@ class OwnSolution:
             agreed = int(digits_within(gaps).min(initial=15))
         record["details"] |= {name: found[name] for name in ("rcond", "rank") if name in found}
         record["details"] |= {"digits": min(agreed, found["digits"])} if "digits" in found else {}
-        if self._report["status"] != "ok":
+        if m == n and "failed" in found:
+            _fail_members(record, found["failed"], len(x))
+        elif self._report["status"] != "ok":
             _fail(record, _SINGULAR if m == n else str(self._report["error"]))
         elif "digits" not in found:
             warn("The digits of X are not known, since the condition of A is not.")
@@ -168,3 +170,14 @@ class OwnSolution:
 def _fail(record: Record, message: str) -> None:
     if record["status"] == "ok":
         record["status"], record["error"] = "inaccurate", message
+
+
+def _fail_members(record: Record, singular: list[Any], count: int) -> None:
+    """Add the members that cusolve could not solve to those that failed a check."""
+    earlier = record["details"].get("failed", [])
+    failed = record["details"]["failed"] = sorted(earlier + [at for at in singular if at not in earlier])
+    first = f"The first is {np.ravel(failed[0]).tolist()}: {_SINGULAR}"
+    if earlier[:1] == failed[:1]:
+        first = str(record["error"]).partition("failed. ")[2]
+    record["status"] = "inaccurate" if record["status"] == "ok" else record["status"]
+    record["error"] = f"{len(failed)} of {count} matrices failed. {first}"

@@ -115,3 +115,24 @@ def test_looser_limits_are_offered_only_to_an_answer_that_is_close(device):
     )
     assert "--tol" in close and "No digit of X is right" in far
     assert not any(words in far for words in ("--tol", "--precision", "ill-conditioned"))
+
+
+def test_single_precision_excuses_no_wanted_value_that_has_no_right_digit(device):
+    def report(factor):
+        arrays = {"W": (W[:4] * [factor, 1, 1, 1]).astype("f"), "V": V[:, :4].astype("f")}
+        return run("check", K, arrays, mass=M, smallest=4, device=device).report
+
+    assert report(1)["status"] == "ok"
+    assert f"lacks the eigenvalue {W[0]:.6g}" in report(1.2)["error"]
+
+
+@pytest.mark.parametrize("wrong", [0, 4, None])
+def test_a_stack_s_singular_members_are_listed_with_its_wrong_ones(wrong):
+    a, b = gaussian((5, 3, 3)), gaussian((5, 3, 1))
+    a[2, 2] = 0.1 * a[2, 0] + 0.7 * a[2, 1]
+    x = np.linalg.solve(a + 1e-16 * np.eye(3), b)
+    x[[wrong] if wrong is not None else []] *= 2
+    report, failed = run("check", a, x, rhs=b).report, sorted({2, wrong} - {None})
+    assert (report["status"], report["details"]["failed"]) == ("inaccurate", failed)
+    assert f"{len(failed)} of 5 matrices failed. The first is [{failed[0]}]" in report["error"]
+    assert ("singular" in report["error"]) == (wrong != 0)
